@@ -1,0 +1,1 @@
+"""Batches of reads to batches of alignments."""

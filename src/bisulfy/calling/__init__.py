@@ -1,0 +1,1 @@
+"""Alignments to CpG calls, read fates and patterns."""

@@ -1,0 +1,81 @@
+"""The `bisulfy` command, and the one place where errors become a line and an exit status."""
+
+import importlib
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import cast
+
+import click
+
+from bisulfy.errors import BisulfyError, OptionError
+from bisulfy.version import __version__
+
+# In the order of the work. Each is the function of that name in the module of that name.
+COMMANDS = (
+    "run", "call", "label", "evaluate", "words", "train", "predict", "serve",
+    "compare", "report", "export", "demo", "simulate",
+)  # fmt: skip
+
+log = logging.getLogger("bisulfy")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        return cast(click.Command, getattr(importlib.import_module(f"bisulfy.cli.{name}"), name))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+@click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+def bisulfy(debug: bool) -> None:
+    """Targeted bisulfite sequencing: from raw reads to CpG levels, labels and sequence models.
+
+    \b
+    Example:
+      bisulfy run amplicons.fa tumour.fastq.gz normal.fastq.gz -o results
+    """
+    log.setLevel(logging.DEBUG if debug else logging.INFO)
+
+
+def invoke(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line and give its exit status."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    try:
+        return int(bisulfy.main(arguments, prog_name="bisulfy", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "bisulfy"
+        return _fail(f"{error.format_message()} See '{command} --help'.", 2)
+    except click.Abort:
+        return _fail("interrupted", 130)
+    except BisulfyError as error:
+        return _fail(str(error), 2 if isinstance(error, OptionError) else 1)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except MemoryError:
+        return _fail("out of memory; give fewer samples at a time, or a smaller region", 1)
+    finally:
+        log.removeHandler(handler)
+
+
+def main() -> None:
+    """Run the command line of this process."""
+    # A scheduler's polite kill cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(invoke())
+
+
+def _fail(message: str, status: int) -> int:
+    log.debug("The error came from here:", exc_info=True)
+    click.echo(f"bisulfy: error: {' '.join(message.splitlines())}", err=True)
+    return status

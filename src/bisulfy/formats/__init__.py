@@ -1,0 +1,1 @@
+"""Files to arrays and tables, and back. No other package knows a file format."""

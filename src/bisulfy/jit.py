@@ -1,0 +1,62 @@
+"""How our numba kernels are compiled and cached."""
+
+import functools
+import inspect
+import logging
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It runs without the GIL and is cached on disk.
+
+    Kernels allocate nothing: the caller passes every array. That spares them reference
+    counting, which would otherwise cost more than the work itself.
+    """
+    package = Path(inspect.getfile(function)).parent
+    users_folder = numba.config.CACHE_DIR
+    # numba notices edits to a kernel's own file only, not to the steps that it calls.
+    numba.config.CACHE_DIR = str(Path(users_folder or package / "__pycache__", _digest(package)))
+    try:
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only the kernels of its own package call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+@functools.cache
+def _digest(package: Path) -> str:
+    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
+    compiled = b"".join(source for source in sources if b"bisulfy.jit" in source)
+    return f"kernels-{zlib.crc32(compiled):08x}"
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].__module__.startswith("bisulfy."):
+            self.said = True
+            log.info("Compiling for this machine. This happens once and takes under half a minute.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

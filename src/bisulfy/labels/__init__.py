@@ -1,0 +1,1 @@
+"""Counts to labels, and labelled CpGs to flanks."""

@@ -1,0 +1,1 @@
+"""Encodings, classifiers and folds, as scikit-learn estimators and splitters."""

@@ -1,0 +1,1 @@
+"""Frozen option objects, shared by the commands and the Python functions."""

@@ -1,0 +1,1 @@
+"""Sample verdicts and group comparisons."""

@@ -1,0 +1,48 @@
+"""Samples, and the files that hold their reads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One sample. `expected` is a control's known level, or "blank" for no template."""
+
+    name: str
+    group: str | None = None
+    expected: float | Literal["blank"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A sample's share of a source: its index in `Run.samples`, and its barcodes, if any."""
+
+    sample: int
+    barcode: str | None = None
+    barcode2: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A file of reads, a pair of mate files or a folder of clones, and the samples in it.
+
+    Either it has one member without barcodes, or it is a pool whose members all have them.
+    A sample may be a member of several sources, such as lanes.
+    """
+
+    path: Path
+    mate_path: Path | None
+    members: tuple[Member, ...]
+
+    @property
+    def pooled(self) -> bool:
+        return self.members[0].barcode is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Everything that one `call` reads."""
+
+    samples: list[Sample]
+    sources: list[Source]

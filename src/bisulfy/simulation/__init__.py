@@ -1,0 +1,1 @@
+"""Reads with known answers, for the demo, tests and benchmarks."""
