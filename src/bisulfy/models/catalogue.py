@@ -1,0 +1,51 @@
+"""The models by name, and which of them suit which flanks. Importing this is cheap."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+KIM_WIDTH = 30
+# Narrower flanks hold too few words for their composition to say much.
+WORDS_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Model:
+    """Where a model's estimator is defined, and how it is scored."""
+
+    module: str
+    estimator: str
+    seeded: bool = False
+    # It sees only so many central bases of a wider flank.
+    widest: int | None = None
+    # `evaluate` runs it unasked on flanks of this width or more.
+    default_from: int | None = None
+
+
+MODELS = {
+    "svm": Model("kim", "SvmClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
+    "knn": Model("kim", "KnnClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
+    "mlp": Model("kim", "MlpClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
+    "bayes": Model("kim", "BayesClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
+    "words": Model("words", "WordsClassifier", default_from=WORDS_WIDTH),
+    "selected-words": Model("selection", "SelectedWordsClassifier", seeded=True),
+    "alignment": Model("alignment", "AlignmentClassifier"),
+    "boost": Model("boost", "BoostClassifier", seeded=True, default_from=WORDS_WIDTH),
+}
+KIM_MODELS = tuple(name for name, model in MODELS.items() if model.module == "kim")
+
+
+def make_model(name: str, seed: int) -> Any:
+    """Give a new, unfitted estimator."""
+    model = MODELS[name]
+    kind = getattr(importlib.import_module(f"bisulfy.models.{model.module}"), model.estimator)
+    return kind(random_state=seed) if model.seeded else kind()
+
+
+def suited_models(width: int) -> tuple[str, ...]:
+    """Name the models that `evaluate` runs unasked on flanks of this width."""
+    return tuple(
+        name
+        for name, model in MODELS.items()
+        if model.default_from is not None and width >= model.default_from
+    )

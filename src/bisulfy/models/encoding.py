@@ -1,0 +1,49 @@
+"""Turns flanks, a 1-D sequence of strings of one width, into arrays of base codes."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisulfy.arrays import Bytes, Ints
+from bisulfy.dna import BASES, CODE
+
+# A list, an array or a series of strings, or a table with them as its one column.
+Flanks: TypeAlias = Any
+UNKNOWN = len(BASES)
+
+
+def as_strings(flanks: Flanks) -> NDArray[np.object_]:
+    """Give flanks as a 1-D array, which folds can index without copying the text."""
+    strings = np.asarray(flanks, dtype=object)
+    if strings.ndim == 2 and strings.shape[1] == 1:
+        strings = strings[:, 0]
+    if strings.ndim != 1 or not all(isinstance(flank, str) for flank in strings):
+        raise ValueError("X must be a 1-D sequence of flanks, each a string of bases")
+    return strings
+
+
+def encode(flanks: Flanks) -> Bytes:
+    """Give one row for each flank: A, C, G and T as 0 to 3, and anything else as 4."""
+    strings = as_strings(flanks)
+    widths = sorted(set(map(len, strings))) or [0]
+    if len(widths) > 1:
+        raise ValueError(f"flanks must be of one width, not {widths[0]} to {widths[-1]} bases")
+    codes = bytearray("".join(strings), "ascii", "replace").translate(CODE.data)
+    return np.frombuffer(codes, np.uint8).reshape(len(strings), widths[0])
+
+
+def crop(codes: Bytes, width: int | None) -> Bytes:
+    """Keep the central `width` bases of each row, or all of them if there are no more."""
+    margin = 0 if width is None else max(codes.shape[1] - width, 0) // 2
+    return codes[:, margin : codes.shape[1] - margin]
+
+
+def one_hot(codes: Bytes) -> NDArray[np.float32]:
+    """Give four columns for each position. An unknown base sets none of them."""
+    return np.eye(UNKNOWN + 1, UNKNOWN, dtype=np.float32)[codes].reshape(len(codes), -1)
+
+
+def base_counts(codes: Bytes) -> Ints:
+    """Count A, C, G and T at each position, as an array of shape (width, 4)."""
+    return np.stack([(codes == code).sum(axis=0) for code in range(UNKNOWN)], axis=1)
