@@ -3,4 +3,7 @@ from .errors import InputError as InputError
 from .errors import OptionError as OptionError
 from .errors import OutputError as OutputError
 from .options.call import CallOptions as CallOptions
+from .options.simulate import SimulateOptions as SimulateOptions
+from .pipeline.simulate import SimulateResult as SimulateResult
+from .pipeline.simulate import simulate as simulate
 from .version import __version__ as __version__

@@ -1,0 +1,26 @@
+"""`bisulfy simulate`."""
+
+from pathlib import Path
+
+import click
+
+from bisulfy.cli import parameters
+from bisulfy.options.simulate import SimulateOptions
+
+
+@click.command()
+@parameters.output_folder
+@parameters.options_from(SimulateOptions)
+@parameters.force
+def simulate(output: Path, options: SimulateOptions, force: bool) -> None:
+    """Write simulated reads, with their known answer.
+
+    The reads come from the sequences of REFERENCE, or else from random CpG islands.
+
+    \b
+    Example:
+      bisulfy simulate -o simulated --platform illumina --paired --samples 3
+    """
+    from bisulfy.pipeline.simulate import simulate
+
+    click.echo(simulate(output=output, options=options, force=force))

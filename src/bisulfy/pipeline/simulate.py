@@ -1,0 +1,118 @@
+"""`simulate`: reads with known answers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.formats import simulated
+from bisulfy.formats.folder import ResultFolder, open_results
+from bisulfy.formats.safe_names import safe_file_names
+from bisulfy.formats.simulated import REFERENCE_NAME, SHEET, TARGETS_NAME, TRUTH
+from bisulfy.options.simulate import SimulateOptions
+from bisulfy.pipeline.result import Result, View
+from bisulfy.progress import progress
+from bisulfy.simulation.design import design_run
+from bisulfy.simulation.library import BATCH_BASES, Library, Sequencing
+from bisulfy.simulation.pooling import pool
+
+STEP = "simulate"
+POOL_NAME = "pool"
+
+# The libraries in each file of reads, or pair of files.
+Lanes = dict[tuple[str, ...], list[Library]]
+
+
+@dataclass
+class SimulateResult(Result):
+    """The files of a simulated run, and its known answer. `amplicons` is a BED file."""
+
+    reference: Path
+    amplicons: Path
+    sheet: Path
+    reads: list[Path]
+
+    truth = View(TRUTH)
+
+
+def simulate(
+    *,
+    output: StrPath,
+    options: SimulateOptions = SimulateOptions(),
+    force: bool = False,
+) -> SimulateResult:
+    """Write reads with known answers, from a reference or else from random targets."""
+    with open_results(output, [STEP], force=force) as folder:
+        folder.describe(STEP, asdict(options), [])
+        return write_run(folder, STEP, design_run(options))
+
+
+def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> SimulateResult:
+    """Write a run of one's own design. Its libraries share a panel made by `random_panel`."""
+    with open_results(output, [STEP], force=False) as folder:
+        folder.describe(STEP, {lib.sample.name: asdict(lib.options) for lib in libraries}, [])
+        return write_run(folder, STEP, libraries)
+
+
+def write_run(
+    folder: ResultFolder, step: str, libraries: Sequence[Library], reference: Path | None = None
+) -> SimulateResult:
+    """Stage the files of a run. Libraries that have barcodes go into one pool."""
+    targets = libraries[0].panel.targets
+    if reference is None:
+        simulated.write_reference(targets, folder.stage(step, REFERENCE_NAME))
+    simulated.write_targets(targets, folder.stage(step, TARGETS_NAME))
+
+    lanes = _lanes(libraries)
+    total = sum(library.options.reads for library in libraries)
+    truths: list[pl.DataFrame] = []
+    with progress("Simulating", total) as advance:
+        for names, lane in lanes.items():
+            options = lane[0].options
+            runs = [Sequencing(library, BATCH_BASES // len(lane)) for library in lane]
+            paths = [folder.stage(step, name) for name in names]
+            with simulated.fastq_writer(paths, options.gzip) as write:
+                for reads in pool(np.random.default_rng(options.seed), runs):
+                    write(reads)
+                    advance(len(reads.starts) / reads.mates)
+            truths += [run.truth() for run in runs]
+
+    tables = {SHEET: _sheet(lanes), TRUTH: pl.concat(truths)}
+    folder.write(step, tables)
+    summary = (
+        f"Simulated into {folder.path}. Samples: {len(libraries):,}; reads: {total:,}; "
+        f"targets: {len(targets.amplicons):,}; CpGs: {len(libraries[0].panel.cpgs):,}."
+    )
+    return SimulateResult(
+        tables,
+        [summary],
+        reference=reference or folder.path / REFERENCE_NAME,
+        amplicons=folder.path / TARGETS_NAME,
+        sheet=folder.path / SHEET.file_name,
+        reads=[folder.path / name for names in lanes for name in names],
+    )
+
+
+def _lanes(libraries: Sequence[Library]) -> Lanes:
+    stems = [POOL_NAME if library.barcodes else library.sample.name for library in libraries]
+    safe = safe_file_names(stems)
+    lanes: Lanes = {}
+    for stem, library in zip(stems, libraries, strict=True):
+        names = simulated.fastq_names(safe[stem], library.options.mates, library.options.gzip)
+        lanes.setdefault(names, []).append(library)
+    return lanes
+
+
+def _sheet(lanes: Lanes) -> pl.DataFrame:
+    rows = [
+        {"sample": library.sample.name, "group": library.sample.group}
+        | {"expected": library.sample.expected}
+        | dict(zip(("reads", "reads2"), names, strict=False))
+        | dict(zip(("barcode", "barcode2"), library.barcodes, strict=False))
+        for names, lane in lanes.items()
+        for library in lane
+    ]
+    return pl.DataFrame(rows, schema=SHEET.columns, strict=False)

@@ -1,0 +1,51 @@
+"""Lays out a run from its options: the samples, their levels and their barcodes."""
+
+from collections.abc import Iterator
+from itertools import combinations, islice
+
+import numpy as np
+
+from bisulfy.dna import BASES
+from bisulfy.options.simulate import SimulateOptions
+from bisulfy.samples import Sample
+from bisulfy.simulation.library import Library
+from bisulfy.simulation.panel import panel_of, random_lengths, random_levels, random_panel
+from bisulfy.targets import Targets
+
+BARCODE_LENGTH = 14
+BARCODE_DISTANCE = 4
+
+
+def design_run(options: SimulateOptions, targets: Targets | None = None) -> list[Library]:
+    """Give each sample's library, on `targets` or else on random ones."""
+    rng = np.random.default_rng(options.seed)
+    if targets is None:
+        panel = random_panel(rng, random_lengths(rng, options.targets, options.target_length))
+    else:
+        panel = panel_of(rng, targets)
+    levels = random_levels(rng, panel, options.samples)
+    if options.level is not None:
+        levels[:] = options.level
+    barcodes = random_barcodes(rng)
+    return [
+        Library(
+            Sample(f"sample{number:0{len(str(options.samples))}}"),
+            panel,
+            own_levels,
+            options,
+            barcodes=tuple(islice(barcodes, options.barcodes)),
+        )
+        for number, own_levels in enumerate(levels, 1)
+    ]
+
+
+def random_barcodes(rng: np.random.Generator) -> Iterator[str]:
+    """Give barcodes that lie at least `BARCODE_DISTANCE` edits from one another."""
+    taken: set[tuple[str, ...]] = set()
+    while True:
+        barcode = "".join(rng.choice(list(BASES), BARCODE_LENGTH))
+        # Two words within k edits have a common subsequence that is k letters shorter.
+        subsequences = set(combinations(barcode, BARCODE_LENGTH - BARCODE_DISTANCE + 1))
+        if taken.isdisjoint(subsequences):
+            taken |= subsequences
+            yield barcode

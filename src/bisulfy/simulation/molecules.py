@@ -1,0 +1,146 @@
+"""Methylates and converts molecules, and notes what an error-free reader would see of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bisulfy.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.dna import COMPLEMENT, A, C, G, T
+from bisulfy.jit import kernel, step
+
+PRIMER_LENGTH = 20
+
+
+class Fragments(NamedTuple):
+    """A batch of molecules, as stretches of `Panel.bases`.
+
+    `flipped` marks those whose first read runs against the converted strand. `lengths` has the
+    length of each mate, and `windows` the start and end of the stretch in which each gives calls.
+    """
+
+    starts: Ints
+    ends: Ints
+    strands: Ints
+    flipped: Bools
+    unconverted: Bools
+    dimers: Bools
+    lengths: Ints
+    windows: Ints
+
+
+class Chemistry(NamedTuple):
+    """A sample's methylation, and its conversion. `levels` lies beside `cpgs`."""
+
+    bases: Bytes
+    cpgs: Ints
+    levels: Floats
+    comethylation: float
+    conversion: float
+
+
+class Ends(NamedTuple):
+    """What a read meets before and after its molecule.
+
+    Row 0 of `heads` and `tails` is for reads along the converted strand, and row 1 for those
+    against it. `adapters` has a row for each mate, and poly-G follows it.
+    """
+
+    heads: Bytes
+    tails: Bytes
+    adapters: Bytes
+
+
+@kernel
+def make_templates(
+    fragments: Fragments,
+    chemistry: Chemistry,
+    ends: Ends,
+    seed: int,
+    molecule: Bytes,
+    templates: Bytes,
+    counts: Ints,
+) -> None:
+    """Fill `templates` with error-free reads, and add their calls to `counts`.
+
+    `counts` has a row for each CpG: unmethylated, then methylated. `molecule` is scratch.
+    """
+    np.random.seed(seed)
+    mates = fragments.lengths.shape[1]
+    for index in range(len(fragments.starts)):
+        size = _convert(fragments, index, chemistry, molecule)
+        _methylate(fragments, index, chemistry, molecule, counts)
+        if fragments.dimers[index] and size > 2 * PRIMER_LENGTH:
+            for offset in range(PRIMER_LENGTH):
+                molecule[PRIMER_LENGTH + offset] = molecule[size - PRIMER_LENGTH + offset]
+            size = 2 * PRIMER_LENGTH
+        for mate in range(mates):
+            against = int(fragments.flipped[index]) ^ mate
+            template = templates[index * mates + mate, : fragments.lengths[index, mate]]
+            at = _copy(ends.heads[against], template, 0)
+            if against ^ fragments.strands[index]:
+                at = _copy_other_strand(molecule[:size], template, at)
+            else:
+                at = _copy(molecule[:size], template, at)
+            at = _copy(ends.adapters[mate], template, _copy(ends.tails[against], template, at))
+            for offset in range(at, len(template)):
+                template[offset] = G
+
+
+@step
+def _convert(fragments: Fragments, index: int, chemistry: Chemistry, molecule: Bytes) -> int:
+    """Write the molecule as if nothing were methylated, along the plus strand."""
+    source = chemistry.bases[fragments.starts[index] : fragments.ends[index]]
+    cytosine, thymine = (G, A) if fragments.strands[index] else (C, T)
+    conversion = 0.0 if fragments.unconverted[index] else chemistry.conversion
+    for offset in range(len(source)):
+        base = source[offset]
+        molecule[offset] = thymine if base == cytosine and np.random.random() < conversion else base
+    return len(source)
+
+
+@step
+def _methylate(
+    fragments: Fragments, index: int, chemistry: Chemistry, molecule: Bytes, counts: Ints
+) -> None:
+    start, strand = fragments.starts[index], fragments.strands[index]
+    # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
+    draw = np.random.random()
+    for site in range(_first_from(chemistry.cpgs, start - strand), len(chemistry.cpgs)):
+        cpg = chemistry.cpgs[site]
+        cytosine = cpg + strand
+        if cytosine >= fragments.ends[index]:
+            break
+        if np.random.random() >= chemistry.comethylation:
+            draw = np.random.random()
+        if draw < chemistry.levels[site]:
+            molecule[cytosine - start] = chemistry.bases[cytosine]
+        for mate in range(fragments.windows.shape[1]):
+            if fragments.windows[index, mate, 0] <= cpg < fragments.windows[index, mate, 1] - 1:
+                counts[site, int(molecule[cytosine - start] == chemistry.bases[cytosine])] += 1
+                break
+
+
+@step
+def _first_from(positions: Ints, least: int) -> int:
+    # np.searchsorted takes seconds to compile.
+    low, high = 0, len(positions)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if positions[middle] < least else (low, middle)
+    return low
+
+
+@step
+def _copy(source: Bytes, template: Bytes, at: int) -> int:
+    size = min(len(source), len(template) - at)
+    for offset in range(size):
+        template[at + offset] = source[offset]
+    return at + size
+
+
+@step
+def _copy_other_strand(source: Bytes, template: Bytes, at: int) -> int:
+    size = min(len(source), len(template) - at)
+    for offset in range(size):
+        template[at + offset] = COMPLEMENT[source[len(source) - 1 - offset]]
+    return at + size

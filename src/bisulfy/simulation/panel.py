@@ -1,0 +1,108 @@
+"""What is sequenced: random targets, and the methylation of their CpGs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from bisulfy.arrays import Bytes, Floats, Ints
+from bisulfy.dna import Strand, T, as_array, find_cpgs
+from bisulfy.targets import Amplicon, Locus, Targets
+
+FLANK = 50
+DECOY_LENGTH = 200_000
+_ISLAND_GC = 0.62
+_CPG_LOSS = 0.3
+_BOTTOM_SHARE = 1 / 3
+_CPGS_PER_DOMAIN = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Targets, and the strand from which each amplicon is amplified."""
+
+    targets: Targets
+    strands: Sequence[Strand]
+
+    @cached_property
+    def bases(self) -> Bytes:
+        """The loci end to end, and then a decoy, from which off-target molecules come."""
+        decoy = random_island(np.random.default_rng(DECOY_LENGTH), DECOY_LENGTH)
+        return as_array(b"N".join([*(locus.bases for locus in self.targets.loci), decoy]))
+
+    @cached_property
+    def cpgs(self) -> Ints:
+        """Where in `bases` each CpG of the loci has its C."""
+        return find_cpgs(self.bases[:-DECOY_LENGTH])
+
+    @cached_property
+    def spans(self) -> Ints:
+        """For each amplicon, its start, end, insert start and insert end in `bases`."""
+        amplicons = self.targets.amplicons
+        spans = np.array([(a.start, a.end, a.insert_start, a.insert_end) for a in amplicons])
+        return spans + self._shifts[[a.locus for a in amplicons], None]
+
+    @cached_property
+    def sites(self) -> pl.DataFrame:
+        """The `contig` and `pos` of each of `cpgs`."""
+        loci = np.searchsorted(self._offsets, self.cpgs, side="right") - 1
+        contigs = pl.Series([locus.contig for locus in self.targets.loci])
+        return pl.DataFrame({"contig": contigs.gather(loci), "pos": self.cpgs - self._shifts[loci]})
+
+    @cached_property
+    def _offsets(self) -> Ints:
+        return np.cumsum([0, *(len(locus.bases) + 1 for locus in self.targets.loci[:-1])])
+
+    @cached_property
+    def _shifts(self) -> Ints:
+        return self._offsets - np.array([locus.start for locus in self.targets.loci])
+
+
+def random_island(rng: np.random.Generator, length: int) -> bytes:
+    """Make sequence with about the GC content and the CpG density of a CpG island."""
+    weak, strong = (1 - _ISLAND_GC) / 2, _ISLAND_GC / 2
+    bases = rng.choice(as_array(b"ACGT"), length, p=[weak, strong, strong, weak])
+    cpgs = find_cpgs(bases)
+    bases[cpgs[rng.random(len(cpgs)) < _CPG_LOSS]] = T
+    return bases.tobytes()
+
+
+def random_lengths(rng: np.random.Generator, count: int, mean: int) -> dict[str, int]:
+    """Name `count` targets, and give them lengths from half to one and a half times `mean`."""
+    lengths = rng.integers(mean // 2, mean * 3 // 2, count, endpoint=True).tolist()
+    return {f"target{n:0{len(str(count))}}": length for n, length in enumerate(lengths, 1)}
+
+
+def random_panel(rng: np.random.Generator, lengths: Mapping[str, int]) -> Panel:
+    """Make a contig for each name: an amplicon of the given length between two flanks."""
+    loci = [Locus(name, 0, random_island(rng, size + 2 * FLANK)) for name, size in lengths.items()]
+    amplicons = [
+        Amplicon(name, index, FLANK, FLANK + size, FLANK, FLANK + size)
+        for index, (name, size) in enumerate(lengths.items())
+    ]
+    contig_lengths = {locus.contig: len(locus.bases) for locus in loci}
+    return panel_of(rng, Targets(loci, amplicons, contig_lengths))
+
+
+def panel_of(rng: np.random.Generator, targets: Targets) -> Panel:
+    """Choose a strand for each amplicon, unless its reference came converted."""
+    strands = []
+    for amplicon in targets.amplicons:
+        converted = targets.loci[amplicon.locus].converted
+        strands.append(Strand(rng.random() < _BOTTOM_SHARE) if converted is None else converted)
+    return Panel(targets, strands)
+
+
+def random_levels(rng: np.random.Generator, panel: Panel, samples: int = 1) -> Floats:
+    """Give a row of CpG levels for each sample. Neighbours are alike, and so are samples."""
+    domain = np.arange(len(panel.cpgs)) // _CPGS_PER_DOMAIN
+    domains = len(domain) // _CPGS_PER_DOMAIN + 1
+    shared = rng.normal(-0.5, 2.5, domains)[domain] + rng.normal(0, 1, len(domain))
+    return logistic(shared + rng.normal(0, 0.3, (samples, domains))[:, domain])
+
+
+def logistic(log_odds: Floats) -> Floats:
+    """Turn log odds into levels."""
+    return 1 / (1 + np.exp(-log_odds))
