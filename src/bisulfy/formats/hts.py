@@ -1,0 +1,73 @@
+"""Opens BAM, CRAM and SAM files through htslib."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bisulfy.errors import InputError
+
+if TYPE_CHECKING:
+    from pysam import AlignedSegment, AlignmentFile
+
+# Bits of a record's flag.
+UNMAPPED = 0x4
+REVERSE = 0x10
+FIRST = 0x40
+SECOND = 0x80
+SECONDARY = 0x100
+QC_FAILED = 0x200
+DUPLICATE = 0x400
+SUPPLEMENTARY = 0x800
+
+# The ends of the containers that close a file in CRAM 2.1 and in CRAM 3.
+_CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))
+
+
+@contextmanager
+def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFile"]:
+    """Open a file that is whole. Read its records with `records_of`."""
+    import pysam
+
+    pysam.set_verbosity(0)
+    # Without a search path, htslib before 1.22 fetches a CRAM's reference from the internet.
+    os.environ["REF_PATH"] = os.devnull
+    try:
+        file = pysam.AlignmentFile(
+            str(path.absolute()),
+            check_sq=False,
+            reference_filename=str(reference) if reference else None,
+        )
+    except (OSError, ValueError) as error:
+        raise damaged(path) from error
+    try:
+        if file.is_cram and not _ending(path).endswith(_CRAM_ENDINGS):
+            raise damaged(path)
+        yield file
+    finally:
+        # Closing repeats an error that reading has already raised.
+        with suppress(OSError):
+            file.close()
+
+
+def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
+    """Give a file's records, and name it if they cannot be read."""
+    try:
+        yield from file.fetch(until_eof=True)
+    except (OSError, ValueError) as error:
+        if file.is_cram:
+            problem = "cannot be decoded; give the very reference that it was aligned to"
+            raise InputError(path, problem) from error
+        raise damaged(path) from error
+
+
+def damaged(path: Path) -> InputError:
+    """Give the error for a file that htslib refuses, or would."""
+    return InputError(path, "is cut short or damaged; copy or write it again")
+
+
+def _ending(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(-len(_CRAM_ENDINGS[0]), os.SEEK_END)
+        return file.read()

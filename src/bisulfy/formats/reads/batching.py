@@ -1,0 +1,132 @@
+"""Packs records into batches of flat arrays.
+
+This holds the GIL, so it bounds the speed of a whole run. No Python code runs for each read.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, islice, zip_longest
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+from dnaio import SequenceRecord
+
+from bisulfy.arrays import Bytes
+from bisulfy.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
+from bisulfy.dna import as_array
+from bisulfy.errors import InputError
+from bisulfy.formats.reads.sources import ReadsSource
+from bisulfy.formats.reads.kinds import Kind
+from bisulfy.formats.reads.mates import is_interleaved, pair_neighbours
+from bisulfy.formats.reads.qualities import old_encoding
+
+BATCH_BASES = 4_000_000
+# Records are handled in handfuls, which stay in the cache and do not rouse the garbage collector.
+HANDFUL = 256
+HANDFUL_BASES = 500_000
+# How many records show what kind of FASTQ a file is.
+HEAD_RECORDS = 256
+
+_MAY_INTERLEAVE = (Kind.FASTQ, Kind.BAM, Kind.CRAM, Kind.SAM)
+_ABSENT = SequenceRecord("\0", "", "")
+_bases_of = attrgetter("sequence")
+_qualities_of = attrgetter("qualities")
+
+log = logging.getLogger(__name__)
+
+
+def read_batches(
+    path: Path, mate_path: Path | None, batch_size: int
+) -> Iterator[tuple[Reads, float]]:
+    """Give a source's reads in batches, each with the share of the source that it took."""
+    files = [ReadsSource(name) for name in (path, mate_path) if name is not None]
+    with ExitStack() as stack:
+        streams = [stack.enter_context(closing(file.records())) for file in files]
+        records: Iterator[SequenceRecord] = streams[0]
+        if mate_path:
+            records = chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
+        head = list(islice(records, HEAD_RECORDS))
+        records = chain(head, records)
+        interleaved = not mate_path and files[0].kind in _MAY_INTERLEAVE and is_interleaved(head)
+        if interleaved:
+            log.info("%s holds interleaved pairs.", path)
+            records = pair_neighbours(records)
+        recoding = old_encoding(head) if files[0].kind is Kind.FASTQ else None
+        if recoding is not None:
+            log.info("%s has Phred+64 or Solexa qualities.", path)
+
+        packer = _Packer(path, mate_path, 2 if mate_path or interleaved else 1, recoding)
+        done = 0.0
+        while reads := packer.pack(records, batch_size):
+            before, done = done, max(done, files[0].share_read())
+            yield reads, done - before
+
+
+class _Packer:
+    """Checks and packs the records of one source, batch after batch."""
+
+    def __init__(
+        self, path: Path, mate_path: Path | None, mates: int, recoding: Bytes | None
+    ) -> None:
+        self._path, self._mate_path, self._mates, self._recoding = path, mate_path, mates, recoding
+        self._packed = 0
+        self._handful = 16
+
+    def pack(self, records: Iterator[SequenceRecord], batch_size: int) -> Reads | None:
+        bases: list[str] = []
+        qualities: list[str] = []
+        lengths: list[int] = []
+        wanted, total = batch_size * self._mates, 0
+        while total < BATCH_BASES and (
+            handful := list(islice(records, min(self._handful, wanted - len(lengths))))
+        ):
+            if self._mate_path:
+                self._check_mates(handful, self._packed + len(lengths))
+            lengths += map(len, handful)
+            bases.append("".join(map(_bases_of, handful)))
+            qualities.append(_join_qualities(handful))
+            total += len(bases[-1])
+            fitting = HANDFUL_BASES * len(handful) // (len(bases[-1]) + 1)
+            self._handful = min(HANDFUL, fitting // 2 * 2 + 2)
+        return self._as_reads(bases, qualities, lengths) if lengths else None
+
+    def _as_reads(self, bases: list[str], qualities: list[str], lengths: list[int]) -> Reads:
+        sizes = np.fromiter(lengths, np.int64, len(lengths))
+        ends = np.cumsum(sizes)
+        if sizes.max() > MAX_READ_LENGTH:
+            problem = f"is longer than {MAX_READ_LENGTH:,} bases; is this a reference, not reads?"
+            raise self._error(problem, int(np.argmax(sizes > MAX_READ_LENGTH)))
+        codes = "".join(qualities).encode()
+        scores = as_array(codes if self._recoding is None else codes.translate(self._recoding.data))
+        if scores.min(initial=NO_QUALITY) < PHRED_OFFSET:
+            problem = "has qualities unlike those before it, or invalid; write them as Phred+33"
+            raise self._error(problem, int(ends.searchsorted(scores.argmin(), "right")))
+        self._packed += len(lengths)
+        return Reads(as_array("".join(bases).encode()), scores, ends - sizes, ends, self._mates)
+
+    def _error(self, problem: str, read: int) -> InputError:
+        fragment, mate = divmod(self._packed + read, self._mates)
+        path = self._mate_path if mate and self._mate_path else self._path
+        return InputError(path, problem, f"read {fragment + 1}")
+
+    def _check_mates(self, handful: list[SequenceRecord], before: int) -> None:
+        in_step = list(map(SequenceRecord.is_mate, handful[::2], handful[1::2]))
+        if all(in_step):
+            return
+        pair = in_step.index(False)
+        first, second = handful[2 * pair : 2 * pair + 2]
+        if first is _ABSENT or second is _ABSENT:
+            problem = f"has {'fewer' if first is _ABSENT else 'more'} reads than {self._mate_path}"
+        else:
+            problem = f"is out of step with {self._mate_path} ({first.id!r} and {second.id!r})"
+        remedy = "give the two files of one run, whole and in the same order"
+        raise InputError(self._path, f"{problem}; {remedy}", f"read {before // 2 + pair + 1}")
+
+
+def _join_qualities(records: list[SequenceRecord]) -> str:
+    try:
+        return "".join(map(_qualities_of, records))
+    except TypeError:
+        return "".join(record.qualities or chr(NO_QUALITY) * len(record) for record in records)

@@ -1,0 +1,92 @@
+"""Opens a source of reads, whatever its format."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dnaio import SequenceRecord
+
+from bisulfy.errors import InputError
+from bisulfy.formats.reads.clones import find_clones
+from bisulfy.formats.reads.fasta import read_bare, read_fasta
+from bisulfy.formats.reads.fastq import read_fastq
+from bisulfy.formats.reads.kinds import Kind, detect_kind
+from bisulfy.formats.reads.mates import fragment_name
+from bisulfy.formats.reads.traces import read_ab1, read_sff
+from bisulfy.formats.reads.unaligned import holds_alignments, read_unaligned
+from bisulfy.formats.share import share_read
+from bisulfy.formats.text import open_binary, open_text
+
+HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
+_BINARY_READERS = {Kind.FASTQ: read_fastq, Kind.SFF: read_sff, Kind.AB1: read_ab1}
+_TEXT_READERS = {Kind.FASTA: read_fasta, Kind.BARE: read_bare}
+
+
+class ReadsSource:
+    """A file or folder of reads. While they are being read, `share_read()` tells how far."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.kind = None if path.is_dir() else detect_kind(path)
+        self.share_read: Callable[[], float] = lambda: 0.0
+
+    def records(self) -> Generator[SequenceRecord, None, None]:
+        path = self.path
+        if self.kind in _BINARY_READERS:
+            with open_binary(path) as stream:
+                self.share_read = lambda: share_read(stream)
+                yield from _BINARY_READERS[self.kind](stream, path)
+        elif self.kind in _TEXT_READERS:
+            with open_text(path) as text:
+                self.share_read = lambda: share_read(text.buffer)
+                yield from _TEXT_READERS[self.kind](text, path)
+        elif self.kind in HTS_KINDS:
+            yield from read_unaligned(path)
+        elif self.kind is Kind.ZIP:
+            yield from _read_zip(path)
+        elif path.is_dir():
+            yield from _read_clones(path, path)
+        else:
+            problem = "does not hold reads; give FASTQ, FASTA, SFF, AB1, BAM, CRAM or headed SAM"
+            raise InputError(path, problem)
+        self.share_read = lambda: 1.0
+
+
+def first_name(path: Path) -> str | None:
+    """Give the name of a source's first read, without its comment and its number in the pair."""
+    with closing(ReadsSource(path).records()) as records:
+        return next(map(fragment_name, records), None)
+
+
+def is_aligned(path: Path) -> bool:
+    """Tell whether a source holds alignments rather than raw reads."""
+    return ReadsSource(path).kind in HTS_KINDS and holds_alignments(path)
+
+
+def _read_clones(folder: Path, source: Path) -> Iterator[SequenceRecord]:
+    for path in find_clones(folder, source):
+        with closing(ReadsSource(path).records()) as records:
+            reads = list(islice(records, 2))
+        if len(reads) > 1:
+            problem = "has several reads, but a folder is one sample with a file for each clone"
+            raise InputError(path, f"{problem}; give such files by name")
+        yield from reads
+
+
+def _read_zip(path: Path) -> Iterator[SequenceRecord]:
+    with TemporaryDirectory() as folder:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(folder)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            problem = "is cut short, damaged or locked; unpack it and give the folder"
+            raise InputError(path, problem) from error
+        try:
+            yield from _read_clones(Path(folder), path)
+        except InputError as error:
+            place = "" if error.path == path else Path(error.path).name
+            raise InputError(path, error.problem, place) from error

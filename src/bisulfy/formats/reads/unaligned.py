@@ -1,0 +1,37 @@
+"""Raw reads kept in BAM, CRAM or SAM, as PacBio and Ion Torrent deliver them."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from dnaio import SequenceRecord
+
+from bisulfy.formats import hts
+from bisulfy.formats.reads.records import make_record
+
+HEAD_RECORDS = 1000
+_MATE_SUFFIXES = {hts.FIRST: "/1", hts.SECOND: "/2"}
+
+
+def holds_alignments(path: Path) -> bool:
+    """Tell aligned reads from raw ones, whose header may list a reference all the same."""
+    with hts.open_hts(path) as file:
+        if not file.nreferences or file.is_cram:
+            return bool(file.nreferences)
+        head = list(islice(hts.records_of(file, path), HEAD_RECORDS))
+    return len(head) in (0, HEAD_RECORDS) or not all(record.is_unmapped for record in head)
+
+
+def read_unaligned(path: Path) -> Iterator[SequenceRecord]:
+    """Give the reads as they were sequenced. The names of mates end in /1 and /2."""
+    with hts.open_hts(path) as file:
+        for record in hts.records_of(file, path):
+            if record.flag & (hts.SECONDARY | hts.SUPPLEMENTARY):
+                continue
+            suffix = _MATE_SUFFIXES.get(record.flag & (hts.FIRST | hts.SECOND), "")
+            try:
+                name = f"{record.query_name}{suffix}"
+                read = make_record(name, record.query_sequence or "", record.query_qualities_str)
+            except ValueError as error:
+                raise hts.damaged(path) from error
+            yield read.reverse_complement() if record.is_reverse else read
