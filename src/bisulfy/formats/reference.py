@@ -1,0 +1,165 @@
+"""Reads references: FASTA, GenBank or bare sequence, one contig at a time."""
+
+import io
+import math
+import re
+import string
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import TextIO, TypeAlias
+
+from bisulfy.arrays import StrPath
+from bisulfy.dna import CLEAN, Strand
+from bisulfy.errors import InputError
+from bisulfy.formats.contigs import match_contigs as match_contigs
+from bisulfy.formats.filenames import sample_name
+from bisulfy.formats.text import open_text
+
+BLOCK_CHARACTERS = 1 << 18
+# How likely, at most, ordinary DNA is to pass for converted.
+CONVERTED_BY_CHANCE = 1e-6
+
+_UPPER = bytes(range(256)).upper().replace(b"U", b"T")
+# Sequence pasted from a database comes with spaces and position numbers.
+_LAYOUT = (string.whitespace + string.digits + "\xa0").encode("latin-1")
+_IUPAC = b"ACGTNRYSWKMBDHVX"
+_FORMATS = "give DNA as FASTA, GenBank or bare sequence"
+
+# A contig's name, and its letters in pieces, which may be left unread.
+Record: TypeAlias = tuple[str, Iterator[bytes]]
+
+
+@dataclass(frozen=True, slots=True)
+class Contig:
+    """A sequence of A, C, G, T and N. `converted` names its strand if it came already converted."""
+
+    name: str
+    bases: bytes
+    converted: Strand | None = None
+
+
+def read_contigs(path: StrPath) -> Iterator[Contig]:
+    """Read a reference file. A bare sequence is named after the file."""
+    with open_text(path) as text:
+        for name, pieces in _records(text, path):
+            yield _contig(name, pieces)
+
+
+def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
+    """Read a reference from text. `name` stands for the file, in errors and for a bare sequence."""
+    for record in _records(io.StringIO(text.lstrip("\ufeff"), newline=None), name):
+        yield _contig(*record)
+
+
+def _records(text: TextIO, path: StrPath) -> Iterator[Record]:
+    # Reading on to the end of the line keeps headers whole.
+    blocks = iter(lambda: text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS), "")
+    first = next(blocks, "")
+    if first.lstrip().startswith("LOCUS"):
+        pieces = _genbank_pieces(first + text.read(), path)
+    else:
+        pieces = _fasta_pieces(chain([first], blocks), path)
+    names: set[str] = set()
+    for (name, place), group in groupby(pieces, key=itemgetter(0)):
+        letters = filter(None, map(itemgetter(1), group))
+        if name in names:
+            problem = f"two sequences are named {name!r}; give each header its own first word"
+            raise InputError(path, problem, place)
+        if (piece := next(letters, None)) is None:
+            raise InputError(path, f"{name!r} has no bases; add them or remove its header", place)
+        names.add(name)
+        yield name, chain([piece], letters)
+    if not names:
+        raise InputError(path, f"holds no sequence; {_FORMATS}")
+
+
+def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[tuple[tuple[str, str], bytes]]:
+    """Give pieces of sequence, each with the name and place of its header."""
+    header = None
+    line = 1
+    for block in blocks:
+        start = 0
+        while start < len(block):
+            if block[start] == ">":
+                end = block.find("\n", start) + 1 or len(block)
+                words = block[start + 1 : end].split() or [sample_name(path)]
+                header = (words[0], f"line {line}")
+                yield header, b""
+            else:
+                end = block.find(">", start) % (len(block) + 1)
+                if letters := _letters(block[start:end], path, line):
+                    header = header or (sample_name(path), f"line {line}")
+                    yield header, letters
+            line += block.count("\n", start, end)
+            start = end
+
+
+def _genbank_pieces(text: str, path: StrPath) -> Iterator[tuple[tuple[str, str], bytes]]:
+    from Bio import SeqIO
+
+    if not text.rstrip().endswith("//"):
+        raise InputError(path, "is cut short, as GenBank records end in //; save it again")
+    try:
+        # Biopython warns of faults in the annotation, which we do not use.
+        with warnings.catch_warnings(action="ignore"):
+            records = list(SeqIO.parse(io.StringIO(text.lstrip()), "genbank"))
+    except Exception as error:  # Biopython has no error class for malformed records.
+        raise InputError(path, "is not valid GenBank; save it as FASTA") from error
+    for number, record in enumerate(records, start=1):
+        # Plasmid editors fill the accession with a placeholder.
+        name = record.id if any(map(str.isdigit, record.id)) else record.name
+        sequence = str(record.seq) if record.seq.defined else ""
+        yield (name, f"record {number}"), _letters(sequence, path, None)
+
+
+def _letters(text: str, path: StrPath, line: int | None) -> bytes:
+    """Give the IUPAC letters of lines of sequence, in upper case."""
+    letters = text.encode("latin-1", "replace").translate(_UPPER, _LAYOUT)
+    if letters.translate(None, _IUPAC):
+        allowed = (_IUPAC + _IUPAC.lower() + _LAYOUT + b"Uu").decode("latin-1")
+        index = len(text) - len(text.lstrip(allowed))
+        place = "" if line is None else f"line {line + text.count(chr(10), 0, index)}"
+        raise InputError(path, f"{text[index]!r} is not a base; {_FORMATS}", place)
+    return letters
+
+
+def _contig(name: str, pieces: Iterator[bytes]) -> Contig:
+    buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
+    buffer.writelines(pieces)
+    letters = buffer.getvalue()
+    converted = _converted_strand(letters)
+    if converted is Strand.TOP:
+        letters = letters.replace(b"Y", b"C")
+    elif converted is Strand.BOTTOM:
+        letters = letters.replace(b"R", b"G")
+    if any(code in letters for code in _IUPAC[5:]):
+        letters = letters.translate(CLEAN.data)
+    return Contig(name, letters, converted)
+
+
+def _converted_strand(letters: bytes) -> Strand | None:
+    if _is_converted(letters):
+        return Strand.TOP
+    if not re.search(rb"[GR](?<=[AGRT].)", letters):
+        mirror = letters.translate(bytes.maketrans(b"ACGTRY", b"TGCAYR"))[::-1]
+        if _is_converted(mirror):
+            return Strand.BOTTOM
+    return None
+
+
+def _is_converted(letters: bytes) -> bool:
+    """Tell whether C stands only in CpGs, in a sequence too long for that to be chance."""
+    if re.search(rb"[CY][ACTY]", letters):
+        return False
+    if b"YG" in letters:
+        return True
+    # Unconverted, a strand has about as many C to each T as G to each A.
+    lone_g, a, t = (
+        letters.count(b"G") - letters.count(b"CG"),
+        letters.count(b"A"),
+        letters.count(b"T"),
+    )
+    return t * math.log((a + 1) / (a + lone_g + 1)) < math.log(CONVERTED_BY_CHANCE)

@@ -1,0 +1,122 @@
+"""Opens input files, whatever their compression and encoding."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from xopen import xopen
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError
+
+BUFFER_BYTES = 1 << 16
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+@contextmanager
+def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
+    """Open a file, decompressed if its content is compressed.
+
+    Damage raises an `InputError` from the very read that meets it, so that of several open
+    files the right one is named.
+    """
+    check_file(path)
+    with ExitStack() as stack:
+        with _blamed_on(path):
+            named = stack.enter_context(Path(path).open("rb"))
+            # Given a name, xopen would trust its extension.
+            nameless = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+            content = stack.enter_context(xopen(nameless, "rb", threads=0))
+        yield stack.enter_context(io.BufferedReader(_Blaming(content, path), BUFFER_BYTES))
+
+
+@contextmanager
+def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
+    """Open a file of any size as text whose lines end in a line feed."""
+    with open_binary(path) as file:
+        yield io.TextIOWrapper(file, _encoding(file.peek(), path), errors="replace")
+
+
+def read_bytes(path: StrPath) -> bytes:
+    """Give a file's whole content, decompressed."""
+    with open_binary(path) as file:
+        return file.read()
+
+
+def read_text(path: StrPath) -> str:
+    """Give a file's whole text. Its lines end in a line feed."""
+    return decode(read_bytes(path), path)
+
+
+def decode(content: bytes, path: StrPath) -> str:
+    """Turn the content of `path` into text whose lines end in a line feed."""
+    return io.TextIOWrapper(io.BytesIO(content), _encoding(content, path), errors="replace").read()
+
+
+def check_file(path: StrPath) -> None:
+    """Refuse a path that is not that of a plain file."""
+    with _blamed_on(path):
+        mode = Path(path).stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise InputError(path, "is a folder; give a file")
+    if not stat.S_ISREG(mode):
+        raise InputError(
+            path, "is a pipe or device, which can be read only once; give a file, compressed or not"
+        )
+
+
+def _encoding(content: bytes, path: StrPath) -> str:
+    import charset_normalizer
+
+    # A sample of one character turns off judging by language, which misreads names like β-actin.
+    match = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise InputError(path, "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+@contextmanager
+def _blamed_on(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except FileNotFoundError:
+        raise InputError(path, "no such file; check the path") from None
+    except EOFError as error:
+        raise InputError(path, "is cut short; copy or download it again") from error
+    except Exception as error:  # Every decompressor has an error class of its own.
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(path, f"cannot be read ({error.strerror})") from error
+        raise InputError(path, f"is damaged ({error}); copy or download it again") from error
+
+
+class _Blaming(io.RawIOBase):
+    """Passes reads on to a stream, and names its file when they fail."""
+
+    def __init__(self, stream: Any, path: StrPath) -> None:
+        self._stream, self._path = stream, path
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _blamed_on(self._path):
+            return int(self._stream.readinto(buffer))
+
+    def readall(self) -> bytes:
+        with _blamed_on(self._path):
+            return bytes(self._stream.read())
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with _blamed_on(self._path):
+            return int(self._stream.seek(offset, whence))
