@@ -1,11 +1,12 @@
 """The files of a simulated run: reference, targets, reads, sample sheet and known answer."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.resources import files
 from itertools import count
 from pathlib import Path
 
+import polars as pl
 from xopen import xopen
 
 from bisulfy.batches import Reads
@@ -21,7 +22,16 @@ TRUTH = Table(
     | columns(int, "pos methylated unmethylated")
     | columns(float, "planted"),
 )
+ACCURACY = Table(
+    "accuracy.tsv",
+    columns(str, "sample") | columns(int, "sites") | columns(float, "rmse worst kept"),
+)
 _LINE_WIDTH = 70
+
+
+def read_demo_table(name: str) -> pl.DataFrame:
+    """Read one of the tables that lay out the demo."""
+    return pl.read_csv((files("bisulfy") / "data" / "demo" / name).read_bytes(), separator="\t")
 
 
 def write_reference(targets: Targets, path: Path) -> None:
@@ -52,7 +62,7 @@ def fastq_writer(paths: Sequence[Path], gzip: bool) -> Iterator[Callable[[Reads]
     """Give a function that adds a batch to the file of each mate, numbering the reads."""
     numbers = [count(1) for _ in paths]
     with ExitStack() as stack:
-        files: list[io.BufferedIOBase] = [
+        outputs = [
             stack.enter_context(
                 xopen(path, "wb", format="gz", threads=0) if gzip else path.open("wb")
             )
@@ -62,7 +72,7 @@ def fastq_writer(paths: Sequence[Path], gzip: bool) -> Iterator[Callable[[Reads]
         def write(reads: Reads) -> None:
             bases, qualities = reads.bases.tobytes(), reads.qualities.tobytes()
             spans = list(map(slice, reads.starts.tolist(), reads.ends.tolist()))
-            for mate, file in enumerate(files):
+            for mate, file in enumerate(outputs):
                 records = [
                     b"@simulated.%d\n%b\n+\n%b\n" % (number, bases[span], qualities[span])
                     for span, number in zip(spans[mate :: reads.mates], numbers[mate], strict=False)

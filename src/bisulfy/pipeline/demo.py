@@ -1,0 +1,94 @@
+"""`demo`: a whole run on simulated reads, checked against their known answer."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import OutputError
+from bisulfy.formats.folder import open_results
+from bisulfy.formats.record import read_steps
+from bisulfy.formats.schema import SAMPLES, SITES
+from bisulfy.formats.simulated import ACCURACY, TRUTH
+from bisulfy.options.base import usable_cpus
+from bisulfy.pipeline.result import View
+from bisulfy.pipeline.run import RunResult, run
+from bisulfy.pipeline.simulate import SimulateResult, write_run
+from bisulfy.qc.verdicts import FAIL
+from bisulfy.simulation.kim import DISFAVOURED, FAVOURED, design_demo
+from bisulfy.simulation.scoring import MIN_TRUE_CALLS, score
+
+STEP = "demo"
+INPUT_FOLDER = "input"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class DemoResult(RunResult):
+    """The results of `run`, the known answer, and how near each sample came to it."""
+
+    truth = View(TRUTH)
+    accuracy = View(ACCURACY)
+
+
+def demo(
+    *, output: StrPath = "demo", threads: int | None = None, force: bool = False
+) -> DemoResult:
+    """Simulate the experiment of Kim et al. 2008 under `output`/input, and analyse it.
+
+    An earlier demo in `output` is replaced. Anything else is replaced only with `force`.
+    """
+    output, threads = Path(output), usable_cpus(threads)
+    replace = _may_replace(output, force)
+    log.info("Simulating 454 reads of 25 amplicons, after the design of Kim et al. 2008.")
+    inputs = _write_inputs(output / INPUT_FOLDER, force)
+    result = run(
+        inputs.reference,
+        samples=inputs.sheet,
+        amplicons=inputs.amplicons,
+        output=output,
+        threads=threads,
+        force=replace,
+    )
+    sites, truth = result.tables[SITES], inputs.tables[TRUTH]
+    accuracy = _accuracy_by_sample(sites, truth)
+    with open_results(output, [STEP], force=replace) as folder:
+        folder.describe(STEP, {}, [])
+        folder.write(STEP, {ACCURACY: accuracy})
+
+    sound = result.tables[SAMPLES].filter(pl.col("status") != FAIL)["sample"].to_list()
+    overall = score(*(table.filter(pl.col("sample").is_in(sound)) for table in (sites, truth)))
+    summary = [
+        *result.summary,
+        "",
+        "These data are simulated. Planted in them: one poorly converted sample, more methylation",
+        f"in tumours, and a preference for CpGs in contexts like {FAVOURED} over {DISFAVOURED}.",
+        f"Against the known answer, in the {len(sound)} samples that did not fail "
+        f"({overall.sites:,} sites with {MIN_TRUE_CALLS} calls or more):",
+        f"  {overall}",
+    ]
+    return DemoResult(result.tables | {TRUTH: truth, ACCURACY: accuracy}, summary)
+
+
+def _may_replace(folder: Path, force: bool) -> bool:
+    steps = read_steps(folder)
+    if steps and STEP not in steps and not force:
+        problem = "holds results that are not the demo's; write somewhere else, or use --force"
+        raise OutputError(folder, problem)
+    return force or STEP in steps
+
+
+def _write_inputs(path: Path, force: bool) -> SimulateResult:
+    with open_results(path, [STEP], force=_may_replace(path, force)) as folder:
+        folder.describe(STEP, {}, [])
+        return write_run(folder, STEP, design_demo())
+
+
+def _accuracy_by_sample(sites: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(
+        {"sample": name} | asdict(score(sites.filter(sample=name), own_truth))
+        for (name,), own_truth in truth.group_by("sample", maintain_order=True)
+    )
