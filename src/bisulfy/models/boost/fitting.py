@@ -1,0 +1,150 @@
+"""Fits `boost`. Folds by region choose the penalty, calibrate, and credit the features."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.models.boost.features import Family
+from bisulfy.models.boost.kernels import Singles
+from bisulfy.models.boost.scorer import Scorer, likeness
+
+LANDMARKS = 512
+# The width of the Gaussian kernel, and the spread expected of its effect on the log odds.
+KERNEL_WIDTH = 1.4
+KERNEL_PRIOR = 2.5
+# Each multiplies all the priors.
+FREEDOMS = (0.6, 1.0, 1.7)
+MAX_ITERATIONS = 60
+# With no signal the slope falls to this, and probabilities stay near the share of each class.
+LEAST_SLOPE = 0.05
+SITES_TO_CREDIT = 500
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Turns features into columns whose coefficients all have a standard normal prior."""
+
+    centre: Singles
+    priors: Singles
+    scales: Singles
+    landmarks: Singles
+    # Nystroem's map from likeness to the landmarks to coordinates in the kernel's space.
+    projection: Singles
+    mean_likeness: Singles
+
+    def scorer(self, coefficients: Floats) -> Scorer:
+        """Fold the basis into the coefficients of its columns."""
+        linear, curved, constant = np.split(coefficients.astype(np.float32), [len(self.centre), -1])
+        landmark_weights = self.projection @ curved
+        intercept = constant - self.mean_likeness @ landmark_weights
+        weights = self.priors * linear
+        return Scorer(
+            self.centre, weights, self.scales, self.landmarks, landmark_weights, intercept
+        )
+
+
+def fit(
+    families: list[Family], truth: Bools, folds: Ints, rng: np.random.Generator
+) -> tuple[Scorer, dict[str, float]]:
+    """Give the calibrated model, and how much its held-out log loss rises as each family is shuffled."""
+    basis, design = _expand(families, rng)
+    held_out = folds[:, None] == np.unique(folds)
+    coefficients = _regress(design, truth, ~held_out)
+
+    # Axes: site, freedom. Each site is scored by the fits that did not see it.
+    odds = np.einsum("sfk,sk->sf", np.tensordot(design, coefficients, 1), held_out)
+    lines = [_calibrate(column, truth) for column in odds.T]
+    best = int(np.argmin([loss for loss, _, _ in lines]))
+    _, slope, shift = lines[best]
+    calibrated = slope * coefficients[:, best]
+    calibrated[-1] += shift
+
+    rises = [
+        _loss_rises(basis.scorer(fitted), families, truth, rng.permutation(np.flatnonzero(sites)))
+        for fitted, sites in zip(calibrated.T, held_out.T, strict=True)
+    ]
+    names = (family.name for family in families)
+    importances = dict(zip(names, np.vstack(rises).mean(axis=0).tolist(), strict=True))
+    # The mean of the folds' coefficients is as good as a fit to all the sites, and is at hand.
+    return basis.scorer(calibrated.mean(axis=1)), importances
+
+
+def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Singles]:
+    """Give the basis, and the training sites' columns in it. The last column is constant."""
+    features = np.hstack([family.values for family in families])
+    centre = features.mean(axis=0, dtype=float).astype(np.float32)
+    features -= centre
+    sizes = [family.values.shape[1] for family in families]
+    spreads = np.sqrt([family.values.var(axis=0).sum() + 1e-6 for family in families])
+    priors = np.repeat([family.prior for family in families] / spreads, sizes).astype(np.float32)
+    scales = np.repeat([family.likeness for family in families] / spreads, sizes) / KERNEL_WIDTH
+    scales = scales[scales > 0].astype(np.float32)
+
+    points = features[:, : len(scales)] * scales
+    landmarks = rng.permutation(points)[:LANDMARKS]
+    sizes, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
+    projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(sizes, 1e-3))).astype(np.float32)
+    alike = likeness(points, landmarks)
+    basis = Basis(centre, priors, scales, landmarks, projection, alike.mean(axis=0))
+
+    features *= priors
+    constant = np.ones((len(features), 1), np.float32)
+    return basis, np.hstack([features, (alike - basis.mean_likeness) @ projection, constant])
+
+
+def _regress(design: Singles, truth: Bools, training: Bools) -> Singles:
+    """Fit ridge logistic regressions, and give coefficients by column, freedom and fold.
+
+    They are solved as one problem, since a pass over the design costs little more for twelve
+    than for one.
+    """
+    shape = (design.shape[1], len(FREEDOMS), training.shape[1])
+    penalties = 1 / np.square(FREEDOMS)[:, None]
+    signs = np.where(truth, -1, 1).astype(np.float32)[:, None, None]
+    counted = training[:, None, :]
+
+    def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
+        coefficients = flat.reshape(shape)
+        errors = signs * np.tensordot(design, coefficients.astype(np.float32), 1)
+        pull = penalties * coefficients
+        loss = (counted * np.logaddexp(0, errors)).sum(dtype=float) + (
+            pull * coefficients
+        ).sum() / 2
+        gradient = np.tensordot(design.T, counted * signs * expit(errors), 1) + pull
+        return loss, gradient.ravel()
+
+    start = np.zeros(np.prod(shape))
+    options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-5}
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(shape).astype(np.float32)
+
+
+def _calibrate(odds: Floats, truth: Bools) -> tuple[float, float, float]:
+    """Give the loss, slope and shift of Platt's line, whose soft targets keep it finite."""
+    targets = np.where(truth, 1 - 1 / (truth.sum() + 2), 1 / ((~truth).sum() + 2))
+
+    def loss(line: Floats) -> float:
+        return float(_log_loss(line[0] * odds + line[1], targets).mean())
+
+    found = minimize(loss, [1.0, 0.0], bounds=[(LEAST_SLOPE, None), (None, None)])
+    return found.fun, found.x[0], found.x[1]
+
+
+def _loss_rises(scorer: Scorer, families: list[Family], truth: Bools, sites: Ints) -> Floats:
+    """Give the rise in the log loss of sites, in random order, as each family is shuffled."""
+    sites = sites[:SITES_TO_CREDIT]
+    centred = np.hstack([family.values[sites] for family in families]) - scorer.centre
+    losses = []
+    for start, end in pairwise(np.cumsum([0, *(family.values.shape[1] for family in families)])):
+        shuffled = centred.copy()
+        shuffled[:, start:end] = np.roll(centred[:, start:end], 1, axis=0)
+        losses.append(_log_loss(scorer.weigh(shuffled), truth[sites]))
+    return (np.array(losses) - _log_loss(scorer.weigh(centred), truth[sites])).T
+
+
+def _log_loss(odds: Floats | Singles, targets: Floats | Bools) -> Floats:
+    return np.logaddexp(0, odds) - targets * odds

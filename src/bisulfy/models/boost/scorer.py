@@ -1,0 +1,49 @@
+"""The fitted form of `boost`: a few arrays, and the arithmetic that predicts from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisulfy.arrays import Bytes, Floats
+from bisulfy.models.boost.features import describe
+from bisulfy.models.boost.kernels import Singles
+
+# So many flanks' features stay in the processor's cache.
+FLANKS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Log odds as a weighted sum of a flank's features and of its likeness to some landmarks.
+
+    Likeness is judged on the first features, as many as there are `scales`.
+    """
+
+    centre: Singles
+    weights: Singles
+    scales: Singles
+    landmarks: Singles
+    landmark_weights: Singles
+    intercept: Singles
+
+    def log_odds(self, codes: Bytes) -> Floats:
+        """Give the log odds of the second class for each row of base codes."""
+        odds = np.empty(len(codes))
+        for start in range(0, len(codes), FLANKS_AT_ONCE):
+            rows = slice(start, start + FLANKS_AT_ONCE)
+            features = np.hstack([family.values for family in describe(codes[rows])])
+            odds[rows] = self.weigh(features - self.centre)
+        return odds
+
+    def weigh(self, centred: Singles) -> Singles:
+        """Give the log odds for rows of features from which `centre` has been taken."""
+        alike = likeness(centred[:, : len(self.scales)] * self.scales, self.landmarks)
+        return centred @ self.weights + alike @ self.landmark_weights + self.intercept
+
+
+def likeness(points: Singles, landmarks: Singles) -> Singles:
+    """Give the Gaussian kernel of each point with each landmark."""
+    exponent = points @ landmarks.T
+    exponent -= np.einsum("ij,ij->i", points, points)[:, None] / 2
+    exponent -= np.einsum("ij,ij->i", landmarks, landmarks) / 2
+    return np.exp(exponent, out=exponent)
