@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,10 +14,18 @@ from bisulfy.targets import Amplicon, Locus, Targets
 
 FLANK = 50
 DECOY_LENGTH = 200_000
-_ISLAND_GC = 0.62
-_CPG_LOSS = 0.3
 _BOTTOM_SHARE = 1 / 3
 _CPGS_PER_DOMAIN = 16
+
+
+class Composition(NamedTuple):
+    """The GC content of random sequence, and the share of its CpGs that then mutate to TpG."""
+
+    gc: float
+    cpg_loss: float
+
+
+ISLAND, BULK_GENOME = Composition(0.62, 0.3), Composition(0.42, 0.8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +38,7 @@ class Panel:
     @cached_property
     def bases(self) -> Bytes:
         """The loci end to end, and then a decoy, from which off-target molecules come."""
-        decoy = random_island(np.random.default_rng(DECOY_LENGTH), DECOY_LENGTH)
+        decoy = random_sequence(np.random.default_rng(DECOY_LENGTH), DECOY_LENGTH)
         return as_array(b"N".join([*(locus.bases for locus in self.targets.loci), decoy]))
 
     @cached_property
@@ -60,12 +69,12 @@ class Panel:
         return self._offsets - np.array([locus.start for locus in self.targets.loci])
 
 
-def random_island(rng: np.random.Generator, length: int) -> bytes:
-    """Make sequence with about the GC content and the CpG density of a CpG island."""
-    weak, strong = (1 - _ISLAND_GC) / 2, _ISLAND_GC / 2
+def random_sequence(rng: np.random.Generator, length: int, kind: Composition = ISLAND) -> bytes:
+    """Make sequence of a given composition."""
+    weak, strong = (1 - kind.gc) / 2, kind.gc / 2
     bases = rng.choice(as_array(b"ACGT"), length, p=[weak, strong, strong, weak])
     cpgs = find_cpgs(bases)
-    bases[cpgs[rng.random(len(cpgs)) < _CPG_LOSS]] = T
+    bases[cpgs[rng.random(len(cpgs)) < kind.cpg_loss]] = T
     return bases.tobytes()
 
 
@@ -75,9 +84,14 @@ def random_lengths(rng: np.random.Generator, count: int, mean: int) -> dict[str,
     return {f"target{n:0{len(str(count))}}": length for n, length in enumerate(lengths, 1)}
 
 
-def random_panel(rng: np.random.Generator, lengths: Mapping[str, int]) -> Panel:
+def random_panel(
+    rng: np.random.Generator, lengths: Mapping[str, int], kind: Composition = ISLAND
+) -> Panel:
     """Make a contig for each name: an amplicon of the given length between two flanks."""
-    loci = [Locus(name, 0, random_island(rng, size + 2 * FLANK)) for name, size in lengths.items()]
+    loci = [
+        Locus(name, 0, random_sequence(rng, size + 2 * FLANK, kind))
+        for name, size in lengths.items()
+    ]
     amplicons = [
         Amplicon(name, index, FLANK, FLANK + size, FLANK, FLANK + size)
         for index, (name, size) in enumerate(lengths.items())
