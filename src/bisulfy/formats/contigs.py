@@ -1,11 +1,14 @@
 """Matches the contig names of one file with those of the reference."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
+
+_EXCERPT = re.compile(r"(?:.*::)?(.+):(\d{1,12})-(\d{1,12})(?:\(\+?\))?")
 
 
 def match_contigs(
@@ -40,14 +43,38 @@ def match_contigs(
             raise InputError(path, f"{problem}; use the reference's names")
     missing = [name for name in names if name not in matches]
     if missing and not (missing_ok and matches):
-        shown = ", ".join(map(repr, islice(reference_names, 3)))
-        more = ", ..." if len(reference_names) > 3 else ""
-        problem = f"contig {missing[0]!r} is not in the reference, which has {shown}{more}"
+        shown = show_names(reference_names)
+        problem = f"contig {missing[0]!r} is not in the reference, which has {shown}"
         raise InputError(path, f"{problem}; check that both are of one genome build")
     return matches
+
+
+def show_names(names: Collection[str]) -> str:
+    """Give the first few names, for a message."""
+    return ", ".join(map(repr, islice(names, 3))) + (", ..." if len(names) > 3 else "")
 
 
 def contig_key(name: str) -> str:
     """Give what the spellings of one contig's name have in common."""
     bare = name.lower().removeprefix("chr")
     return "m" if bare == "mt" else bare
+
+
+class Excerpts:
+    """The sequences of a reference that are named for where they were cut, as `chr17:100-400`."""
+
+    def __init__(self, lengths: Mapping[str, int]) -> None:
+        found = defaultdict(list)
+        for name, length in lengths.items():
+            match = _EXCERPT.fullmatch(name)
+            # samtools counts the start from 1 and bedtools from 0. The length tells which.
+            if match and int(match[3]) - length in (int(match[2]), int(match[2]) - 1):
+                found[contig_key(match[1])].append((name, int(match[3]) - length, int(match[3])))
+        self._found = dict(found)
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def on(self, contig: str) -> list[tuple[str, int, int]]:
+        """Give the name, start and end of each excerpt from a contig."""
+        return self._found.get(contig_key(contig), [])

@@ -1,8 +1,6 @@
 """Reads references: FASTA, GenBank or bare sequence, one contig at a time."""
 
 import io
-import math
-import re
 import string
 import warnings
 from collections.abc import Iterator
@@ -12,15 +10,14 @@ from operator import itemgetter
 from typing import TextIO, TypeAlias
 
 from bisulfy.arrays import StrPath
-from bisulfy.dna import CLEAN, Strand
+from bisulfy.dna import Strand
 from bisulfy.errors import InputError
 from bisulfy.formats.contigs import match_contigs as match_contigs
+from bisulfy.formats.converted import converted_strand, to_bases
 from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.text import open_text
 
 BLOCK_CHARACTERS = 1 << 18
-# How likely, at most, ordinary DNA is to pass for converted.
-CONVERTED_BY_CHANCE = 1e-6
 
 _UPPER = bytes(range(256)).upper().replace(b"U", b"T")
 # Sequence pasted from a database comes with spaces and position numbers.
@@ -43,9 +40,14 @@ class Contig:
 
 def read_contigs(path: StrPath) -> Iterator[Contig]:
     """Read a reference file. A bare sequence is named after the file."""
+    for record in read_records(path):
+        yield _contig(*record)
+
+
+def read_records(path: StrPath) -> Iterator[Record]:
+    """Read a reference file without ever holding a whole contig."""
     with open_text(path) as text:
-        for name, pieces in _records(text, path):
-            yield _contig(name, pieces)
+        yield from _records(text, path)
 
 
 def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
@@ -130,36 +132,5 @@ def _contig(name: str, pieces: Iterator[bytes]) -> Contig:
     buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
     buffer.writelines(pieces)
     letters = buffer.getvalue()
-    converted = _converted_strand(letters)
-    if converted is Strand.TOP:
-        letters = letters.replace(b"Y", b"C")
-    elif converted is Strand.BOTTOM:
-        letters = letters.replace(b"R", b"G")
-    if any(code in letters for code in _IUPAC[5:]):
-        letters = letters.translate(CLEAN.data)
-    return Contig(name, letters, converted)
-
-
-def _converted_strand(letters: bytes) -> Strand | None:
-    if _is_converted(letters):
-        return Strand.TOP
-    if not re.search(rb"[GR](?<=[AGRT].)", letters):
-        mirror = letters.translate(bytes.maketrans(b"ACGTRY", b"TGCAYR"))[::-1]
-        if _is_converted(mirror):
-            return Strand.BOTTOM
-    return None
-
-
-def _is_converted(letters: bytes) -> bool:
-    """Tell whether C stands only in CpGs, in a sequence too long for that to be chance."""
-    if re.search(rb"[CY][ACTY]", letters):
-        return False
-    if b"YG" in letters:
-        return True
-    # Unconverted, a strand has about as many C to each T as G to each A.
-    lone_g, a, t = (
-        letters.count(b"G") - letters.count(b"CG"),
-        letters.count(b"A"),
-        letters.count(b"T"),
-    )
-    return t * math.log((a + 1) / (a + lone_g + 1)) < math.log(CONVERTED_BY_CHANCE)
+    converted = converted_strand(letters)
+    return Contig(name, to_bases(letters, converted), converted)

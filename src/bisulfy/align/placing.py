@@ -1,0 +1,139 @@
+"""Works out where amplicons lie, from whatever their rows say: name, contig, positions, primers."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bisulfy.align.primers import Pair, Product, find_products, is_beyond_chance
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError
+from bisulfy.formats.amplicons import Region
+from bisulfy.formats.contigs import match_contigs, show_names
+from bisulfy.formats.reference import read_contigs
+from bisulfy.formats.regions import Span, read_regions
+from bisulfy.formats.tables import TableSource, row_error, source_name
+from bisulfy.targets import Locus
+
+
+class Placed(NamedTuple):
+    """An amplicon whose contig and positions are known."""
+
+    name: str
+    contig: str
+    start: int
+    end: int
+    primers: Pair = (None, None)
+    line: int = 0
+    insert: Span | None = None
+
+
+def place_regions(reference: StrPath, regions: list[Region], source: TableSource) -> list[Placed]:
+    """Fill in contigs and positions. The reference is read only if a row lacks them."""
+    if any(region.contig is None or region.start is None for region in regions):
+        lengths, _ = read_regions(reference, lambda name: ())
+        regions = _with_contigs(regions, lengths, source)
+        regions = _with_spans(reference, regions, lengths, source)
+    return [
+        Placed(name, contig or "", start or 0, end or 0, (forward, reverse), line)
+        for name, contig, start, end, forward, reverse, line in regions
+    ]
+
+
+def fit_to_primers(region: Placed, window: Locus, source: TableSource) -> Placed:
+    """Move an amplicon's ends to its primers, which its positions may or may not include."""
+    start, end = region.start - window.start, region.end - window.start
+    (products,) = find_products(window.bases, [region.primers])
+    if not all(region.primers):
+        # The end without a primer stays where it was given.
+        products = [_cut_open_end(found, start, end, len(window.bases)) for found in products]
+    products = [
+        found for found in products if max(found.insert_start, start) < min(found.insert_end, end)
+    ]
+    if not products:
+        where = f"at {region.contig}:{region.start + 1}-{region.end}"
+        raise _no_product(source, region.name, region.line, where)
+    best = min(products, key=lambda found: abs(found.start - start) + abs(found.end - end))
+    start, end, insert_start, insert_end = (window.start + edge for edge in best[:4])
+    return region._replace(start=start, end=end, insert=(insert_start, insert_end))
+
+
+def _cut_open_end(found: Product, start: int, end: int, length: int) -> Product:
+    if found.insert_start == 0:
+        return found._replace(start=start, insert_start=start)
+    return found._replace(end=end, insert_end=end)
+
+
+def _with_contigs(
+    regions: list[Region], lengths: Mapping[str, int], source: TableSource
+) -> list[Region]:
+    """Take a missing contig to be the like-named sequence, or the only one."""
+    whole = (region.contig for region in regions if region.contig and region.start is None)
+    names = match_contigs(whole, lengths, source_name(source))
+    only = next(iter(lengths)) if len(lengths) == 1 else None
+
+    def contig_of(region: Region) -> str | None:
+        if region.contig:
+            return names.get(region.contig, region.contig)
+        if region.name in lengths:
+            return region.name
+        if only and (region.start is not None or region.forward or region.reverse):
+            return only
+        if region.forward and region.reverse and region.start is None:
+            return None
+        problem = f"{region.name!r} is not in the reference, which has {show_names(lengths)}"
+        raise row_error(source, region.line, f"{problem}; give its contig, or both its primers")
+
+    return [region._replace(contig=contig_of(region)) for region in regions]
+
+
+def _with_spans(
+    reference: StrPath, regions: list[Region], lengths: Mapping[str, int], source: TableSource
+) -> list[Region]:
+    """Take missing positions from the primers, or else to be the whole contig."""
+    sought = [item for item in regions if item.start is None and item.forward and item.reverse]
+    found = _search(reference, sought) if sought else {}
+
+    def complete(region: Region) -> Region:
+        if region.start is not None:
+            return region
+        if region.contig and not (region.forward and region.reverse):
+            return region._replace(start=0, end=lengths[region.contig])
+        searched = lengths[region.contig] if region.contig else sum(lengths.values())
+        contig, product = _only_product(region, found[region], searched, source)
+        return region._replace(contig=contig, start=product.start, end=product.end)
+
+    return [complete(region) for region in regions]
+
+
+def _search(reference: StrPath, regions: list[Region]) -> dict[Region, list[tuple[str, Product]]]:
+    by_contig = defaultdict(list)
+    for region in regions:
+        by_contig[region.contig].append(region)
+    found: dict[Region, list[tuple[str, Product]]] = {region: [] for region in regions}
+    for contig in read_contigs(reference):
+        if here := by_contig[contig.name] + by_contig[None]:
+            pairs = [(region.forward, region.reverse) for region in here]
+            for region, products in zip(here, find_products(contig.bases, pairs), strict=True):
+                found[region] += [(contig.name, product) for product in products]
+    return found
+
+
+def _only_product(
+    region: Region, found: list[tuple[str, Product]], searched: int, source: TableSource
+) -> tuple[str, Product]:
+    top = max((product.score for _, product in found), default=0)
+    best = [item for item in found if item[1].score == top and is_beyond_chance(item[1], searched)]
+    if not best:
+        raise _no_product(
+            source, region.name, region.line, f"in {region.contig or 'the reference'}"
+        )
+    if len(best) > 1:
+        places = " and ".join(f"{name}:{item.start + 1}-{item.end}" for name, item in best[:2])
+        problem = f"the primers of {region.name!r} fit both {places}"
+        raise row_error(source, region.line, f"{problem}; give its contig, start and end")
+    return best[0]
+
+
+def _no_product(source: TableSource, name: str, line: int, where: str) -> InputError:
+    problem = f"the primers of {name!r} give no product {where}"
+    return row_error(source, line, f"{problem}; write each 5' to 3', as ordered, or leave them out")

@@ -1,0 +1,125 @@
+"""Reads the amplicons or regions of a panel, from a BED file or a table."""
+
+import csv
+import logging
+import re
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError
+from bisulfy.formats.headers import SEPARATORS
+from bisulfy.formats.schema import columns
+from bisulfy.formats.tables import (
+    LINE,
+    TableSource,
+    convert_cells,
+    has_header,
+    read_table,
+    refuse_rows,
+    source_name,
+    table_text,
+)
+
+MIN_PRIMER_BASES = 15
+
+_BED_COLUMNS = columns(str, "contig") | columns(int, "start end") | columns(str, "amplicon")
+_COLUMNS = _BED_COLUMNS | columns(str, "forward reverse")
+_NOT_A_REGION = re.compile(r"[\s,;]*(#|track\s|browser\s|$)")
+
+log = logging.getLogger(__name__)
+
+
+class Region(NamedTuple):
+    """A row of an amplicon file, 0-based and half-open. What the row does not say is None."""
+
+    name: str
+    contig: str | None
+    start: int | None
+    end: int | None
+    forward: str | None
+    reverse: str | None
+    line: int
+
+
+def read_amplicons(source: TableSource) -> list[Region]:
+    """Read a BED file, or a table that counts from 1. Every region gets a name of its own."""
+    table = _read_bed(source) if isinstance(source, str | PathLike) else None
+    if table is None:
+        first = 0 if isinstance(source, str | PathLike) and _is_headed_bed(source) else 1
+        table = read_table(source, {}, _COLUMNS, numbered=True, first_position=first)
+    if table.is_empty():
+        raise InputError(source_name(source), "lists no amplicon; give at least one")
+    table = table.with_columns(
+        pl.col("amplicon").replace(".", None),
+        pl.col("forward", "reverse")
+        .str.to_uppercase()
+        .str.replace_all(r"/\w+/|[53]\s*['\u2032\u2019]|[\s*\[\]-]", ""),
+    )
+    _check(source, table)
+    distinct = table.unique(list(_COLUMNS), keep="first", maintain_order=True)
+    if repeats := table.height - distinct.height:
+        log.info("%s: left out %d repeated rows.", source_name(source), repeats)
+    rows = _named(source, distinct).select("amplicon", *Region._fields[1:])
+    return list(map(Region._make, rows.iter_rows()))
+
+
+def _read_bed(path: StrPath) -> pl.DataFrame | None:
+    """Read a BED file without a header. Give None for any other file."""
+    numbered = enumerate(table_text(path, _COLUMNS).split("\n"), start=1)
+    lines = {number: line for number, line in numbered if not _NOT_A_REGION.match(line)}
+    for separator in f"{SEPARATORS} ":
+        rows = csv.reader(lines.values(), delimiter=separator, skipinitialspace=True)
+        first = next(rows, [])
+        if len(first) >= 3 and all(re.match(r"\s*-?\d[\d,. ]*$", cell) for cell in first[1:3]):
+            cells = [[*row, "", "", "", ""][:4] for row in (first, *rows)]
+            break
+    else:
+        return None
+    if len(cells) < len(lines):
+        raise InputError(path, "has a stray quotation mark; remove it")
+    frame = pl.DataFrame(cells, dict.fromkeys(_BED_COLUMNS, pl.String), orient="row")
+    table = convert_cells(path, frame.with_columns(pl.Series(LINE, list(lines))), _COLUMNS)
+    incomplete = pl.any_horizontal(pl.col("contig", "start", "end").is_null())
+    refuse_rows(path, table, incomplete, "a BED line needs a contig, a start and an end")
+    refuse_rows(path, table, pl.col("start") < 0, "start is {start}; BED counts from 0")
+    return table
+
+
+def _is_headed_bed(path: StrPath) -> bool:
+    return ".bed" in map(str.lower, Path(path).suffixes) or has_header(path, ["chromStart"])
+
+
+def _check(source: TableSource, table: pl.DataFrame) -> None:
+    name, contig, start, end = map(pl.col, ["amplicon", "contig", "start", "end"])
+    refuse_rows(source, table, name.is_null() & contig.is_null(), "give the amplicon a name")
+    refuse_rows(source, table, start.is_null() != end.is_null(), "give both start and end, or none")
+    refuse_rows(source, table, start >= end, "the end does not lie after the start; swap them")
+    for primer in ("forward", "reverse"):
+        shown = f"the {primer} primer {{{primer}!r}}"
+        letters = pl.col(primer).str.contains("^[ACGTUNRYSWKMBDHVI]*$")
+        refuse_rows(source, table, ~letters, f"{shown} is not DNA; give its bases, 5' to 3'")
+        short = pl.col(primer).str.len_chars().is_between(1, MIN_PRIMER_BASES - 1)
+        refuse_rows(source, table, short, f"{shown} is under {MIN_PRIMER_BASES} bases; give it all")
+
+
+def _named(source: TableSource, table: pl.DataFrame) -> pl.DataFrame:
+    """Name regions by their place where they have no name, or share one, such as their gene's."""
+    name = pl.col("amplicon")
+    span = pl.format(":{}-{}", pl.col("start") + 1, "end")
+    place = pl.concat_str("contig", span, ignore_nulls=True).replace("", None)
+    table = table.with_columns(
+        pl.when(name.is_null())
+        .then(place)
+        .when(name.is_duplicated() & place.is_not_null())
+        .then(pl.concat_str(name, place, separator="_"))
+        .otherwise(name)
+        .alias("amplicon"),
+        pl.col("forward", "reverse").replace("", None),
+    )
+    problem = "a second amplicon is named {amplicon!r}; give each its own name"
+    refuse_rows(source, table, ~name.is_first_distinct(), problem)
+    return table

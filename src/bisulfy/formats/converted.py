@@ -1,0 +1,43 @@
+"""Recognises a reference sequence that is already bisulfite-converted."""
+
+import math
+import re
+
+from bisulfy.dna import CLEAN, Strand
+
+# A contig is judged by this much of its beginning.
+JUDGED_BASES = 100_000
+# How likely, at most, ordinary DNA is to pass for converted.
+CHANCE = 1e-6
+
+_COMPLEMENT = bytes.maketrans(b"ACGTRY", b"TGCAYR")
+
+
+def converted_strand(letters: bytes) -> Strand | None:
+    """Name the converted strand of a contig in IUPAC letters, if it has one."""
+    letters = letters[:JUDGED_BASES]
+    if _is_converted(letters):
+        return Strand.TOP
+    return Strand.BOTTOM if _is_converted(letters.translate(_COMPLEMENT)[::-1]) else None
+
+
+def to_bases(letters: bytes, converted: Strand | None) -> bytes:
+    """Turn IUPAC letters into A, C, G, T and N, restoring the CpGs of a converted strand."""
+    if converted is Strand.TOP:
+        letters = letters.replace(b"Y", b"C")
+    elif converted is Strand.BOTTOM:
+        letters = letters.replace(b"R", b"G")
+    is_clean = not any(code in letters for code in b"RYSWKMBDHVX")
+    return letters if is_clean else letters.translate(CLEAN.tobytes())
+
+
+def _is_converted(letters: bytes) -> bool:
+    """Tell whether C stands only in CpGs, in a sequence too long for that to be chance."""
+    if re.search(rb"[CY][ACTY]", letters):
+        return False
+    if b"YG" in letters:
+        return True
+    # Unconverted, a strand has about as many C to each T as G to each A.
+    a, t, cpgs = letters.count(b"A"), letters.count(b"T"), letters.count(b"CG")
+    lone_g = letters.count(b"G") - cpgs
+    return cpgs > 0 and t * math.log((a + 1) / (a + lone_g + 1)) < math.log(CHANCE)
