@@ -2,8 +2,12 @@ from .errors import BisulfyError as BisulfyError
 from .errors import InputError as InputError
 from .errors import OptionError as OptionError
 from .errors import OutputError as OutputError
+from .models.shortage import NotEnoughData as NotEnoughData
 from .options.call import CallOptions as CallOptions
+from .options.evaluate import EvaluateOptions as EvaluateOptions
 from .options.simulate import SimulateOptions as SimulateOptions
+from .pipeline.evaluate import EvaluateResult as EvaluateResult
+from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.simulate import SimulateResult as SimulateResult
 from .pipeline.simulate import simulate as simulate
 from .version import __version__ as __version__

@@ -1,0 +1,58 @@
+"""What our two-class estimators share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_consistent_length, column_or_1d, gen_batches
+
+from bisulfy.arrays import Bools, Floats
+
+_CELLS_AT_ONCE = 1 << 22
+
+
+class TwoClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Predicts the second of two classes, in sorted order, where the decision is positive."""
+
+    def decision_function(self, X: Any) -> Floats:
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        second = self.decision_function(X) > 0
+        return np.asarray(self.classes_[second.astype(int)])
+
+    def _learn_classes(self, X: Any, y: ArrayLike) -> Bools:
+        """Set `classes_`, and mark the rows of the second class."""
+        check_consistent_length(X, y)
+        self.classes_, members = np.unique(column_or_1d(y), return_inverse=True)
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"Only binary classification is supported, but y has {len(self.classes_)} class(es)"
+            )
+        return np.asarray(members, bool)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class TakesFlanks:
+    """Tells scikit-learn that X is a 1-D sequence of strings."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.one_d_array = tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+
+def row_batches(rows: int, columns: int) -> list[slice]:
+    """Cut the rows of a table too large to hold into batches of a few million cells."""
+    return list(gen_batches(rows, max(_CELLS_AT_ONCE // columns, 1)))
+
+
+def break_ties(margins: Floats, second_is_larger: bool) -> Floats:
+    """Give a margin of zero the sign of the larger class."""
+    return np.where(margins == 0, np.finfo(float).tiny * (1 if second_is_larger else -1), margins)

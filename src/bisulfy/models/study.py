@@ -1,0 +1,75 @@
+"""One set of labelled sites with its folds, on which every model is scored alike."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedKFold
+
+from bisulfy.arrays import Bools, Ints
+from bisulfy.models.encoding import as_strings
+from bisulfy.models.folds import RegionKFold, Split
+from bisulfy.models.regions import find_regions, has_positions
+from bisulfy.models.scoring import Mapper, out_of_fold, score
+
+
+@dataclass(frozen=True)
+class Study:
+    """Flanks, their labels and regions, and the splits of each kind of folds that they allow."""
+
+    flanks: NDArray[np.object_]
+    susceptible: Bools
+    regions: Ints
+    splits: dict[str, list[Split]]
+    seed: int
+    # What users should know of the folds, a sentence each.
+    notes: list[str]
+
+    @classmethod
+    def of(cls, sites: pl.DataFrame, folds: int, seed: int) -> Self:
+        """Split a table of flanks that has at least `folds` sites of each class."""
+        flanks = as_strings(sites["flank"])
+        susceptible = (sites["label"] == "susceptible").to_numpy()
+        regions = find_regions(sites)
+        splits, notes = _grouped_splits(sites, susceptible, regions, folds, seed)
+        at_random = StratifiedKFold(folds, shuffle=True, random_state=seed)
+        kinds = {"grouped": splits} if splits else {}
+        kinds["random"] = list(at_random.split(flanks, susceptible))
+        return cls(flanks, susceptible, regions, kinds, seed, notes)
+
+    @property
+    def width(self) -> int:
+        return len(self.flanks[0])
+
+    def score(self, estimator: Any, folds: str, mapper: Mapper = map) -> dict[str, Any]:
+        """Cross-validate an estimator, and give its row of scores.tsv but for the model's name."""
+        predictions = out_of_fold(
+            estimator, self.flanks, self.susceptible, self.splits[folds], self.regions, mapper
+        )
+        width = min(getattr(estimator, "width", self.width), self.width)
+        scores = score(self.susceptible, predictions, self.regions, self.seed)
+        return {"folds": folds, "width": width} | scores
+
+
+def _grouped_splits(
+    sites: pl.DataFrame, susceptible: Bools, regions: Ints, folds: int, seed: int
+) -> tuple[list[Split], list[str]]:
+    """Split by region as far as the sites allow, and say what they lack."""
+    placed = has_positions(sites)
+    notes = [] if placed else ["The table has no positions, so regions are of flanks that overlap."]
+    count = int(regions.max()) + 1
+    remedy = "Random folds flatter a model; label sites in more amplicons or regions."
+    for label, members in (("susceptible", susceptible), ("resistant", ~susceptible)):
+        if len(np.unique(regions[members])) < 2:
+            return [], [*notes, f"No grouped scores: all {label} sites lie in one region. {remedy}"]
+
+    splitter = RegionKFold(min(folds, count), sites=sites if placed else None, random_state=seed)
+    splits = list(splitter.split(sites["flank"], susceptible, regions))
+    if any(len(np.unique(susceptible[train])) < 2 for train, _ in splits):
+        problem = "some fold has no site of one label far enough from it to train on"
+        return [], [*notes, f"No grouped scores: {problem}. {remedy}"]
+    if count < folds:
+        notes.append(f"There are only {count} regions, so grouped scores use {count} folds.")
+    return splits, notes

@@ -1,0 +1,90 @@
+"""What `evaluate` and `words` share: their sites, threads and summary."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from bisulfy.arrays import StrPath
+from bisulfy.formats.model_tables import SCORES
+from bisulfy.formats.tables import TableSource
+from bisulfy.models.shortage import require_sites
+from bisulfy.options.evaluate import ScoringOptions
+from bisulfy.progress import progress
+
+if TYPE_CHECKING:
+    from bisulfy.models.scoring import Mapper
+    from bisulfy.models.study import Study
+
+log = logging.getLogger(__name__)
+
+
+def files_of(source: TableSource) -> list[StrPath]:
+    """Give the path of a table, unless it is a frame."""
+    return [source] if isinstance(source, str | PathLike) else []
+
+
+def prepare_study(flanks: pl.DataFrame, options: ScoringOptions) -> tuple[pl.DataFrame, "Study"]:
+    """Give the sites to score, and their folds, or raise `NotEnoughData`."""
+    require_sites(flanks, options.folds)
+    if options.max_identity is not None:
+        from bisulfy.models.redundancy import drop_redundant
+
+        kept = drop_redundant(flanks["flank"], options.max_identity)
+        log.info(
+            f"Kept {kept.sum():,} of {len(kept):,} flanks; the rest are too like one of those."
+        )
+        flanks = flanks.filter(kept)
+        require_sites(flanks, options.folds)
+
+    from bisulfy.models.study import Study
+
+    return flanks, Study.of(flanks, options.folds, options.seed)
+
+
+@contextmanager
+def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper"]:
+    """Give a `map` that runs on threads, and shows progress through `total` items in all."""
+    # With one thread to a fit, sums are taken in the same order whatever `threads` is.
+    with (
+        threadpool_limits(1),
+        ThreadPool(threads, threadpool_limits, (1, "openmp")) as pool,
+        progress(description, total) as advance,
+    ):
+
+        def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+            for result in pool.imap(function, items):
+                advance(1)
+                yield result
+
+        yield mapper
+
+
+def scores_frame(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    """Gather rows of scores into a table."""
+    return pl.DataFrame(rows, schema=dict(SCORES.columns))
+
+
+def describe_scores(study: "Study", scores: pl.DataFrame) -> list[str]:
+    """Lay out the scores as a few lines of text."""
+    first = scores.row(0, named=True)
+    regions = f"{first['regions']:,} region" + "s" * (first["regions"] != 1)
+    lines = [
+        f"{first['sites']:,} sites in {regions}; "
+        f"always guessing the larger class scores {first['majority']:.1%}.",
+        f"  {'model':<15}{'folds':<9}{'accuracy':<22}{'balanced':<10}AUROC",
+    ]
+    for row in scores.iter_rows(named=True):
+        low, high = row["accuracy_low"], row["accuracy_high"]
+        interval = "" if low is None else f" ({100 * low:.1f}-{100 * high:.1f})"
+        accuracy = f"{row['accuracy']:.1%}{interval}"
+        lines.append(
+            f"  {row['model']:<15}{row['folds']:<9}{accuracy:<22}"
+            f"{row['balanced_accuracy']:<10.1%}{row['auroc']:.3f}"
+        )
+    return lines + study.notes
