@@ -6,8 +6,11 @@ from .models.shortage import NotEnoughData as NotEnoughData
 from .options.call import CallOptions as CallOptions
 from .options.evaluate import EvaluateOptions as EvaluateOptions
 from .options.simulate import SimulateOptions as SimulateOptions
+from .pipeline.demo import DemoResult as DemoResult
+from .pipeline.demo import demo as demo
 from .pipeline.evaluate import EvaluateResult as EvaluateResult
 from .pipeline.evaluate import evaluate as evaluate
 from .pipeline.simulate import SimulateResult as SimulateResult
 from .pipeline.simulate import simulate as simulate
+from .simulation.scoring import score as score
 from .version import __version__ as __version__

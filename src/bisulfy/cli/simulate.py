@@ -9,10 +9,23 @@ from bisulfy.options.simulate import SimulateOptions
 
 
 @click.command()
+@click.argument("reference", type=parameters.PATH, required=False)
+@click.option(
+    "--amplicons",
+    type=parameters.PATH,
+    metavar="FILE",
+    help="BED or table of the targets in REFERENCE.",
+)
 @parameters.output_folder
 @parameters.options_from(SimulateOptions)
 @parameters.force
-def simulate(output: Path, options: SimulateOptions, force: bool) -> None:
+def simulate(
+    reference: Path | None,
+    amplicons: Path | None,
+    output: Path,
+    options: SimulateOptions,
+    force: bool,
+) -> None:
     """Write simulated reads, with their known answer.
 
     The reads come from the sequences of REFERENCE, or else from random CpG islands.
@@ -23,4 +36,6 @@ def simulate(output: Path, options: SimulateOptions, force: bool) -> None:
     """
     from bisulfy.pipeline.simulate import simulate
 
-    click.echo(simulate(output=output, options=options, force=force))
+    click.echo(
+        simulate(reference, amplicons=amplicons, output=output, options=options, force=force)
+    )

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from bisulfy.align.locate import load_targets
 from bisulfy.arrays import StrPath
+from bisulfy.errors import OptionError
 from bisulfy.formats import simulated
 from bisulfy.formats.folder import ResultFolder, open_results
 from bisulfy.formats.safe_names import safe_file_names
@@ -39,15 +41,23 @@ class SimulateResult(Result):
 
 
 def simulate(
+    reference: StrPath | None = None,
     *,
+    amplicons: StrPath | None = None,
     output: StrPath,
     options: SimulateOptions = SimulateOptions(),
     force: bool = False,
 ) -> SimulateResult:
-    """Write reads with known answers, from a reference or else from random targets."""
-    with open_results(output, [STEP], force=force) as folder:
-        folder.describe(STEP, asdict(options), [])
-        return write_run(folder, STEP, design_run(options))
+    """Write reads with known answers, from the targets of a reference or else from random ones."""
+    if reference is None and amplicons is not None:
+        raise OptionError("--amplicons needs the reference on which they lie")
+    inputs = [path for path in (reference, amplicons) if path is not None]
+    with open_results(output, [STEP], force=force, inputs=inputs) as folder:
+        folder.describe(STEP, asdict(options), inputs)
+        if reference is None:
+            return write_run(folder, STEP, design_run(options))
+        libraries = design_run(options, load_targets(reference, amplicons))
+        return write_run(folder, STEP, libraries, Path(reference))
 
 
 def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> SimulateResult:
@@ -60,7 +70,10 @@ def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> Simulat
 def write_run(
     folder: ResultFolder, step: str, libraries: Sequence[Library], reference: Path | None = None
 ) -> SimulateResult:
-    """Stage the files of a run. Libraries that have barcodes go into one pool."""
+    """Stage the files of a run. Libraries that have barcodes go into one pool.
+
+    The reference is written too, unless the panel came from the user's own `reference`.
+    """
     targets = libraries[0].panel.targets
     if reference is None:
         simulated.write_reference(targets, folder.stage(step, REFERENCE_NAME))

@@ -56,9 +56,13 @@ class Panel:
     @cached_property
     def sites(self) -> pl.DataFrame:
         """The `contig` and `pos` of each of `cpgs`."""
-        loci = np.searchsorted(self._offsets, self.cpgs, side="right") - 1
+        return self.locate(self.cpgs)
+
+    def locate(self, places: Ints) -> pl.DataFrame:
+        """Give the `contig` and `pos` of places in `bases`."""
+        loci = np.searchsorted(self._offsets, places, side="right") - 1
         contigs = pl.Series([locus.contig for locus in self.targets.loci])
-        return pl.DataFrame({"contig": contigs.gather(loci), "pos": self.cpgs - self._shifts[loci]})
+        return pl.DataFrame({"contig": contigs.gather(loci), "pos": places - self._shifts[loci]})
 
     @cached_property
     def _offsets(self) -> Ints:
