@@ -4,12 +4,17 @@ from .errors import OptionError as OptionError
 from .errors import OutputError as OutputError
 from .models.shortage import NotEnoughData as NotEnoughData
 from .options.call import CallOptions as CallOptions
+from .options.compare import CompareOptions as CompareOptions
 from .options.evaluate import EvaluateOptions as EvaluateOptions
+from .options.quality import QualityOptions as QualityOptions
 from .options.simulate import SimulateOptions as SimulateOptions
+from .pipeline.compare import CompareResult as CompareResult
+from .pipeline.compare import compare as compare
 from .pipeline.demo import DemoResult as DemoResult
 from .pipeline.demo import demo as demo
 from .pipeline.evaluate import EvaluateResult as EvaluateResult
 from .pipeline.evaluate import evaluate as evaluate
+from .pipeline.report import report as report
 from .pipeline.simulate import SimulateResult as SimulateResult
 from .pipeline.simulate import simulate as simulate
 from .simulation.scoring import score as score

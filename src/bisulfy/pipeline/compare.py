@@ -1,0 +1,84 @@
+"""`compare`: differences in methylation between groups of samples."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from os import PathLike
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError
+from bisulfy.formats.comparison import COMPARISON, read_groups
+from bisulfy.formats.folder import ResultFolder, open_results
+from bisulfy.formats.results import read_result
+from bisulfy.formats.schema import AMPLICONS, SAMPLES, SITES, Table
+from bisulfy.formats.tables import TableSource
+from bisulfy.options.compare import CompareOptions
+from bisulfy.pipeline.result import Result, View
+from bisulfy.qc.comparison import compare_groups, describe_pairs, pair_groups, replicates_of
+from bisulfy.qc.matrices import with_plain_text
+from bisulfy.qc.verdicts import name_some
+
+_DEFAULTS = CompareOptions()
+
+
+class CompareResult(Result):
+    """The differences between groups, for each amplicon and each CpG."""
+
+    comparison = View(COMPARISON)
+
+
+def compare(
+    folder: StrPath,
+    *,
+    samples: "TableSource | None" = None,
+    options: CompareOptions = _DEFAULTS,
+    force: bool = False,
+) -> CompareResult:
+    """Compare the groups of a result folder, and add comparison.tsv to it.
+
+    `samples`, a table of `sample` and `group`, replaces the groups that the run had.
+    """
+    sheets = [samples] if isinstance(samples, str | PathLike) else []
+    with open_results(folder, ["compare"], force=force, inputs=sheets) as results:
+        tables = {table: read_result(folder, table) for table in (SAMPLES, SITES, AMPLICONS)}
+        if samples is not None:
+            groups = read_groups(samples, tables[SAMPLES]["sample"].to_list())
+            group = pl.col("sample").replace_strict(groups, default=None, return_dtype=pl.String)
+            tables[SAMPLES] = tables[SAMPLES].with_columns(group=group)
+        if obstacle := _obstacle(replicates_of(tables[SAMPLES]), options):
+            raise InputError(folder, obstacle)
+        return compare_tables(tables, options, results)
+
+
+def compare_tables(
+    tables: Mapping[Table, pl.DataFrame], options: CompareOptions, folder: ResultFolder | None
+) -> CompareResult:
+    """Compare the groups in the tables of `call`. If that cannot be done, the summary says why."""
+    samples, sites, amplicons = (with_plain_text(tables[t]) for t in (SAMPLES, SITES, AMPLICONS))
+    groups = replicates_of(samples)
+    if obstacle := _obstacle(groups, options):
+        return CompareResult({}, [f"No comparison: this run {obstacle}."])
+    pairs = pair_groups(list(groups), options.baseline)
+    comparison = compare_groups(sites, amplicons, groups, pairs)
+    if folder is not None:
+        folder.describe("compare", asdict(options) | {"groups": groups}, [])
+        folder.write("compare", {COMPARISON: comparison})
+    summary = describe_pairs(comparison)
+    compared = [name for names in groups.values() for name in names]
+    left_out = samples.filter(pl.col("group") != "", ~pl.col("sample").is_in(compared))["sample"]
+    if len(left_out):
+        summary.append(f"Left out, as failed samples or controls: {name_some(list(left_out))}.")
+    return CompareResult({COMPARISON: comparison}, summary)
+
+
+def _obstacle(groups: Mapping[str, list[str]], options: CompareOptions) -> str | None:
+    found = name_some([repr(group) for group in groups]) or "none"
+    if len(groups) < 2:
+        return (
+            f"needs two groups of samples that are neither failed nor controls, and has {found}; "
+            "give --samples a sheet with the columns sample and group"
+        )
+    if options.baseline is not None and options.baseline not in groups:
+        return f"has no usable sample of group {options.baseline!r}; set --baseline to {found}"
+    return None

@@ -1,0 +1,74 @@
+"""`report`: one page that shows a folder's results, with its figures and files for MultiQC."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError, OutputError
+from bisulfy.formats.comparison import COMPARISON
+from bisulfy.formats.folder import ResultFolder, open_results
+from bisulfy.formats.model_tables import SCORES
+from bisulfy.formats.record import read_steps
+from bisulfy.formats.results import read_optional_result
+from bisulfy.formats.schema import (
+    AMPLICONS,
+    CYCLES,
+    FLANKS,
+    LABELS,
+    PATTERNS,
+    POOLS,
+    SAMPLES,
+    SITES,
+    Table,
+)
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.page import PAGE_NAME, report_files
+
+STEP = "report"
+_TABLES = (SAMPLES, SITES, AMPLICONS, PATTERNS, CYCLES, POOLS, COMPARISON, LABELS, FLANKS, SCORES)
+_SIMULATING_STEPS = {"simulate", "demo"}
+
+
+def report(folder: StrPath, *, force: bool = False) -> Path:
+    """Write the report of a result folder into it, and give the path of its page.
+
+    An earlier report is replaced. Another file in its way is replaced only with `force`.
+    """
+    path = Path(folder)
+    if not any((path / table.file_name).exists() for table in (SAMPLES, LABELS, SCORES)):
+        raise InputError(path, "holds no results; give the folder that bisulfy wrote")
+    earlier = read_steps(path).get(STEP)
+    ours = set(earlier.files if earlier else ())
+    with open_results(path, [STEP], force=True) as results:
+        tables = {table: read_optional_result(path, table) for table in _TABLES}
+        write_report({table: rows for table, rows in tables.items() if rows is not None}, results)
+        for name in results.steps[STEP].files:
+            if not force and name not in ours and (path / name).exists():
+                raise OutputError(path / name, "is not bisulfy's; use --force to replace it")
+    return path / PAGE_NAME
+
+
+def write_report(tables: Mapping[Table, pl.DataFrame], folder: ResultFolder) -> None:
+    """Stage the report of whichever tables there are, after the steps that made them."""
+    title = folder.path.resolve().name
+    files = report_files(Results(tables, folder.steps), title, simulated=_is_simulated(folder))
+    folder.describe(STEP, {}, [])
+    for name, content in files.items():
+        folder.stage(STEP, name).write_text(content, encoding="utf-8", errors="replace")
+
+
+def _is_simulated(folder: ResultFolder) -> bool:
+    """Tell whether the reads came from `simulate` or `demo`, by the record that lies with them."""
+    inputs = [Path(name) for name in folder.steps["call"].inputs] if "call" in folder.steps else []
+    for parent in {path.parent for path in inputs}:
+        with suppress(InputError, OSError):
+            steps = read_steps(parent)
+            made = {
+                parent / name for s in _SIMULATING_STEPS & steps.keys() for name in steps[s].files
+            }
+            if made.issuperset(inputs):
+                return True
+    return False

@@ -1,0 +1,54 @@
+"""The few lines that `call` ends with."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from bisulfy.batches import FATE_COLUMNS
+from bisulfy.formats.schema import POOLS, SAMPLES, SITES, Table
+from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
+
+_SAMPLES_SHOWN = 3
+
+
+def describe_calls(tables: Mapping[Table, pl.DataFrame]) -> list[str]:
+    """Say what became of the reads, how deep the CpGs are, and which samples need a look."""
+    samples = tables[SAMPLES]
+    lines = [_fates(samples), _depth(tables[SITES], samples), *_verdicts(samples)]
+    if POOLS in tables:
+        pool = tables[POOLS].drop("pool").sum().row(0, named=True)
+        lines.insert(
+            0,
+            f"Barcodes: {pool['assigned']:,} of {pool['reads']:,} reads assigned; "
+            f"{pool['no_barcode']:,} have none, {pool['ambiguous_barcode']:,} fit several samples.",
+        )
+    return lines
+
+
+def _fates(samples: pl.DataFrame) -> str:
+    counts = samples.select(FATE_COLUMNS).sum().row(0, named=True)
+    total, used = sum(counts.values()), counts.pop("used")
+    lost = sorted(((count, fate) for fate, count in counts.items() if count), reverse=True)
+    rest = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for count, fate in lost)
+    return f"Reads: {used:,} of {total:,} used ({used / max(total, 1):.1%}){'; ' * bool(rest)}{rest}."
+
+
+def _depth(sites: pl.DataFrame, samples: pl.DataFrame) -> str:
+    called = sites.filter(pl.col("level").is_not_null())["site"].n_unique()
+    depth, conversion = samples.select(pl.col("median_depth", "conversion").median()).row(0)
+    converted = "unknown" if conversion is None else f"{conversion:.1%}"
+    return f"CpGs: {called:,} called, at a median depth of {depth or 0:,.0f}; conversion {converted}."
+
+
+def _verdicts(samples: pl.DataFrame) -> list[str]:
+    statuses = samples["status"].to_list()
+    counts = ", ".join(f"{statuses.count(status):,} {status}" for status in STATUSES)
+    troubled = samples.filter(pl.col("status") != PASS).sort(
+        pl.col("status") != FAIL, maintain_order=True
+    )
+    shown = troubled.head(_SAMPLES_SHOWN).select("sample", "status", "reasons").iter_rows()
+    more = " The rest are in samples.tsv." * (len(troubled) > _SAMPLES_SHOWN)
+    return [
+        f"Samples: {counts}.{more}",
+        *(f"  {name} ({status}): {why.split(REASON_SEPARATOR)[0]}." for name, status, why in shown),
+    ]

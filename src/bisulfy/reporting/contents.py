@@ -1,0 +1,116 @@
+"""What a report is made from, and what it is made of."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from bisulfy.formats.record import StepRecord
+from bisulfy.formats.schema import AMPLICONS, SAMPLES, SITES, Table
+from bisulfy.options.call import CallOptions
+from bisulfy.options.quality import QualityOptions
+from bisulfy.qc.evidence import BLANK
+from bisulfy.qc.matrices import with_plain_text
+from bisulfy.qc.verdicts import FAIL
+from bisulfy.reporting.plots import Mark
+from bisulfy.reporting.style import GREY, PALETTE, SILVER
+
+MOST_AMPLICONS = 100
+# Yellow, the palette's last colour, is too pale for a line.
+_LINE_COLOURS = PALETTE[:-1]
+_FAILED, _CONTROLS = "failed samples", "controls"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """An SVG, and its file's name under figures/. One with a `heading` can be folded away."""
+
+    name: str | None
+    svg: str
+    caption: str = ""
+    heading: str = ""
+    by_matplotlib: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled part of the report: how to read it, its figures, and what stands out in them."""
+
+    title: str
+    guide: str
+    figures: Sequence[Figure]
+    remarks: Sequence[str] = ()
+
+
+class Results:
+    """A folder's tables, of which absent ones are empty, and the options that made them."""
+
+    def __init__(
+        self, tables: Mapping[Table, pl.DataFrame], steps: Mapping[str, StepRecord]
+    ) -> None:
+        self._tables = {table: with_plain_text(frame) for table, frame in tables.items()}
+        self.steps = steps
+        self.call_options: dict[str, Any] = asdict(CallOptions()) | asdict(QualityOptions())
+        if "call" in steps:
+            self.call_options |= steps["call"].options
+
+    def __getitem__(self, table: Table) -> pl.DataFrame:
+        return self._tables.get(table, pl.DataFrame(schema=table.columns))
+
+    @cached_property
+    def samples(self) -> list[str]:
+        return self[SAMPLES]["sample"].to_list()
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """Each sample's group, as `compare` last had it."""
+        groups = dict(self[SAMPLES].filter(pl.col("group") != "")["sample", "group"].iter_rows())
+        if "compare" in self.steps:
+            compared = self.steps["compare"].options["groups"]
+            groups |= {sample: group for group, members in compared.items() for sample in members}
+        return groups
+
+    @cached_property
+    def amplicons(self) -> list[str]:
+        """The amplicons to draw, in their own order: all of them, or else the deepest."""
+        depths = self[AMPLICONS].group_by("amplicon", maintain_order=True).agg(pl.sum("depth"))
+        rank = pl.col("depth").rank("ordinal", descending=True)
+        return depths.filter(rank <= MOST_AMPLICONS)["amplicon"].to_list()
+
+    @cached_property
+    def cpgs(self) -> int:
+        return self[SITES].n_unique(["contig", "pos"])
+
+    @cached_property
+    def series(self) -> dict[str, str]:
+        """What each sample but the blanks is coloured as: itself if they are few, or its group."""
+        samples = self[SAMPLES].filter(pl.col("expected").ne_missing(BLANK))
+        rows = samples["sample", "status", "expected"].rows()
+        aside = {name: _CONTROLS for name, _, expected in rows if expected}
+        aside |= {name: _FAILED for name, status, _ in rows if status == FAIL}
+        if len(rows) <= len(_LINE_COLOURS):
+            return {
+                name: f"{name} (failed)" if status == FAIL else name for name, status, _ in rows
+            }
+        series = {name: self.groups.get(name, "no group") for name, *_ in rows if name not in aside}
+        if not 1 < len(set(series.values())) <= len(_LINE_COLOURS):
+            series = dict.fromkeys(series, "all samples")
+        return series | aside
+
+    @cached_property
+    def key(self) -> dict[str, str]:
+        """The colour of each series."""
+        fixed, colours = {_FAILED: SILVER, _CONTROLS: GREY}, iter(_LINE_COLOURS)
+        names = dict.fromkeys(self.series.values())
+        return {name: fixed.get(name) or next(colours) for name in names}
+
+    @cached_property
+    def marks(self) -> dict[str, Mark]:
+        """How each sample of a series is drawn."""
+        failed = set(self[SAMPLES].filter(status=FAIL)["sample"])
+        return {
+            name: Mark(name, self.key[series], dashed=name in failed)
+            for name, series in self.series.items()
+        }

@@ -1,0 +1,85 @@
+"""Puts the report together: one page that needs no other file, and its figures on their own."""
+
+import base64
+
+import jinja2
+import polars as pl
+
+from bisulfy.formats.comparison import COMPARISON
+from bisulfy.formats.model_tables import SCORES
+from bisulfy.formats.multiqc import multiqc_files
+from bisulfy.formats.schema import AMPLICONS, SAMPLES
+from bisulfy.options.base import flag_of
+from bisulfy.options.label import RULES
+from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
+from bisulfy.reporting.canvas import percent
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.sections import methylation, quality, sequence
+from bisulfy.version import __version__
+
+PAGE_NAME = "report.html"
+
+_SECTIONS = (
+    quality.fates,
+    quality.depth,
+    quality.conversion,
+    quality.read_position,
+    quality.similarity,
+    methylation.levels,
+    methylation.groups,
+    sequence.labels,
+    sequence.logos,
+    sequence.scores,
+)
+
+
+def report_files(results: Results, title: str, *, simulated: bool) -> dict[str, str]:
+    """Give the name and content of each file of a report."""
+    sections = [section for make in _SECTIONS if (section := make(results))]
+    samples = results[SAMPLES]
+    template = _environment().get_template("report.html.jinja")
+    page = template.render(
+        title=title,
+        simulated=simulated,
+        version=__version__,
+        results=results,
+        verdicts=_verdicts(samples),
+        amplicons=results[AMPLICONS]["amplicon"].n_unique(),
+        sections=sections,
+        rules=RULES,
+        compared=not results[COMPARISON].is_empty(),
+        scores=results[SCORES].to_dicts(),
+    )
+    figures = [figure for section in sections for figure in section.figures if figure.name]
+    files = {PAGE_NAME: page} | {f"figures/{figure.name}.svg": figure.svg for figure in figures}
+    if not samples.is_empty():
+        files |= multiqc_files(samples, quality.fate_colours(samples))
+    return files
+
+
+def _verdicts(samples: pl.DataFrame) -> list[dict[str, object]]:
+    """Give the samples, the gravest first, each reason parted into its problem and remedy."""
+    gravity = pl.col("status").replace_strict(STATUSES, range(len(STATUSES)), default=0)
+    rows = samples.sort(gravity, descending=True, maintain_order=True).to_dicts()
+    for row in rows:
+        reasons = filter(None, (row["reasons"] or "").split(REASON_SEPARATOR))
+        row["reasons"] = [reason.rpartition(REMEDY_SEPARATOR)[::2] for reason in reasons]
+    return rows
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "base64": lambda text: base64.b64encode(text.encode()).decode(),
+        "flag": flag_of,
+        "number": "{:,.0f}".format,
+        "percent": percent,
+        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    }
+    return environment

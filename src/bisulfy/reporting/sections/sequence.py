@@ -1,0 +1,76 @@
+"""The sections on labels, and on what sequence says about them."""
+
+import polars as pl
+
+from bisulfy.formats.model_tables import SCORES
+from bisulfy.formats.schema import FLANKS, LABELS
+from bisulfy.reporting import style
+from bisulfy.reporting.canvas import Axis
+from bisulfy.reporting.contents import Figure, Results, Section
+from bisulfy.reporting.logos import draw_logos
+from bisulfy.reporting.rows import Estimate, dot_chart, stacked_bars
+
+_FOLD_COLOURS = {"grouped": style.BLUE, "nested": style.GREEN, "random": style.SILVER}
+
+
+def labels(results: Results) -> Section | None:
+    """How many CpGs of each sample have each label."""
+    if results[LABELS].is_empty():
+        return None
+    counts = (
+        results[LABELS]
+        .group_by("sample", maintain_order=True)
+        .agg((pl.col("label") == label).sum().alias(label) for label in style.LABEL_COLOURS)
+    )
+    names, values = counts["sample"].to_list(), counts.drop("sample").to_numpy()
+    svg = stacked_bars("Share of CpGs", names, values, style.LABEL_COLOURS, "CpGs")
+    agreed = results[FLANKS]["label"].to_list()
+    remark = (
+        f"The samples agree on {agreed.count('susceptible'):,} susceptible and "
+        f"{agreed.count('resistant'):,} resistant CpGs, whose sequence is in flanks.tsv."
+    )
+    guide = (
+        "A susceptible CpG is clearly methylated, and a resistant one clearly is not. The rest lie "
+        "in between, have too few reads, or are flagged."
+    )
+    return Section("Labels", guide, [Figure("labels", svg)], [remark] if agreed else [])
+
+
+def logos(results: Results) -> Section | None:
+    """The bases around the CpGs of each label."""
+    if results[FLANKS]["label"].n_unique() < 2:
+        return None
+    # `evaluate` writes this figure's file itself.
+    name = None if "evaluate" in results.steps else "flank_logos"
+    figure = Figure(name, style.to_svg(draw_logos(results[FLANKS])), by_matplotlib=True)
+    guide = "The genomic sequence around labelled CpGs. A taller letter is a stronger preference."
+    return Section("Logos", guide, [figure])
+
+
+def scores(results: Results) -> Section | None:
+    """Each model's accuracy, beside the majority rate."""
+    table = results[SCORES].drop_nulls("accuracy")
+    if table.is_empty():
+        return None
+    estimates = [
+        Estimate(
+            f"{row['model']}, {row['folds']}",
+            row["accuracy"],
+            _FOLD_COLOURS.get(row["folds"], style.GREY),
+            f"{row['accuracy']:.1%} against {row['majority']:.1%}",
+            row["accuracy_low"],
+            row["accuracy_high"],
+            mark=row["majority"],
+        )
+        for row in table.iter_rows(named=True)
+    ]
+    lowest = table.select(pl.min_horizontal("accuracy", "accuracy_low", "majority").min()).item()
+    key = {f"{kind} folds": tone for kind, tone in _FOLD_COLOURS.items() if kind in table["folds"]}
+    key["always guessing the commoner label"] = style.INK
+    svg = dot_chart(Axis("Accuracy", min(0.4, lowest)), estimates, key)
+    guide = (
+        "How often a model tells a CpG's label from its sequence, with a 95% interval. It has "
+        "learnt something only if it beats the black mark. Trust grouped folds, which test on "
+        "regions that the model never saw; random folds flatter it."
+    )
+    return Section("Prediction", guide, [Figure("scores", svg)])
