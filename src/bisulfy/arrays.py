@@ -1,7 +1,7 @@
 """Short names for the array and path types used throughout."""
 
 from os import PathLike
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,4 +10,10 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Bools: TypeAlias = NDArray[np.bool_]
+Records: TypeAlias = NDArray[Any]
 StrPath: TypeAlias = str | PathLike[str]
+
+
+def records(shape: int | tuple[int, ...], fields: str, kind: type = np.int64) -> Records:
+    """Make an array of records of zeros. Pages that are never touched take no memory."""
+    return np.zeros(shape, np.dtype([(name, kind) for name in fields.split()], align=True))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from bisulfy.arrays import Bytes, Ints
 
 MAX_READ_LENGTH = 200_000
+# Mates with more than this between them are not taken for one molecule.
+MAX_MATE_DISTANCE = 5_000
 PHRED_OFFSET = 33
 # Stands for each base's quality where the file has none. It passes every quality threshold.
 NO_QUALITY = 127

@@ -40,3 +40,7 @@ class Targets:
     loci: list[Locus]
     amplicons: list[Amplicon]
     contig_lengths: dict[str, int]
+
+    def bases_of(self, amplicon: Amplicon) -> bytes:
+        locus = self.loci[amplicon.locus]
+        return locus.bases[amplicon.start - locus.start : amplicon.end - locus.start]

@@ -25,3 +25,5 @@ class CallOptions(Options):
     conversion_control: str | None = option(
         None, "Take conversion from this unmethylated sequence of the reference, such as lambda."
     )
+    bam: bool = option(False, "Also write each sample's used reads as a sorted, indexed BAM.")
+    batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)

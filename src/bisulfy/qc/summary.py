@@ -30,14 +30,18 @@ def _fates(samples: pl.DataFrame) -> str:
     total, used = sum(counts.values()), counts.pop("used")
     lost = sorted(((count, fate) for fate, count in counts.items() if count), reverse=True)
     rest = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for count, fate in lost)
-    return f"Reads: {used:,} of {total:,} used ({used / max(total, 1):.1%}){'; ' * bool(rest)}{rest}."
+    return (
+        f"Reads: {used:,} of {total:,} used ({used / max(total, 1):.1%}){'; ' * bool(rest)}{rest}."
+    )
 
 
 def _depth(sites: pl.DataFrame, samples: pl.DataFrame) -> str:
     called = sites.filter(pl.col("level").is_not_null())["site"].n_unique()
     depth, conversion = samples.select(pl.col("median_depth", "conversion").median()).row(0)
     converted = "unknown" if conversion is None else f"{conversion:.1%}"
-    return f"CpGs: {called:,} called, at a median depth of {depth or 0:,.0f}; conversion {converted}."
+    return (
+        f"CpGs: {called:,} called, at a median depth of {depth or 0:,.0f}; conversion {converted}."
+    )
 
 
 def _verdicts(samples: pl.DataFrame) -> list[str]:

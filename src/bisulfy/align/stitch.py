@@ -1,0 +1,254 @@
+"""Completes a chain of anchors to the local alignment that parasail would give the whole read.
+
+The middle of each anchor is taken as it is. parasail aligns what lies between and beyond.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bisulfy.align.anchors import MAX_UNANCHORED, NONE
+from bisulfy.align.parasail import (
+    DELETED,
+    DIFFERENT,
+    GAP_EXTEND,
+    GAP_OPEN,
+    INSERTED,
+    LEFT_PIN,
+    MATCH,
+    MISMATCH,
+    RIGHT_PIN,
+    RUN,
+    SAME,
+    align_locally,
+    scoring_matrix,
+)
+from bisulfy.arrays import Bytes, Ints, Records
+from bisulfy.jit import step
+
+_MAX_WINDOW = 2 * MAX_UNANCHORED
+# A gap can slide along a run of one letter, so the outer runs of an anchor are left to parasail.
+_LOOSE_RUNS = 3
+# A tail that is no longer than this cannot make up for the error that it starts with.
+_HOPELESS_TAIL = min(MISMATCH, GAP_OPEN) // MATCH
+_FIRST_REACH = 40
+_TAIL_GAPS = 6
+
+
+class Bench(NamedTuple):
+    """Working memory for `stitch`."""
+
+    matrix: int
+    read_window: Bytes
+    reference_window: Bytes
+    runs: Ints
+
+    @classmethod
+    def for_reads(cls, longest: int) -> Self:
+        windows = np.empty((2, 2 * _MAX_WINDOW), np.uint8)
+        return cls(scoring_matrix(), windows[0], windows[1], np.empty(2 * longest + 16, np.int64))
+
+
+def max_blocks(bases: int, reads: int = 1) -> int:
+    """Bound the gapless blocks of alignments, whose matches must pay for their gaps."""
+    return bases * MATCH // GAP_OPEN + reads
+
+
+@step
+def stitch(
+    read: Bytes,
+    reference: Bytes,
+    origin: int,
+    anchors: Records,
+    tip: int,
+    bench: Bench,
+    blocks: Ints,
+) -> tuple[int, int, int, int]:
+    """Align a read along the chain that ends at `tip`, and write its blocks.
+
+    `reference` is the anchors' segment, which starts at `origin` of their text.
+    Gives the number of blocks, the score, the matches, and the mismatches and gaps.
+    """
+    current = _link_forwards(anchors, tip)
+    count = read_start = reference_start = 0
+    done = done_shift = NONE
+    while current != NONE:
+        start, end = _firm_part(read, len(reference), origin, anchors, current)
+        shift = anchors[current]["shift"] - origin
+        if start >= end and done == NONE and current == tip:
+            start = (anchors[current]["start"] + anchors[current]["end"]) // 2
+            end = start + 1
+        if start < end:
+            if done == NONE:
+                count, read_start, reference_start = _extend(
+                    read[:start], reference[: start + shift], True, bench, 0
+                )
+            else:
+                between = reference[done + done_shift : start + shift]
+                count = _bridge(read[done:start], between, bench, count)
+            bench.runs[count] = (end - start) * RUN + SAME
+            count, done, done_shift = count + 1, end, shift
+        current = anchors[current]["next"]
+    count, _, _ = _extend(read[done:], reference[done + done_shift :], False, bench, count)
+    return _best_stretch(bench.runs[:count], read_start, reference_start, blocks)
+
+
+@step
+def _link_forwards(anchors: Records, tip: int) -> int:
+    following = NONE
+    while tip != NONE:
+        anchors[tip]["next"] = following
+        following, tip = tip, anchors[tip]["previous"]
+    return following
+
+
+@step
+def _firm_part(
+    read: Bytes, reference_length: int, origin: int, anchors: Records, current: int
+) -> tuple[int, int]:
+    """Give the part of an anchor that no neighbouring gap could reach into."""
+    anchor = anchors[current]
+    start, end, shift = anchor["start"], anchor["end"], anchor["shift"]
+    loose_start = min(start, start + shift - origin) > _HOPELESS_TAIL
+    loose_end = min(len(read), reference_length + origin - shift) - end > _HOPELESS_TAIL
+    if anchor["previous"] != NONE:
+        other = anchors[anchor["previous"]]
+        start, loose_start = max(start, other["end"] + max(other["shift"] - shift, 0)), True
+    if anchor["next"] != NONE:
+        other = anchors[anchor["next"]]
+        end, loose_end = min(end, other["start"] + min(other["shift"] - shift, 0)), True
+
+    runs = _LOOSE_RUNS * loose_start
+    while runs and start + 1 < end:
+        start += 1
+        runs -= read[start] != read[start - 1]
+    if runs:
+        return 0, 0
+    runs = _LOOSE_RUNS * loose_end
+    while runs and start < end:
+        end -= 1
+        runs -= read[end] != read[end - 1]
+    return start, end
+
+
+@step
+def _bridge(read: Bytes, reference: Bytes, bench: Bench, count: int) -> int:
+    """Align what lies between two firm parts, end to end."""
+    runs = bench.runs
+    if len(read) == len(reference):
+        mismatches = place = 0
+        for i in range(len(read)):
+            if read[i] != reference[i]:
+                mismatches, place = mismatches + 1, i
+        # A lone mismatch costs less than any two gaps.
+        if mismatches == 1:
+            runs[count], runs[count + 1] = place * RUN + SAME, RUN + DIFFERENT
+            runs[count + 2] = (len(read) - place - 1) * RUN + SAME
+            return count + 3
+    if max(len(read), len(reference)) > _MAX_WINDOW:
+        runs[count], runs[count + 1] = len(read) * RUN + INSERTED, len(reference) * RUN + DELETED
+        return count + 2
+    return count + _align_pinned(read, reference, True, True, bench, count)[0]
+
+
+@step
+def _extend(
+    read: Bytes, reference: Bytes, leftwards: bool, bench: Bench, count: int
+) -> tuple[int, int, int]:
+    """Align a tail, looking further only while that pays, so that adapter costs little.
+
+    Gives the new number of runs and, for a left tail, where it starts in both sequences.
+    """
+    if min(len(read), len(reference)) <= _HOPELESS_TAIL:
+        return count, len(read), len(reference)
+    reach = _FIRST_REACH
+    while True:
+        rows = min(len(read), reach)
+        columns = min(len(reference), rows + _TAIL_GAPS + rows // 8)
+        top, left = (len(read) - rows, len(reference) - columns) if leftwards else (0, 0)
+        added, row, column = _align_pinned(
+            read[top : top + rows],
+            reference[left : left + columns],
+            not leftwards,
+            leftwards,
+            bench,
+            count,
+        )
+        aligned = 0
+        for run in bench.runs[count : count + added]:
+            aligned += run // RUN * (run % RUN != DELETED)
+        if rows == len(read) or 2 * aligned < rows or 2 * reach > _MAX_WINDOW:
+            return count + added, top + row, left + column
+        reach *= 2
+
+
+@step
+def _align_pinned(
+    read: Bytes, reference: Bytes, pin_left: bool, pin_right: bool, bench: Bench, count: int
+) -> tuple[int, int, int]:
+    runs = bench.runs[count:]
+    rows = _copy_with_pins(read, pin_left, pin_right, bench.read_window)
+    columns = _copy_with_pins(reference, pin_left, pin_right, bench.reference_window)
+    added, row, column = align_locally(
+        bench.read_window[:rows], bench.reference_window[:columns], bench.matrix, runs
+    )
+    runs[0] -= RUN * pin_left
+    runs[added - 1] -= RUN * pin_right
+    return added, row, column
+
+
+@step
+def _copy_with_pins(letters: Bytes, pin_left: bool, pin_right: bool, window: Bytes) -> int:
+    window[0] = LEFT_PIN
+    for i in range(len(letters)):
+        window[i + pin_left] = letters[i]
+    window[len(letters) + pin_left] = RIGHT_PIN
+    return len(letters) + pin_left + pin_right
+
+
+@step
+def _best_stretch(runs: Ints, row: int, column: int, blocks: Ints) -> tuple[int, int, int, int]:
+    """Keep the runs with the highest sum, as a local alignment does, and join them into blocks."""
+    best = total = first = best_first = best_end = 0
+    for i, run in enumerate(runs):
+        length, kind = run // RUN, run % RUN
+        if kind == SAME:
+            total += MATCH * length
+        else:
+            total -= (
+                MISMATCH * length if kind == DIFFERENT else GAP_OPEN + GAP_EXTEND * (length - 1)
+            )
+        if total <= 0:
+            total, first = 0, i + 1
+        elif total > best:
+            best, best_first, best_end = total, first, i + 1
+
+    count = matches = errors = 0
+    in_block = False
+    for i, run in enumerate(runs[:best_end]):
+        length, kind = run // RUN, run % RUN
+        if i >= best_first:
+            gapless = kind >= SAME
+            if gapless and not in_block:
+                blocks[count, 0], blocks[count, 1], blocks[count, 2] = row, column, 0
+                count += 1
+            blocks[count - 1, 2] += length * gapless
+            in_block = gapless
+            matches += length * (kind == SAME)
+            errors += length * (kind == DIFFERENT) + (not gapless)
+        row += length * (kind != DELETED)
+        column += length * (kind != INSERTED)
+    return count, best, matches, errors
+
+
+@step
+def copy_blocks(
+    blocks: Ints, mirror: bool, read_length: int, reference_length: int, copy: Ints
+) -> None:
+    """Copy blocks or, to `mirror` them, those of the two sequences' reverse complements."""
+    for i in range(len(blocks)):
+        j = len(blocks) - 1 - i if mirror else i
+        row, column, length = blocks[j, 0], blocks[j, 1], blocks[j, 2]
+        copy[i, 0] = read_length - row - length if mirror else row
+        copy[i, 1] = reference_length - column - length if mirror else column
+        copy[i, 2] = length

@@ -1,0 +1,143 @@
+"""The commonest patterns of each amplicon, and how much its molecules differ."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bisulfy.arrays import Bytes, Ints, Records, records
+from bisulfy.calling.layout import Layout
+from bisulfy.calling.patterns import (
+    CPGS_PER_WORD,
+    METHYLATED,
+    NOT_READ,
+    UNMETHYLATED,
+    Keys,
+    PatternCounter,
+    get_state,
+    has_patterns,
+)
+from bisulfy.jit import kernel
+
+SHOWN_PATTERNS = 100
+OTHER_PATTERNS = "other"
+WINDOW = 4
+# Indexed by state.
+_LETTERS = np.frombuffer(b".MU", np.uint8)
+
+
+class PatternSummary(NamedTuple):
+    """Two frames keyed by `group`, which is `sample * amplicons + amplicon`."""
+
+    patterns: pl.DataFrame
+    heterogeneity: pl.DataFrame
+
+
+def summarise_patterns(counter: PatternCounter, layout: Layout, samples: int) -> PatternSummary:
+    """Go once through all patterns, keeping only the commonest of each group in memory."""
+    cpgs = layout.amplicons["cpgs"]
+    window_counts = np.maximum(cpgs - WINDOW + 1, 0) * has_patterns(cpgs, counter.key_words)
+    first_windows = np.concatenate([[0], np.cumsum(np.tile(window_counts, samples))])
+    windows = np.zeros((first_windows[-1], 1 << WINDOW), np.uint32)
+    groups = records(samples * len(cpgs), "molecules long mixed")
+
+    commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
+    for rows in counter.totals():
+        _count_windows(rows, layout.amplicons, first_windows, windows, groups)
+        commonest.append(_commonest(rows))
+        # Merging only when the pieces have doubled keeps the work linear.
+        if sum(map(len, commonest)) > 2 * len(commonest[0]):
+            commonest = [_commonest(np.concatenate(commonest))]
+    shown = _commonest(np.concatenate(commonest))
+
+    heterogeneity = _heterogeneity(groups, first_windows, windows)
+    return PatternSummary(_patterns(shown, layout, groups["molecules"]), heterogeneity)
+
+
+def _commonest(rows: Keys) -> Keys:
+    """Keep each group's first rows, by falling count and then by pattern."""
+    frame = pl.DataFrame(rows, orient="row")
+    group, *words, count = frame.columns
+    ordered = frame.sort(group, count, *words, descending=[False, True, *[False] * len(words)])
+    rows = ordered.to_numpy(order="c")
+    groups = rows[:, 0]
+    keep = np.ones(len(rows), bool)
+    keep[SHOWN_PATTERNS:] = groups[SHOWN_PATTERNS:] != groups[:-SHOWN_PATTERNS]
+    return rows[keep]
+
+
+def _patterns(shown: Keys, layout: Layout, molecules: Ints) -> pl.DataFrame:
+    width = max(shown.shape[1] - 2, 1) * CPGS_PER_WORD
+    letters = np.zeros((len(shown), width), np.uint8)
+    _spell(shown, layout.amplicons, letters)
+    listed = pl.DataFrame(
+        {
+            "group": shown[:, 0].astype(np.int64),
+            "pattern": pl.Series(letters.view(f"S{width}").ravel().tolist(), dtype=pl.Binary),
+            "count": shown[:, -1].astype(np.int64),
+        }
+    ).cast({"pattern": pl.String})
+    total = pl.lit(pl.Series(molecules)).gather(pl.col("group"))
+    others = (
+        listed.group_by("group")
+        .agg(pl.col("count").sum())
+        .select("group", pattern=pl.lit(OTHER_PATTERNS), count=total - pl.col("count"))
+        .filter(pl.col("count") > 0)
+    )
+    patterns = pl.concat([listed, others]).sort("group", maintain_order=True)
+    return patterns.with_columns(share=pl.col("count") / total)
+
+
+def _heterogeneity(groups: Records, first_windows: Ints, windows: Records) -> pl.DataFrame:
+    """Average the windows' entropy and epipolymorphism, each weighted by its molecules."""
+    sums = np.zeros((len(groups), 3))
+    _sum_windows(first_windows, windows, sums)
+    weight, entropy, epipolymorphism = (pl.Series(column) for column in sums.T)
+    return pl.DataFrame(
+        {
+            "discordant": pl.Series(groups["mixed"]) / pl.Series(groups["long"]),
+            "entropy": entropy / weight / WINDOW,
+            "epipolymorphism": epipolymorphism / weight,
+        }
+    ).fill_nan(None)
+
+
+@kernel
+def _count_windows(
+    rows: Keys, amplicons: Records, first_windows: Ints, windows: Records, groups: Records
+) -> None:
+    for row in rows:
+        index, count = np.int64(row[0]), np.int64(row[-1])
+        calls = seen = in_a_row = window = 0
+        for cpg in range(amplicons[index % len(amplicons)]["cpgs"]):
+            state = get_state(row, cpg)
+            calls, seen = calls + (state != NOT_READ), seen | state
+            in_a_row = 0 if state == NOT_READ else in_a_row + 1
+            window = (2 * window + (state == METHYLATED)) & ((1 << WINDOW) - 1)
+            if in_a_row >= WINDOW:
+                windows[first_windows[index] + cpg + 1 - WINDOW, window] += count
+        group = groups[index]
+        group["molecules"] += count
+        group["long"] += count * (calls >= WINDOW)
+        group["mixed"] += count * (calls >= WINDOW and seen == METHYLATED | UNMETHYLATED)
+
+
+@kernel
+def _sum_windows(first_windows: Ints, windows: Records, sums: Records) -> None:
+    for group in range(len(sums)):
+        for window in windows[first_windows[group] : first_windows[group + 1]]:
+            molecules = 0.0
+            for count in window:
+                molecules += count
+            sums[group, 0] += molecules
+            for count in window:
+                if count:
+                    sums[group, 1] += count * np.log2(molecules / count)
+                    sums[group, 2] += count * (1 - count / molecules)
+
+
+@kernel
+def _spell(rows: Keys, amplicons: Records, letters: Bytes) -> None:
+    for i, row in enumerate(rows):
+        for cpg in range(amplicons[np.int64(row[0]) % len(amplicons)]["cpgs"]):
+            letters[i, cpg] = _LETTERS[get_state(row, cpg)]

@@ -1,0 +1,142 @@
+"""Lays each fragment on the reference as one row of columns, and checks its conversion."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bisulfy.arrays import Bytes, Ints, Records
+from bisulfy.batches import PHRED_OFFSET, Alignments, Fate
+from bisulfy.calling.amplicons import assign_amplicons
+from bisulfy.calling.layout import Layout
+from bisulfy.dna import A, C, G, N, T
+from bisulfy.jit import kernel, step
+from bisulfy.options.call import CallOptions
+
+DELETED = ord("-")
+# A read is unconverted if at least this many of its control cytosines, and over a tenth, remain.
+_LEAST_UNCONVERTED, _MOST_UNCONVERTED_SHARE = 3, 0.1
+
+
+class Molecules(NamedTuple):
+    """A batch of fragments with their mates merged, and insertions left out.
+
+    Row `m`, `bases[offsets[m]:offsets[m + 1]]`, has a base of the plus strand, N or `DELETED`
+    for each column from `records[m]["start"]` of the panel.
+    """
+
+    records: Records
+    offsets: Ints
+    bases: Bytes
+    qualities: Bytes
+
+
+def build_molecules(alignments: Alignments, layout: Layout, options: CallOptions) -> Molecules:
+    """Give every fragment its final fate and, if it has an amplicon, its row."""
+    records = assign_amplicons(alignments, layout)
+    offsets = np.concatenate([[0], np.cumsum(records["end"] - records["start"])])
+    rows = np.full(offsets[-1], N, np.uint8), np.full(offsets[-1], PHRED_OFFSET, np.uint8)
+    molecules = Molecules(records, offsets, *rows)
+    if options.min_quality or options.ignore_5p or options.ignore_3p:
+        alignments = alignments._replace(bases=alignments.bases.copy())
+        _mask(alignments, options.min_quality, options.ignore_5p, options.ignore_3p)
+    _project(alignments, layout, molecules)
+    if options.conversion_check:
+        unconverted = records["unconverted"]
+        too_many = unconverted > _MOST_UNCONVERTED_SHARE * records["controls"]
+        dropped = (records["fate"] == Fate.USED) & (unconverted >= _LEAST_UNCONVERTED) & too_many
+        records["fate"][dropped] = Fate.UNCONVERTED
+    return molecules
+
+
+@step
+def letters_of(strand: int) -> tuple[int, int, int]:
+    """Give how a strand's cytosine, converted cytosine and guanine read on the plus strand."""
+    return (G, A, C) if strand else (C, T, G)
+
+
+@kernel
+def _mask(alignments: Alignments, min_quality: int, ignore_5p: int, ignore_3p: int) -> None:
+    """Hide the telling bases that the user distrusts. A read's 3' end is where its match ends."""
+    blocks = alignments.blocks
+    for read in range(len(alignments.starts)):
+        first, last = alignments.first_block[read], alignments.first_block[read + 1] - 1
+        if first > last:
+            continue
+        start, end = alignments.starts[read], alignments.ends[read]
+        left, right = start + ignore_5p, start + blocks[last, 0] + blocks[last, 2] - ignore_3p
+        if alignments.reverse[read]:
+            left, right = start + blocks[first, 0] + ignore_3p, end - ignore_5p
+        kept, converted, _ = letters_of(alignments.strands[read // alignments.mates])
+        for i in range(start, end):
+            trusted = left <= i < right and alignments.qualities[i] >= PHRED_OFFSET + min_quality
+            if not trusted and alignments.bases[i] in (kept, converted):
+                alignments.bases[i] = N
+
+
+@kernel
+def _project(alignments: Alignments, layout: Layout, molecules: Molecules) -> None:
+    for fragment, molecule in enumerate(molecules.records):
+        row_start, row_end = molecules.offsets[fragment], molecules.offsets[fragment + 1]
+        if row_start == row_end:
+            continue
+        row, row_qualities = molecules.bases[row_start:row_end], molecules.qualities[row_start:]
+        shift = layout.panel.starts[alignments.loci[fragment]] - molecule["start"]
+        first_read = fragment * alignments.mates
+        for read in range(first_read, first_read + molecule["mates"]):
+            reached = len(row)
+            for block in alignments.blocks[
+                alignments.first_block[read] : alignments.first_block[read + 1]
+            ]:
+                left, right = max(block[1] + shift, 0), min(block[1] + block[2] + shift, len(row))
+                for column in range(max(reached, 0), min(left, len(row))):
+                    row[column] = DELETED if row[column] == N else row[column]
+                reached = right
+                if left < right:
+                    source = alignments.starts[read] + block[0] + left - block[1] - shift
+                    _merge(
+                        alignments.bases[source:],
+                        alignments.qualities[source:],
+                        row[left:right],
+                        row_qualities[left:],
+                    )
+        _count_controls(
+            row, layout.panel.bases[molecule["start"] - 1 :], molecules.records, fragment
+        )
+
+
+@step
+def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> None:
+    """Add a mate to a row. The better quality wins a disagreement, and a tie leaves N."""
+    for i in range(len(row)):
+        new, old = bases[i], row[i]
+        quality, old_quality = qualities[i], row_qualities[i]
+        wins = (new != N) & ((old == N) | (old == DELETED) | (quality > old_quality))
+        ties = (new != N) & (new != old) & (quality == old_quality)
+        row[i] = new if wins else np.uint8(N) if ties else old
+        row_qualities[i] = quality if wins else old_quality
+
+
+@step
+def _count_controls(row: Bytes, reference: Bytes, records: Records, fragment: int) -> None:
+    """Count the cytosines outside CpG, in GpC and not. `reference` starts a base before the row.
+
+    One that the read follows with a G, or with nothing, could be a CpG's, and is skipped.
+    """
+    record = records[fragment]
+    bottom = record["strand"]
+    kept, converted, guanine = letters_of(bottom)
+    shown, shown_next = row[bottom:], row[1 - bottom :]
+    here = reference[1 + bottom :]
+    before, after = reference[3 * bottom :], reference[2 - bottom :]
+    controls = unconverted = gpcs = gpcs_kept = np.int32(0)
+    for i in range(len(row) - 1):
+        is_kept, following = shown[i] == kept, shown_next[i]
+        counts = (here[i] == kept) & (after[i] != guanine) & (is_kept | (shown[i] == converted))
+        counts &= (following != guanine) & (following != N) & (following != DELETED)
+        in_gpc = before[i] == guanine
+        controls = np.int32(controls + (counts & ~in_gpc))
+        unconverted = np.int32(unconverted + (counts & ~in_gpc & is_kept))
+        gpcs = np.int32(gpcs + (counts & in_gpc))
+        gpcs_kept = np.int32(gpcs_kept + (counts & in_gpc & is_kept))
+    record["controls"], record["unconverted"] = controls, unconverted
+    record["gpcs"], record["gpcs_kept"] = gpcs, gpcs_kept

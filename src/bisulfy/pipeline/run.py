@@ -1,0 +1,64 @@
+"""`run`: `call`, `label`, `evaluate`, `compare` and `report` in one go."""
+
+from collections.abc import Iterable
+
+from bisulfy.arrays import StrPath
+from bisulfy.formats.schema import FLANKS, SITES
+from bisulfy.formats.tables import TableSource
+from bisulfy.models.shortage import NotEnoughData
+from bisulfy.options.call import CallOptions
+from bisulfy.options.compare import CompareOptions
+from bisulfy.options.evaluate import EvaluateOptions
+from bisulfy.options.label import LabelOptions
+from bisulfy.options.quality import QualityOptions
+from bisulfy.pipeline.call import CallResult, call_inputs, gather_inputs
+from bisulfy.pipeline.compare import CompareResult, compare_tables
+from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks
+from bisulfy.pipeline.label import LabelResult, label_sites
+from bisulfy.pipeline.report import write_report
+from bisulfy.pipeline.result import Result, optional_results
+
+_STEPS = ("call", "label", "evaluate", "compare", "report")
+
+
+class RunResult(CallResult, LabelResult, EvaluateResult, CompareResult):
+    """The tables of every step. Those of a step that could not be done are empty."""
+
+
+def run(
+    reference: StrPath,
+    reads: StrPath | Iterable[StrPath] = (),
+    *,
+    samples: "TableSource | None" = None,
+    amplicons: "TableSource | None" = None,
+    variants: StrPath | None = None,
+    output: StrPath | None = None,
+    options: CallOptions = CallOptions(),
+    quality: QualityOptions = QualityOptions(),
+    labelling: LabelOptions = LabelOptions(),
+    evaluation: EvaluateOptions = EvaluateOptions(),
+    comparing: CompareOptions = CompareOptions(),
+    threads: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+) -> RunResult:
+    """Go from reads to labels, scores and a report. The inputs are those of `call`.
+
+    Groups are compared if the sheet has any. The report needs an `output` folder.
+    """
+    inputs = gather_inputs(reference, reads, samples, amplicons, variants)
+    members = inputs.run.samples
+    with optional_results(output, _STEPS, force=force, inputs=inputs.paths) as folder:
+        called = call_inputs(inputs, options, quality, folder, threads, scheduler)
+        labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
+        steps: list[Result] = [called, labelled]
+        try:
+            steps.append(evaluate_flanks(labelled.tables[FLANKS], evaluation, folder, threads))
+        except NotEnoughData as shortage:
+            steps.append(Result({}, [f"No models were scored: {shortage}"]))
+        if any(sample.group for sample in members):
+            steps.append(compare_tables(called.tables, comparing, folder))
+        tables = {table: frame for step in steps for table, frame in step.tables.items()}
+        if folder is not None:
+            write_report(tables, folder)
+    return RunResult(tables, [line for step in steps for line in step.summary])
