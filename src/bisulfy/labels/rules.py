@@ -1,0 +1,143 @@
+"""The two rules that label a site, and the reason where they do not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from bisulfy.arrays import Floats
+from bisulfy.labels.classes import CLASSES, RESISTANT, SUSCEPTIBLE, UNDETERMINED
+from bisulfy.labels.draws import draw_methylated, draw_sizes
+from bisulfy.options.label import LabelOptions
+
+LABEL = pl.Enum([*CLASSES, UNDETERMINED])
+
+# A sample worse than this must not have its methylation explained away.
+MAX_BACKGROUND = 0.02
+
+_COUNTS = ["methylated", "unmethylated"]
+_DEPTH = pl.col("methylated") + pl.col("unmethylated")
+_LEVEL = pl.col("methylated") / _DEPTH
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    """Sites that meet `condition`, and no earlier case's, get this label and reason."""
+
+    condition: pl.Expr
+    label: str = UNDETERMINED
+    reason: str | None = None
+
+
+def judge(sites: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
+    """Give the rows of labels.tsv, one for each row of `sites`, in its order."""
+    # Rounded as in sites.tsv, so that labels are the same from the file as from memory.
+    background = pl.col("background").fill_nan(None).round_sig_figs(6).clip(0, MAX_BACKGROUND)
+    evidence = [*_COUNTS, "background", "flags"]
+    distinct = sites.select(evidence).unique()
+    verdicts = distinct.with_columns(
+        allowance=0.0 if options.raw_levels else background.fill_null(0)
+    )
+    rule = _by_subsampling if options.rule == "subsample" else _by_extremes
+    verdicts, cases = rule(verdicts, options)
+    verdicts = _decide(verdicts, [*_unfit_cases(verdicts["flags"], options), *cases])
+    verdicts = verdicts.select(
+        *evidence, "mean", "sd", "p_susceptible", "p_resistant", "p_exact", "label", "reason"
+    )
+    return (
+        sites.select("sample", "contig", "pos", *evidence)
+        .join(verdicts, on=evidence, how="left", nulls_equal=True, maintain_order="left")
+        .drop(evidence)
+    )
+
+
+def _unfit_cases(flags: pl.Series, options: LabelOptions) -> list[_Case]:
+    named = [name for name in flags.drop_nulls().unique().cast(pl.String).sort() if name]
+    least = options.thresholds.depth
+    return [
+        *(_Case(pl.col("flags") == name, reason=f"flagged {name}") for name in named),
+        _Case(_DEPTH == 0, reason="no reads"),
+        _Case(least > _DEPTH, reason=f"fewer than {least} reads"),
+    ]
+
+
+def _decide(sites: pl.DataFrame, cases: list[_Case]) -> pl.DataFrame:
+    cases = [*cases, _Case(pl.lit(True), reason="level between the thresholds")]
+    first = pl.coalesce(pl.when(case.condition).then(index) for index, case in enumerate(cases))
+    chosen = sites.with_columns(case=first)["case"]
+    reasons = pl.Series([case.reason for case in cases])
+    return sites.with_columns(
+        label=pl.Series([case.label for case in cases], dtype=LABEL).gather(chosen),
+        reason=reasons.cast(pl.Enum(reasons.drop_nulls())).gather(chosen),
+    )
+
+
+def _by_extremes(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFrame, list[_Case]]:
+    untested = dict.fromkeys(
+        ["sd", "p_susceptible", "p_resistant", "p_exact"], pl.lit(None, pl.Float64)
+    )
+    return sites.with_columns(mean=_LEVEL.fill_nan(None), **untested), [
+        _Case(pl.col("mean") >= options.thresholds.susceptible, SUSCEPTIBLE),
+        _Case(pl.col("mean") <= options.thresholds.resistant, RESISTANT),
+    ]
+
+
+def _by_subsampling(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFrame, list[_Case]]:
+    estimates = _estimate_levels(sites.select(_COUNTS).unique().filter(_DEPTH > 0), options)
+    sites = sites.join(estimates, on=_COUNTS, how="left")
+    methylated, unmethylated, allowance, mean, sd = (
+        sites[name].to_numpy() for name in [*_COUNTS, "allowance", "mean", "sd"]
+    )
+    depth = methylated + unmethylated
+    high = allowance + options.thresholds.susceptible * (1 - allowance)
+    low = allowance + options.thresholds.resistant * (1 - allowance)
+    sites = sites.with_columns(
+        past_susceptible=pl.Series(high) <= _LEVEL,
+        past_resistant=pl.Series(low) >= _LEVEL,
+        p_susceptible=_gaussian_p(mean - high, sd),
+        p_resistant=_gaussian_p(low - mean, sd),
+        exact_susceptible=special.bdtr(unmethylated, depth, 1 - high),
+        exact_resistant=special.bdtr(methylated, depth, low),
+        # What the exact test would give if every read agreed.
+        best_susceptible=high**depth,
+        best_resistant=(1 - low) ** depth,
+    ).with_columns(
+        p_exact=pl.when(_DEPTH > 0).then(pl.min_horizontal("exact_susceptible", "exact_resistant"))
+    )
+    return sites, [case for label in CLASSES for case in _tested_cases(label, options)]
+
+
+def _tested_cases(label: str, options: LabelOptions) -> list[_Case]:
+    passes = pl.col(f"p_{label}") < options.label_p
+    too_shallow = pl.lit(False)
+    if options.exact_test:
+        passes &= pl.col(f"exact_{label}") < options.label_p
+        too_shallow = pl.col(f"best_{label}") >= options.label_p
+    past = pl.col(f"past_{label}")
+    return [
+        _Case(passes, label),
+        _Case(past & too_shallow, reason=f"too few reads for {label}"),
+        _Case(past, reason=f"too near the {label} threshold"),
+    ]
+
+
+def _estimate_levels(pairs: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
+    """Add the mean and the standard deviation of the level over each pair's draws."""
+    methylated, unmethylated = (pairs[name].to_numpy() for name in _COUNTS)
+    sizes = draw_sizes(methylated + unmethylated, options.subsample_fraction)
+    mean, sd = np.empty(len(pairs)), np.empty(len(pairs))
+    for block, drawn in draw_methylated(
+        methylated, unmethylated, sizes, options.subsample_repeats, options.seed
+    ):
+        mean[block], sd[block] = drawn.mean(axis=1), drawn.std(axis=1, ddof=1)
+    return pairs.with_columns(mean=mean / sizes, sd=sd / sizes)
+
+
+def _gaussian_p(margin: Floats, sd: Floats) -> pl.Series:
+    """Give the chance that an estimate falls short of a threshold that the mean clears by `margin`.
+
+    Draws that all agree give 0 if they reach the threshold, and 1 if not.
+    """
+    scores = np.divide(margin, sd, out=np.copysign(np.inf, margin), where=sd != 0)
+    return pl.Series(special.ndtr(-scores), nan_to_null=True)

@@ -1,0 +1,74 @@
+"""Options of `label`."""
+
+from dataclasses import dataclass
+
+from bisulfy.errors import OptionError
+from bisulfy.options.base import DEFAULT_SEED, Options, option
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    """The levels that part the labels, and the least depth at which a site is judged."""
+
+    susceptible: float
+    resistant: float
+    depth: int
+
+
+RULES = {"subsample": Thresholds(0.5, 0.01, depth=1), "extremes": Thresholds(0.9, 0.1, depth=10)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    """How counts become labels, and labelled CpGs become flanks."""
+
+    rule: str = option(
+        "subsample",
+        "subsample tests repeated draws of the reads (Kim); extremes takes the plain level (Lu), "
+        "and suits shallow data.",
+        choices=tuple(RULES),
+    )
+    flank: int = option(30, "Bases in a flank, with the CpG at its centre.", low=2, high=10_000)
+    susceptible_level: float | None = option(
+        None, "Least level of a susceptible site.  [default: 0.5; extremes: 0.9]", low=0, high=1
+    )
+    resistant_level: float | None = option(
+        None, "Greatest level of a resistant site.  [default: 0.01; extremes: 0.1]", low=0, high=1
+    )
+    label_depth: int | None = option(
+        None, "Least depth of a labelled site.  [default: 1; extremes: 10]", low=1
+    )
+    label_p: float = option(0.01, "A label needs p-values under this.", low=0, high=0.5)
+    subsample_fraction: float = option(
+        0.2, "Share of a site's reads in each draw.", low=0.001, high=1
+    )
+    subsample_repeats: int = option(25, "Draws for each site.", low=2, high=10_000)
+    exact_test: bool = option(
+        True, "A label also needs the exact binomial test. Kim's test alone is wrong at low depth."
+    )
+    raw_levels: bool = option(False, "Make no allowance for unconverted cytosines, as in Kim.")
+    group: str | None = option(None, "Only the samples of this group vote on flanks.tsv.")
+    max_identity: float | None = option(
+        None, "Drop flanks more alike than this to one that is kept (Lu: 0.8).", low=0.8, high=1
+    )
+    seed: int = option(DEFAULT_SEED, "Seed of every random choice.", low=0, high=2**32 - 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.flank % 2:
+            raise OptionError(f"--flank must be even, to centre the CpG, not {self.flank}")
+        if (levels := self.thresholds).resistant >= levels.susceptible:
+            raise OptionError(
+                f"--resistant-level ({levels.resistant}) must be under "
+                f"--susceptible-level ({levels.susceptible})"
+            )
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Those that were given, and the rule's own for the rest."""
+        usual = RULES[self.rule]
+        return Thresholds(
+            usual.susceptible if self.susceptible_level is None else self.susceptible_level,
+            usual.resistant if self.resistant_level is None else self.resistant_level,
+            self.label_depth or usual.depth,
+        )

@@ -1,0 +1,141 @@
+"""`export`: a folder's sites or flanks in another tool's format."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError, OptionError
+from bisulfy.formats.exports import Export, export_flanks, export_sites
+from bisulfy.formats.flanks import read_flanks
+from bisulfy.formats.folder import open_output, open_results
+from bisulfy.formats.record import read_steps
+from bisulfy.formats.reference import read_contigs
+from bisulfy.formats.results import read_result
+from bisulfy.formats.schema import FLANKS, SITES
+from bisulfy.labels.classes import CLASSES
+from bisulfy.labels.excerpt import NOWHERE, take_excerpt
+from bisulfy.options.export import FLANK_FORMATS, FORMATS
+from bisulfy.pipeline.result import Result
+
+log = logging.getLogger(__name__)
+
+SUBFOLDER = "export"
+
+
+@dataclass
+class ExportResult(Result):
+    """The files that were written."""
+
+    files: list[Path]
+
+
+def export(
+    folder: StrPath,
+    format: str,
+    *,
+    output: StrPath | None = None,
+    reference: StrPath | None = None,
+    force: bool = False,
+) -> ExportResult:
+    """Write a result folder's sites or flanks in another format, by default under its export/.
+
+    `output` is a folder, or a single file if it has the format's extension. Only "cpg-report"
+    needs `reference`, and only if it is no longer where `call` read it.
+    """
+    if format not in FORMATS:
+        raise OptionError(f"--format must be one of {', '.join(FORMATS)}, not {format}")
+    folder = Path(folder)
+    table = FLANKS if format in FLANK_FORMATS else SITES
+    inputs = [folder / table.file_name]
+    if table is FLANKS:
+        exports = export_flanks(_flanks(folder), CLASSES, format)
+    else:
+        sites = _sites(folder)
+        if format == "cpg-report":
+            inputs.append(_recorded_reference(folder) if reference is None else Path(reference))
+            sites = _with_neighbours(sites, inputs[-1])
+        exports = export_sites(sites, format)
+
+    if output is not None and _names_a_file(Path(output), format):
+        files = [_write_one(exports, Path(output), inputs, force)]
+    elif output is not None:
+        files = _write_all(exports, format, Path(output), "", inputs, force)
+    else:
+        files = _write_all(exports, format, folder, f"{SUBFOLDER}/", inputs, force)
+    written = files[0] if len(files) == 1 else f"{len(files)} files in {files[0].parent}"
+    return ExportResult({}, [f"Wrote {written}"], files)
+
+
+def _flanks(folder: Path) -> pl.DataFrame:
+    path = folder / FLANKS.file_name
+    if not path.exists():
+        raise InputError(folder, f"has no {path.name}; give the folder that `bisulfy label` wrote")
+    flanks = read_flanks(path)
+    if flanks.is_empty():
+        raise InputError(path, "holds no flank; the summary of `bisulfy label` says why")
+    return flanks
+
+
+def _sites(folder: Path) -> pl.DataFrame:
+    sites = read_result(folder, SITES)
+    path = folder / SITES.file_name
+    if sites.is_empty():
+        raise InputError(path, "holds no site; see samples.tsv for what became of the reads")
+    sound = pl.all_horizontal(
+        pl.col("sample", "contig", "pos").is_not_null(),
+        pl.struct("sample", "contig", "pos").is_first_distinct(),
+        *(pl.col(f"{name}_minus").is_between(0, name) for name in ("methylated", "unmethylated")),
+    )
+    if not sites.select(sound.fill_null(False).all()).item():
+        raise InputError(path, "has repeated rows or impossible counts; run `bisulfy call` again")
+    if flagged := sites["flags"].count():
+        log.warning(f"{flagged:,} rows of {path} have flags, which exports cannot carry.")
+    return sites
+
+
+def _recorded_reference(folder: Path) -> Path:
+    called = read_steps(folder).get("call")
+    if called is None or not called.inputs:
+        raise InputError(folder, "does not record its reference; give it with --reference")
+    if not (path := Path(called.inputs[0])).exists():
+        raise InputError(path, "is no longer there; give the reference with --reference")
+    return path
+
+
+def _with_neighbours(sites: pl.DataFrame, reference: Path) -> pl.DataFrame:
+    excerpt, places = take_excerpt(read_contigs(reference), sites, width=4)
+    if NOWHERE not in places:
+        flanks = excerpt.flanks(places, width=4)
+        if (flanks.str.slice(1, 2) == "CG").all():
+            # A converted reference no longer shows which of its Ts were Cs.
+            unknown = pl.when(pl.col("contig").is_in(excerpt.converted)).then(pl.lit("NCGN"))
+            return sites.with_columns(flank=unknown.otherwise(flanks))
+    raise InputError(reference, "lacks CpGs of sites.tsv; give the reference that `call` read")
+
+
+def _names_a_file(output: Path, format: str) -> bool:
+    extension = FORMATS[format].rpartition(".")[2]
+    return output.suffix.lower() == f".{extension.lower()}" and not output.is_dir()
+
+
+def _write_one(exports: list[Export], output: Path, inputs: list[Path], force: bool) -> Path:
+    if len(exports) > 1:
+        raise OptionError(f"this export makes {len(exports)} files; give -o a folder")
+    with open_output(output, force=force, inputs=inputs) as path:
+        exports[0].write(path)
+    return output
+
+
+def _write_all(
+    exports: list[Export], format: str, output: Path, prefix: str, inputs: list[Path], force: bool
+) -> list[Path]:
+    step = f"export:flanks:{format}" if format in FLANK_FORMATS else f"export:{format}"
+    names = [f"{prefix}{file.stem}{FORMATS[format]}" for file in exports]
+    with open_results(output, [step], force=force, inputs=inputs) as results:
+        results.describe(step, {"format": format}, inputs)
+        for file, name in zip(exports, names, strict=True):
+            file.write(results.stage(step, name))
+    return [output / name for name in names]
