@@ -45,6 +45,11 @@ def describe(codes: Bytes) -> list[Family]:
     return sorted(families, key=lambda family: not family.likeness)
 
 
+def word_counts(codes: Bytes, k: int) -> Singles:
+    """Count the words of `k` bases in each row. A word's column is its value in base 4."""
+    return _tally(codes, k, np.arange(4**k), np.zeros(codes.shape[1], int), 1, 4**k)
+
+
 def _arms(codes: Bytes) -> Bytes:
     """Give what follows the CpG on each strand, in the shape (flank, strand, distance)."""
     half = codes.shape[1] // 2

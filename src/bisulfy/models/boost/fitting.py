@@ -50,7 +50,7 @@ class Basis:
 def fit(
     families: list[Family], truth: Bools, folds: Ints, rng: np.random.Generator
 ) -> tuple[Scorer, dict[str, float]]:
-    """Give the calibrated model, and how much its held-out log loss rises as each family is shuffled."""
+    """Give the calibrated model, and the rise in held-out log loss as each family is shuffled."""
     basis, design = _expand(families, rng)
     held_out = folds[:, None] == np.unique(folds)
     coefficients = _regress(design, truth, ~held_out)

@@ -1,0 +1,89 @@
+"""Model files: a zip of `model.json` and of NumPy arrays. Opening one never runs code from it."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import InputError
+from bisulfy.formats.text import check_file
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1 << 30
+_CARD_NAME = "model.json"
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What a model is, what it learned from, and how well it did."""
+
+    model: str
+    form: str
+    width: int
+    version: str
+    options: dict[str, Any]
+    source: str
+    sha256: str
+    susceptible: int
+    resistant: int
+    regions: int
+    # The columns of scores.tsv for grouped folds. Empty if the sites allowed no such folds.
+    scores: dict[str, float]
+    importances: dict[str, float]
+
+
+def write_model(path: Path, card: ModelCard, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Write a model, as the same bytes every time."""
+    members = {_CARD_NAME: json.dumps({"format_version": FORMAT_VERSION} | asdict(card), indent=2)}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | _as_members(arrays)).items():
+            # A ZipInfo of our own bears a fixed date.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+
+
+def read_model(path: StrPath) -> tuple[ModelCard, dict[str, NDArray[Any]]]:
+    """Read a model's card and arrays. The zip's checksums show any damage."""
+    check_file(path)
+    with Path(path).open("rb") as file, damage_blamed_on(path), zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            problem = f"unpacks to over {MAX_BYTES >> 30} GB; train on fewer sites, or use boost"
+            raise InputError(path, problem)
+        record = json.loads(archive.read(_CARD_NAME))
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(path, "was written by a later bisulfy; upgrade to open it")
+        card = ModelCard(**{field.name: record[field.name] for field in fields(ModelCard)})
+        arrays = {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+            if name != _CARD_NAME
+        }
+    return card, arrays
+
+
+@contextmanager
+def damage_blamed_on(path: StrPath) -> Iterator[None]:
+    """Turn whatever goes wrong in taking up a model file into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib, json and NumPy share no error class.
+        problem = "is damaged or is not a model; give a file that `bisulfy train` wrote"
+        raise InputError(path, problem) from error
+
+
+def _as_members(arrays: Mapping[str, NDArray[Any]]) -> dict[str, bytes]:
+    members = {}
+    for name, array in arrays.items():
+        content = io.BytesIO()
+        np.save(content, array, allow_pickle=False)
+        members[f"{name}.npy"] = content.getvalue()
+    return members

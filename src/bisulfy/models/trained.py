@@ -1,0 +1,69 @@
+"""A trained model: its card and its arrays, in memory and in a file."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+
+from bisulfy.arrays import Bytes, Floats, StrPath
+from bisulfy.formats.model_file import ModelCard, damage_blamed_on, read_model, write_model
+from bisulfy.models.stored import FORMS, Form
+
+MAX_WIDTH = 100_000
+# The features of so many flanks stay in the processor's cache.
+FLANKS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """What `train` makes, and `predict` and `serve` use."""
+
+    card: ModelCard
+    form: Form = field(repr=False)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Open a model file, and try it, so that a damaged one is refused before any work."""
+        card, arrays = read_model(path)
+        with damage_blamed_on(path), np.errstate(over="raise", invalid="raise", divide="raise"):
+            if card.width not in range(2, MAX_WIDTH + 1, 2):
+                raise ValueError(f"a width of {card.width}")
+            if not all(np.isfinite(array).all() for array in arrays.values()):
+                raise ValueError("a weight that is not a number")
+            model = cls(card, FORMS[card.form](**arrays))
+            # No kernel is given the file's arrays, and NumPy refuses those of a wrong shape.
+            model.log_odds(np.zeros((3, card.width), np.uint8))
+            model.describe()
+        return model
+
+    def save(self, path: Path) -> None:
+        names = [array.name for array in dataclasses.fields(cast(Any, self.form))]
+        write_model(path, self.card, {name: getattr(self.form, name) for name in names})
+
+    def log_odds(self, codes: Bytes) -> Floats:
+        """Give the log odds of `susceptible` for rows of base codes of the model's width."""
+        odds = np.empty(len(codes))
+        for start in range(0, len(codes), FLANKS_AT_ONCE):
+            rows = slice(start, start + FLANKS_AT_ONCE)
+            odds[rows] = self.form.log_odds(codes[rows])
+        return odds
+
+    def describe(self) -> list[str]:
+        """Say what the model learned from, and how well it did in regions that it had not seen."""
+        card, scores = self.card, self.card.scores
+        regions = f"{card.regions:,} region" + "s" * (card.regions != 1)
+        origin = (
+            f"Model {card.model}, trained on {card.source}: {card.susceptible:,} susceptible and "
+            f"{card.resistant:,} resistant CpGs in {regions}, with flanks of {card.width:,} bases."
+        )
+        if not scores:
+            return [origin, "It has no grouped scores, as its sites lie in too few regions."]
+        return [
+            origin,
+            f"With grouped folds: accuracy {scores['accuracy']:.1%} "
+            f"({100 * scores['accuracy_low']:.1f}-{100 * scores['accuracy_high']:.1f}), "
+            f"AUROC {scores['auroc']:.3f}; always guessing the larger class scores "
+            f"{scores['majority']:.1%}. This holds for the tissue that it was trained on.",
+        ]

@@ -1,0 +1,135 @@
+"""`predict`: a probability for every CpG of a sequence file, streamed."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from bisulfy.align.locate import load_targets
+from bisulfy.arrays import StrPath
+from bisulfy.formats.folder import open_output
+from bisulfy.formats.predictions import PREDICTIONS, open_predictions
+from bisulfy.formats.reference import read_contigs
+from bisulfy.formats.tables import TableSource, read_table
+from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_contigs
+from bisulfy.models.trained import TrainedModel
+from bisulfy.options.base import usable_cpus
+from bisulfy.pipeline.result import Result
+from bisulfy.pipeline.scoring import files_of
+from bisulfy.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class PredictResult(Result):
+    """The predictions. Those written to `output` are not held, but read back if asked for."""
+
+    output: Path | None
+
+    @cached_property
+    def predictions(self) -> "pd.DataFrame":
+        if self.output is None:
+            return PREDICTIONS.to_pandas(self.tables[PREDICTIONS])
+        return PREDICTIONS.to_pandas(read_table(self.output, PREDICTIONS.columns))
+
+
+@dataclass
+class Tally:
+    """Counts the CpGs of each label, and those of which most of the flank is not known."""
+
+    cpgs: int = 0
+    susceptible: int = 0
+    unsure: int = 0
+
+    def add(self, predictions: pl.DataFrame) -> None:
+        self.cpgs += len(predictions)
+        self.susceptible += int((predictions["label"] == "susceptible").sum())
+        self.unsure += int((predictions["known"] < 0.5).sum())
+
+    def describe(self) -> list[str]:
+        if not self.cpgs:
+            return ["There is no CpG to predict."]
+        labels = f"{self.susceptible:,} susceptible and {self.cpgs - self.susceptible:,} resistant"
+        caution = (
+            f"For {self.unsure:,}, under half of the flank is known, so the scores do not hold; "
+            "give more sequence on either side."
+        )
+        return [f"Predicted {labels} CpGs.", *[caution] * bool(self.unsure)]
+
+
+def predict(
+    model: StrPath | TrainedModel,
+    fasta: StrPath,
+    *,
+    output: StrPath | None = None,
+    regions: "TableSource | None" = None,
+    threads: int | None = None,
+    force: bool = False,
+) -> PredictResult:
+    """Give each CpG of `fasta`, or of its `regions`, its probability of being susceptible."""
+    threads = usable_cpus(threads)
+    inputs = [fasta, *files_of(model), *files_of(regions)]
+    model = open_model(model)
+    stretches = whole_contigs(read_contigs(fasta)) if regions is None else _within(fasta, regions)
+    held: list[pl.DataFrame] = []
+    tally = Tally()
+    with ExitStack() as stack:
+        keep: Callable[[pl.DataFrame], object] = held.append
+        if output is not None:
+            output = Path(output).absolute()
+            path = stack.enter_context(open_output(output, force=force, inputs=inputs))
+            keep = stack.enter_context(open_predictions(path, gzip=output.suffix == ".gz"))
+        advance = stack.enter_context(progress("Predicting", None))
+        for rows in _predicted(model, batches(stretches, model.card.width, fasta), threads):
+            keep(rows)
+            advance(len(rows))
+            tally.add(rows)
+    tables = {PREDICTIONS: gathered(held)} if output is None else {}
+    return PredictResult(tables, [*model.describe(), *tally.describe()], output)
+
+
+def open_model(model: StrPath | TrainedModel) -> TrainedModel:
+    """Give a model, opening its file if need be."""
+    return model if isinstance(model, TrainedModel) else TrainedModel.load(model)
+
+
+def gathered(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """Join the predictions of batches, of which there may be none."""
+    return pl.concat(parts) if parts else pl.DataFrame(schema=dict(PREDICTIONS.columns))
+
+
+def _within(fasta: StrPath, regions: TableSource) -> Iterator[Stretch]:
+    """Give the regions in the order of the file, with what overlaps given once."""
+    targets = load_targets(fasta, regions, limit=None)
+    listed = defaultdict(list)
+    for region in targets.amplicons:
+        listed[targets.loci[region.locus].contig].append(region)
+    for contig in read_contigs(fasta):
+        done = 0
+        for region in listed.pop(contig.name, []):
+            yield Stretch(contig, max(region.start, done), region.end)
+            done = max(region.end, done)
+        if not listed:
+            return
+
+
+def _predicted(
+    model: TrainedModel, work: Iterable[list[Cut]], threads: int
+) -> Iterator[pl.DataFrame]:
+    """Predict batches on threads, in order, reading only a little ahead."""
+    pending: deque[Future[pl.DataFrame]] = deque()
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        for batch in work:
+            pending.append(pool.submit(predict_batch, model, batch))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

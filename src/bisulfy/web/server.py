@@ -1,0 +1,39 @@
+"""`serve`: runs the online predictor."""
+
+import logging
+import socket
+
+from threadpoolctl import threadpool_limits
+
+from bisulfy.arrays import StrPath
+from bisulfy.errors import MissingExtraError, OptionError
+from bisulfy.models.trained import TrainedModel
+from bisulfy.options.serve import ServeOptions
+
+log = logging.getLogger(__name__)
+
+
+def serve(model: StrPath | TrainedModel, *, options: ServeOptions = ServeOptions()) -> None:
+    """Serve a model's page until interrupted."""
+    try:
+        import waitress
+
+        from bisulfy.web.app import MAX_BYTES, create_app
+    except ModuleNotFoundError as error:
+        raise MissingExtraError("web") from error
+
+    app = create_app(model)
+    with _listen(options) as listener, threadpool_limits(1):
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        log.info(f"Serving at http://{host}:{listener.getsockname()[1]}/ until Ctrl-C.")
+        # Up to this size the page itself explains its limit; beyond it, nothing is read.
+        waitress.create_server(app, sockets=[listener], max_request_body_size=50 * MAX_BYTES).run()
+
+
+def _listen(options: ServeOptions) -> socket.socket:
+    family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+    try:
+        return socket.create_server((options.host, options.port), family=family)
+    except OSError as error:
+        problem = f"cannot listen on {options.host}, port {options.port} ({error.strerror})"
+        raise OptionError(f"{problem}; choose another --port or --host") from error
