@@ -64,14 +64,13 @@ class _Windows:
     """Stretches of the reference, from which smaller ones are cut."""
 
     def __init__(self, loci: Iterable[Locus]) -> None:
-        self._loci = defaultdict(list)
-        for locus in loci:
-            self._loci[locus.contig].append(locus)
+        self._loci = {(locus.contig, locus.start): locus for locus in loci}
+        self._keys = sorted(self._loci)
 
     def cut(self, contig: str, start: int, end: int) -> Locus:
         """Give a span, or as much of it as the contig has."""
-        start, loci = max(start, 0), self._loci[contig]
-        locus = loci[bisect_right(loci, start, key=lambda locus: locus.start) - 1]
+        start = max(start, 0)
+        locus = self._loci[self._keys[bisect_right(self._keys, (contig, start)) - 1]]
         bases = locus.bases[start - locus.start : end - locus.start]
         return Locus(contig, start, bases, locus.converted)
 
@@ -93,6 +92,8 @@ def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
 
 
 def _check_size(regions: list[Placed], limit: int, source: TableSource) -> None:
+    if sum(region.end - region.start for region in regions) <= limit:
+        return
     spans = _merged((region.contig, region.start, region.end) for region in regions)
     total = sum(end - start for merged in spans.values() for start, end in merged)
     if total > limit:
@@ -147,6 +148,8 @@ def _on_reference(
         if region.end > (length := lengths[names[region.contig]]):
             problem = f"{region.name!r} ends at {region.end:,}, but {region.contig} at {length:,}"
             raise row_error(source, region.line, f"{problem}; check the genome build")
+    if all(name == known for name, known in names.items()):
+        return regions
     return [region._replace(contig=names[region.contig]) for region in regions]
 
 

@@ -1,10 +1,17 @@
 """Works out where amplicons lie, from whatever their rows say: name, contig, positions, primers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from bisulfy.align.primers import Pair, Product, find_products, is_beyond_chance
+from bisulfy.align.primers import (
+    MAX_PRODUCT_BASES,
+    Pair,
+    Product,
+    best_products,
+    find_products,
+    is_beyond_chance,
+)
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
 from bisulfy.formats.amplicons import Region
@@ -13,6 +20,8 @@ from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.regions import Span, read_regions
 from bisulfy.formats.tables import TableSource, row_error, source_name
 from bisulfy.targets import Locus
+
+BATCH_BASES = 1 << 24
 
 
 class Placed(NamedTuple):
@@ -41,26 +50,28 @@ def place_regions(reference: StrPath, regions: list[Region], source: TableSource
 
 def fit_to_primers(region: Placed, window: Locus, source: TableSource) -> Placed:
     """Move an amplicon's ends to its primers, which its positions may or may not include."""
-    start, end = region.start - window.start, region.end - window.start
-    (products,) = find_products(window.bases, [region.primers])
+    (products,) = find_products([window], [region.primers])
     if not all(region.primers):
-        # The end without a primer stays where it was given.
-        products = [_cut_open_end(found, start, end, len(window.bases)) for found in products]
+        products = [_closed(found, region, window) for found in products]
     products = [
-        found for found in products if max(found.insert_start, start) < min(found.insert_end, end)
+        found
+        for found in products
+        if max(found.insert_start, region.start) < min(found.insert_end, region.end)
     ]
     if not products:
         where = f"at {region.contig}:{region.start + 1}-{region.end}"
         raise _no_product(source, region.name, region.line, where)
-    best = min(products, key=lambda found: abs(found.start - start) + abs(found.end - end))
-    start, end, insert_start, insert_end = (window.start + edge for edge in best[:4])
-    return region._replace(start=start, end=end, insert=(insert_start, insert_end))
+    best = min(products, key=lambda at: abs(at.start - region.start) + abs(at.end - region.end))
+    return region._replace(
+        start=best.start, end=best.end, insert=(best.insert_start, best.insert_end)
+    )
 
 
-def _cut_open_end(found: Product, start: int, end: int, length: int) -> Product:
-    if found.insert_start == 0:
-        return found._replace(start=start, insert_start=start)
-    return found._replace(end=end, insert_end=end)
+def _closed(found: Product, region: Placed, window: Locus) -> Product:
+    """Put the end that has no primer where it was given."""
+    if found.insert_start == window.start:
+        return found._replace(start=region.start, insert_start=region.start)
+    return found._replace(end=region.end, insert_end=region.end)
 
 
 def _with_contigs(
@@ -99,36 +110,56 @@ def _with_spans(
         if region.contig and not (region.forward and region.reverse):
             return region._replace(start=0, end=lengths[region.contig])
         searched = lengths[region.contig] if region.contig else sum(lengths.values())
-        contig, product = _only_product(region, found[region], searched, source)
-        return region._replace(contig=contig, start=product.start, end=product.end)
+        product = _only_product(region, found[region], searched, source)
+        return region._replace(contig=product.contig, start=product.start, end=product.end)
 
     return [complete(region) for region in regions]
 
 
-def _search(reference: StrPath, regions: list[Region]) -> dict[Region, list[tuple[str, Product]]]:
+def _search(reference: StrPath, regions: list[Region]) -> dict[Region, list[Product]]:
+    """Look for each region's primers in its contig, or if it has none, in all."""
     by_contig = defaultdict(list)
     for region in regions:
         by_contig[region.contig].append(region)
-    found: dict[Region, list[tuple[str, Product]]] = {region: [] for region in regions}
-    for contig in read_contigs(reference):
-        if here := by_contig[contig.name] + by_contig[None]:
-            pairs = [(region.forward, region.reverse) for region in here]
-            for region, products in zip(here, find_products(contig.bases, pairs), strict=True):
-                found[region] += [(contig.name, product) for product in products]
+    found: dict[Region, list[Product]] = {region: [] for region in regions}
+
+    def search(loci: list[Locus], sought: list[Region]) -> None:
+        if sought:
+            pairs = [(region.forward, region.reverse) for region in sought]
+            for region, products in zip(sought, find_products(loci, pairs), strict=True):
+                found[region] += products
+
+    for batch in _batches(reference):
+        search(batch, by_contig[None])
+        for locus in batch:
+            search([locus], by_contig[locus.contig])
     return found
 
 
+def _batches(reference: StrPath) -> Iterator[list[Locus]]:
+    """Give the reference in parts of a like size, which overlap by more than a product."""
+    batch, size = [], 0
+    for contig in read_contigs(reference):
+        for start in range(0, len(contig.bases), BATCH_BASES):
+            bases = contig.bases[start : start + BATCH_BASES + 2 * MAX_PRODUCT_BASES]
+            batch.append(Locus(contig.name, start, bases))
+            size += len(bases)
+            if size >= BATCH_BASES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def _only_product(
-    region: Region, found: list[tuple[str, Product]], searched: int, source: TableSource
-) -> tuple[str, Product]:
-    top = max((product.score for _, product in found), default=0)
-    best = [item for item in found if item[1].score == top and is_beyond_chance(item[1], searched)]
+    region: Region, found: list[Product], searched: int, source: TableSource
+) -> Product:
+    best = [product for product in best_products(found) if is_beyond_chance(product, searched)]
     if not best:
-        raise _no_product(
-            source, region.name, region.line, f"in {region.contig or 'the reference'}"
-        )
+        where = f"in {region.contig or 'the reference'}"
+        raise _no_product(source, region.name, region.line, where)
     if len(best) > 1:
-        places = " and ".join(f"{name}:{item.start + 1}-{item.end}" for name, item in best[:2])
+        places = " and ".join(f"{at.contig}:{at.start + 1}-{at.end}" for at in best[:2])
         problem = f"the primers of {region.name!r} fit both {places}"
         raise row_error(source, region.line, f"{problem}; give its contig, start and end")
     return best[0]

@@ -1,6 +1,5 @@
 """Reads the amplicons or regions of a panel, from a BED file or a table."""
 
-import csv
 import logging
 import re
 from os import PathLike
@@ -11,7 +10,7 @@ import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
-from bisulfy.formats.headers import SEPARATORS
+from bisulfy.formats.headers import SEPARATORS, find_header, top_lines
 from bisulfy.formats.schema import columns
 from bisulfy.formats.tables import (
     LINE,
@@ -21,7 +20,7 @@ from bisulfy.formats.tables import (
     read_table,
     refuse_rows,
     source_name,
-    table_text,
+    table_content,
 )
 
 MIN_PRIMER_BASES = 15
@@ -47,10 +46,13 @@ class Region(NamedTuple):
 
 def read_amplicons(source: TableSource) -> list[Region]:
     """Read a BED file, or a table that counts from 1. Every region gets a name of its own."""
-    table = _read_bed(source) if isinstance(source, str | PathLike) else None
-    if table is None:
-        first = 0 if isinstance(source, str | PathLike) and _is_headed_bed(source) else 1
-        table = read_table(source, {}, _COLUMNS, numbered=True, first_position=first)
+    if isinstance(source, str | PathLike):
+        table = _read_bed(source)
+        if table is None:
+            first = 0 if _is_headed_bed(source) else 1
+            table = read_table(source, {}, _COLUMNS, numbered=True, first_position=first)
+    else:
+        table = read_table(source, {}, _COLUMNS, numbered=True)
     if table.is_empty():
         raise InputError(source_name(source), "lists no amplicon; give at least one")
     table = table.with_columns(
@@ -69,24 +71,31 @@ def read_amplicons(source: TableSource) -> list[Region]:
 
 def _read_bed(path: StrPath) -> pl.DataFrame | None:
     """Read a BED file without a header. Give None for any other file."""
-    numbered = enumerate(table_text(path, _COLUMNS).split("\n"), start=1)
-    lines = {number: line for number, line in numbered if not _NOT_A_REGION.match(line)}
-    for separator in f"{SEPARATORS} ":
-        rows = csv.reader(lines.values(), delimiter=separator, skipinitialspace=True)
-        first = next(rows, [])
-        if len(first) >= 3 and all(re.match(r"\s*-?\d[\d,. ]*$", cell) for cell in first[1:3]):
-            cells = [[*row, "", "", "", ""][:4] for row in (first, *rows)]
-            break
-    else:
+    content = table_content(path, _COLUMNS)
+    if {"forward", "reverse"} <= find_header(top_lines(content), (), _COLUMNS).columns.keys():
         return None
-    if len(cells) < len(lines):
-        raise InputError(path, "has a stray quotation mark; remove it")
+    numbered = enumerate(content.decode().split("\n"), start=1)
+    lines = {number: line for number, line in numbered if not _NOT_A_REGION.match(line)}
+    first = next(iter(lines.values()), "")
+    separators = [separator for separator in f"{SEPARATORS} " if _is_region(first, separator)]
+    if not separators:
+        return None
+    cells = [[*_split(line, separators[0]), "", "", ""][:4] for line in lines.values()]
     frame = pl.DataFrame(cells, dict.fromkeys(_BED_COLUMNS, pl.String), orient="row")
     table = convert_cells(path, frame.with_columns(pl.Series(LINE, list(lines))), _COLUMNS)
     incomplete = pl.any_horizontal(pl.col("contig", "start", "end").is_null())
     refuse_rows(path, table, incomplete, "a BED line needs a contig, a start and an end")
     refuse_rows(path, table, pl.col("start") < 0, "start is {start}; BED counts from 0")
     return table
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return line.replace('"', "").split(separator.strip(" ") or None)
+
+
+def _is_region(line: str, separator: str) -> bool:
+    positions = _split(line, separator)[1:3]
+    return sum(bool(re.fullmatch(r" *-?\d[\d,. ]*", cell)) for cell in positions) == 2
 
 
 def _is_headed_bed(path: StrPath) -> bool:
@@ -97,7 +106,7 @@ def _check(source: TableSource, table: pl.DataFrame) -> None:
     name, contig, start, end = map(pl.col, ["amplicon", "contig", "start", "end"])
     refuse_rows(source, table, name.is_null() & contig.is_null(), "give the amplicon a name")
     refuse_rows(source, table, start.is_null() != end.is_null(), "give both start and end, or none")
-    refuse_rows(source, table, start >= end, "the end does not lie after the start; swap them")
+    refuse_rows(source, table, start >= end, "the end is not after the start; correct them")
     for primer in ("forward", "reverse"):
         shown = f"the {primer} primer {{{primer}!r}}"
         letters = pl.col(primer).str.contains("^[ACGTUNRYSWKMBDHVI]*$")

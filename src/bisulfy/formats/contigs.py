@@ -45,7 +45,7 @@ def match_contigs(
     if missing and not (missing_ok and matches):
         shown = show_names(reference_names)
         problem = f"contig {missing[0]!r} is not in the reference, which has {shown}"
-        raise InputError(path, f"{problem}; check that both are of one genome build")
+        raise InputError(path, f"{problem}; check its spelling and the genome build")
     return matches
 
 

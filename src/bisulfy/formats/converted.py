@@ -11,6 +11,11 @@ JUDGED_BASES = 100_000
 CHANCE = 1e-6
 
 _COMPLEMENT = bytes.maketrans(b"ACGTRY", b"TGCAYR")
+_BASES = {
+    None: CLEAN.tobytes(),
+    Strand.TOP: bytes.maketrans(b"Y", b"C").translate(CLEAN.tobytes()),
+    Strand.BOTTOM: bytes.maketrans(b"R", b"G").translate(CLEAN.tobytes()),
+}
 
 
 def converted_strand(letters: bytes) -> Strand | None:
@@ -23,12 +28,7 @@ def converted_strand(letters: bytes) -> Strand | None:
 
 def to_bases(letters: bytes, converted: Strand | None) -> bytes:
     """Turn IUPAC letters into A, C, G, T and N, restoring the CpGs of a converted strand."""
-    if converted is Strand.TOP:
-        letters = letters.replace(b"Y", b"C")
-    elif converted is Strand.BOTTOM:
-        letters = letters.replace(b"R", b"G")
-    is_clean = not any(code in letters for code in b"RYSWKMBDHVX")
-    return letters if is_clean else letters.translate(CLEAN.tobytes())
+    return letters.translate(_BASES[converted])
 
 
 def _is_converted(letters: bytes) -> bool:

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ _NUMBERED = re.compile(r"(.+)[._-]([12])()(?:_val_\2)?")
 _MARKED = re.compile(r"(.+)[._-](?:R|read)([12])((?:[._-].*?)??)(?:_val_\2)?", re.IGNORECASE)
 _NUMBERED_INSIDE = re.compile(r"(.+)[._]([12])([._].*)")
 _LANE = re.compile(r"(?<=.)[._-]L0\d\d(?=$|[._-])(?:([._-]R[12])(?:_\d{3})?|_\d{3}$)?")
+_CHUNK = re.compile(r"^_\d{3}(?=$|[._-])")
 _INDEX_READS = re.compile(r"_I[12](?=_\d{3}$|$)")
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class _Unit(NamedTuple):
     name: str
     path: Path
     mate_path: Path | None = None
-    chunk: str = ""
+    part: str = ""  # Tells apart the numbered parts of one lane, as _001 and _002.
 
 
 def sample_name(path: StrPath) -> str:
@@ -105,25 +106,22 @@ def _join_mates(files: dict[Path, str]) -> list[_Unit]:
         if not path.is_dir() and not _NEVER_MATES.search(path.name)
     }
     for pattern in (_NUMBERED, _MARKED, _NUMBERED_INSIDE):
-        for name, first, second in list(_couples(single, pattern.fullmatch)):
+        for (head, tail), first, second in _couples(single, pattern):
             if pattern is _MARKED or _read_names_match(first, second):
-                stem = re.sub(r"_\d{3}$", "", name[1])
-                units[first] = _Unit(name[0] + stem, first, second, name[1])
+                units[first] = _Unit(head + _CHUNK.sub("", tail), first, second, tail)
                 del units[second], single[first], single[second]
     return list(units.values())
 
 
 def _couples(
-    files: dict[Path, str], split: Callable[[str], re.Match[str] | None]
-) -> Iterator[tuple[tuple[str, str], Path, Path]]:
+    files: dict[Path, str], pattern: re.Pattern[str]
+) -> list[tuple[tuple[str, str], Path, Path]]:
     """Find files whose names differ only by 1 and 2, and give what comes before and after."""
     found: dict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
     for path, name in files.items():
-        if match := split(name):
+        if match := pattern.fullmatch(name):
             found[match[1], match[3]].setdefault(match[2], path)
-    for name, mates in found.items():
-        if len(mates) == 2:
-            yield name, mates["1"], mates["2"]
+    return [(parts, mates["1"], mates["2"]) for parts, mates in found.items() if len(mates) == 2]
 
 
 def _read_names_match(first: Path, second: Path) -> bool:
@@ -131,14 +129,14 @@ def _read_names_match(first: Path, second: Path) -> bool:
 
     if first_name(first) == first_name(second):
         return True
-    log.debug("%s and %s are not mates, as their read names differ.", first, second)
+    log.info("%s and %s are not mates, as their read names differ.", first.name, second.name)
     return False
 
 
 def _refuse_namesakes(units: list[_Unit]) -> None:
     seen: dict[tuple[str, str], Path] = {}
     for unit in units:
-        other = seen.setdefault((unit.name, unit.chunk), unit.path)
+        other = seen.setdefault((unit.name, unit.part), unit.path)
         if other != unit.path:
             problem = f"and {other} would both be the sample {unit.name!r}"
             raise InputError(unit.path, f"{problem}; rename one, or name them with --samples")

@@ -1,30 +1,31 @@
 """Finds the header of a table, and its columns under the names that labs give them."""
 
 import csv
+import functools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 SEPARATORS = "\t,;"
 MAX_TITLE_LINES = 100
+MAX_TITLE_BYTES = 1 << 16
 
 # Each without case, spaces and punctuation. If a table has several, the earliest here is taken.
 SYNONYMS = {
     "sample": "sampleid samplename samples name id",
-    "reads": "reads1 read1 r1 fastq1 fastqr1 r1fastq fq1 file1 forwardreads fastq fastqfile "
-    "readsfile file filename path bam",
+    "reads": "reads1 read1 r1 fastq1 fastqr1 r1fastq fq1 file1 forwardreads fastq file filename "
+    "path bam",
     "reads2": "read2 r2 fastq2 fastqr2 r2fastq fq2 file2 reversereads",
-    "barcode": "barcode1 barcodesequence barcodeseq forwardbarcode barcodeforward fwdbarcode "
-    "barcodefwd barcodef bc bc1 mid mid1",
+    "barcode": "barcode1 forwardbarcode barcodeforward fwdbarcode barcodefwd barcodef bc bc1 mid "
+    "mid1",
     "barcode2": "reversebarcode barcodereverse revbarcode barcoderev barcoder bc2 mid2",
     "group": "samplegroup groupname condition",
     "expected": "expectedlevel expectedmethylation expectation",
     "amplicon": "ampliconname ampliconid name target targetname targetid region regionname assay "
     "id locus gene genename",
     "contig": "chr chrom chromosome seqname seqnames",
-    "start": "chromstart ampliconstart startposition startpos begin from",
-    "end": "chromend ampliconend endposition endpos stop to",
+    "start": "chromstart ampliconstart begin",
+    "end": "chromend ampliconend stop",
     "forward": "forwardprimer primerforward fwdprimer primerfwd fwprimer fprimer primerf primer1 "
     "leftprimer fwd fw",
     "reverse": "reverseprimer primerreverse revprimer primerrev rvprimer rprimer primerr primer2 "
@@ -33,6 +34,8 @@ SYNONYMS = {
     "label": "class",
     "flank": "flanks sequence seq",
 }
+# What may follow a column's name, as in "Forward primer sequence 5'-3'" or "start_hg38".
+_REMARK = re.compile(r"(?<=.)(sequence|seq|5(to)?3|position|pos|file|path|(hg|grch|grcm|mm)\d+)+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +51,18 @@ class Header:
     def of(cls, cells: Sequence[str], wanted: Collection[str]) -> "Header":
         """Find the wanted columns among the cells of a header."""
         keys = [_key(cell) for cell in cells]
-        taken = {_key(name) for name in wanted}
+        keys += [_REMARK.sub("", key) for key in keys]
         columns = {}
         for name in wanted:
-            others = [key for key in SYNONYMS.get(name, "").split() if key not in taken]
-            found = [keys.index(key) for key in (_key(name), *others) if key in keys]
-            if found:
+            spellings = (_key(name), *SYNONYMS.get(name, "").split())
+            if found := [keys.index(key) % len(cells) for key in spellings if key in keys]:
                 columns[name] = found[0]
         return cls(cells, columns)
+
+    def unused(self) -> list[str]:
+        """Give the headings of the other columns."""
+        used = self.columns.values()
+        return [cell.strip() for i, cell in enumerate(self.cells) if i not in used and _key(cell)]
 
     def repeated(self) -> list[str]:
         """Give the wanted columns whose heading stands more than once."""
@@ -63,23 +70,31 @@ class Header:
         return [name for name, index in self.columns.items() if keys.count(keys[index]) > 1]
 
 
+def top_lines(content: bytes) -> list[str]:
+    """Give the lines of UTF-8 text among which a header may stand."""
+    return content[:MAX_TITLE_BYTES].decode(errors="replace").split("\n")[:MAX_TITLE_LINES]
+
+
 def find_header(lines: Sequence[str], required: Collection[str], wanted: Collection[str]) -> Header:
     """Give the line, and the way to split it, that names the most columns."""
     best, best_score = Header([], {}), (0, 0, 0)
-    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), start=1):
+    for number, line in enumerate(lines, start=1):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             columns = Header.of(cells, wanted).columns
             found = sum(name in columns for name in required)
-            # Without any known name, the first line that has text is the one to show in errors.
-            score = (found, len(columns), any(map(str.strip, cells)))
+            # A title such as "Samples" may name a column too, but a header has more cells.
+            score = (found, len(columns), sum(map(bool, map(str.strip, cells))))
+            if best_score[2] > 1 and score[:2] == best_score[:2]:
+                continue
             if score > best_score:
                 best, best_score = Header(cells, columns, number, separator), score
-        if wanted and len(best.columns) == len(wanted):
+        if best_score[0] == len(required) and len(best.columns) > 1:
             break
     return best
 
 
+@functools.lru_cache(maxsize=256)
 def _key(heading: str) -> str:
     """Drop case, spaces, punctuation and remarks in brackets, as in "Start (hg38)"."""
     return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", heading.lower())

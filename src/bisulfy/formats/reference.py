@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import TextIO, TypeAlias
+from typing import NamedTuple, TextIO, TypeAlias
 
 from bisulfy.arrays import StrPath
 from bisulfy.dna import Strand
 from bisulfy.errors import InputError
 from bisulfy.formats.contigs import match_contigs as match_contigs
-from bisulfy.formats.converted import converted_strand, to_bases
+from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
 from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.text import open_text
 
@@ -25,8 +25,16 @@ _LAYOUT = (string.whitespace + string.digits + "\xa0").encode("latin-1")
 _IUPAC = b"ACGTNRYSWKMBDHVX"
 _FORMATS = "give DNA as FASTA, GenBank or bare sequence"
 
-# A contig's name, and its letters in pieces, which may be left unread.
-Record: TypeAlias = tuple[str, Iterator[bytes]]
+# A piece of sequence, with the name and the place of its header.
+_Piece: TypeAlias = tuple[tuple[str, str], bytes]
+
+
+class Record(NamedTuple):
+    """A contig as it is being read: IUPAC letters in pieces, which may be left unread."""
+
+    name: str
+    converted: Strand | None
+    pieces: Iterator[bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +48,7 @@ class Contig:
 
 def read_contigs(path: StrPath) -> Iterator[Contig]:
     """Read a reference file. A bare sequence is named after the file."""
-    for record in read_records(path):
-        yield _contig(*record)
+    yield from map(_contig, read_records(path))
 
 
 def read_records(path: StrPath) -> Iterator[Record]:
@@ -52,8 +59,7 @@ def read_records(path: StrPath) -> Iterator[Record]:
 
 def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
     """Read a reference from text. `name` stands for the file, in errors and for a bare sequence."""
-    for record in _records(io.StringIO(text.lstrip("\ufeff"), newline=None), name):
-        yield _contig(*record)
+    yield from map(_contig, _records(io.StringIO(text.lstrip("\ufeff"), newline=None), name))
 
 
 def _records(text: TextIO, path: StrPath) -> Iterator[Record]:
@@ -66,20 +72,27 @@ def _records(text: TextIO, path: StrPath) -> Iterator[Record]:
         pieces = _fasta_pieces(chain([first], blocks), path)
     names: set[str] = set()
     for (name, place), group in groupby(pieces, key=itemgetter(0)):
-        letters = filter(None, map(itemgetter(1), group))
         if name in names:
             problem = f"two sequences are named {name!r}; give each header its own first word"
             raise InputError(path, problem, place)
-        if (piece := next(letters, None)) is None:
-            raise InputError(path, f"{name!r} has no bases; add them or remove its header", place)
         names.add(name)
-        yield name, chain([piece], letters)
+        yield _record(name, map(itemgetter(1), group), path, place)
     if not names:
         raise InputError(path, f"holds no sequence; {_FORMATS}")
 
 
-def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[tuple[tuple[str, str], bytes]]:
-    """Give pieces of sequence, each with the name and place of its header."""
+def _record(name: str, pieces: Iterator[bytes], path: StrPath, place: str) -> Record:
+    beginning = b""
+    for piece in pieces:
+        beginning += piece
+        if len(beginning) >= JUDGED_BASES:
+            break
+    if not beginning:
+        raise InputError(path, f"{name!r} has no bases; add them or remove its header", place)
+    return Record(name, converted_strand(beginning), chain([beginning], pieces))
+
+
+def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[_Piece]:
     header = None
     line = 1
     for block in blocks:
@@ -91,7 +104,8 @@ def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[tuple[tuple[
                 header = (words[0], f"line {line}")
                 yield header, b""
             else:
-                end = block.find(">", start) % (len(block) + 1)
+                # Files joined by cat may have a header in the middle of a line.
+                end = found if (found := block.find(">", start)) >= 0 else len(block)
                 if letters := _letters(block[start:end], path, line):
                     header = header or (sample_name(path), f"line {line}")
                     yield header, letters
@@ -99,7 +113,7 @@ def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[tuple[tuple[
             start = end
 
 
-def _genbank_pieces(text: str, path: StrPath) -> Iterator[tuple[tuple[str, str], bytes]]:
+def _genbank_pieces(text: str, path: StrPath) -> Iterator[_Piece]:
     from Bio import SeqIO
 
     if not text.rstrip().endswith("//"):
@@ -128,9 +142,7 @@ def _letters(text: str, path: StrPath, line: int | None) -> bytes:
     return letters
 
 
-def _contig(name: str, pieces: Iterator[bytes]) -> Contig:
+def _contig(record: Record) -> Contig:
     buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
-    buffer.writelines(pieces)
-    letters = buffer.getvalue()
-    converted = converted_strand(letters)
-    return Contig(name, to_bases(letters, converted), converted)
+    buffer.writelines(to_bases(piece, record.converted) for piece in record.pieces)
+    return Contig(record.name, buffer.getvalue(), record.converted)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from bisulfy.arrays import StrPath
+from bisulfy.dna import Strand
 from bisulfy.errors import InputError
 from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
 from bisulfy.formats.reference import read_records
@@ -18,17 +19,16 @@ MIN_INDEXED_BYTES = 1 << 20
 Span: TypeAlias = tuple[int, int]
 # Gives the spans wanted of a contig: in order and apart, but they may pass its end.
 Wanted: TypeAlias = Callable[[str], Sequence[Span]]
-# A contig's name, its length, and the letters of its beginning and of each span.
-_Cut: TypeAlias = tuple[str, int, bytes, list[bytes]]
+# A contig's name, its length, its converted strand, and the letters of each span.
+_Cut: TypeAlias = tuple[str, int, Strand | None, list[bytes]]
 
 
 def read_regions(path: StrPath, wanted: Wanted) -> tuple[dict[str, int], list[Locus]]:
     """Give the length of every contig, and the wanted spans, in the order of the reference."""
     lengths, loci = {}, []
     cuts = _cut_indexed(path, wanted) if _has_index(path) else _cut_streamed(path, wanted)
-    for name, length, beginning, pieces in cuts:
+    for name, length, converted, pieces in cuts:
         lengths[name] = length
-        converted = converted_strand(beginning) if pieces else None
         loci += [
             Locus(name, start, to_bases(letters, converted), converted)
             for (start, _), letters in zip(wanted(name), pieces, strict=True)
@@ -40,7 +40,7 @@ def read_regions(path: StrPath, wanted: Wanted) -> tuple[dict[str, int], list[Lo
 def is_longer(path: StrPath, limit: int) -> bool:
     """Tell whether a reference has more bases than `limit`, reading no further than that."""
     total = 0
-    for piece in chain.from_iterable(pieces for _, pieces in read_records(path)):
+    for piece in chain.from_iterable(record.pieces for record in read_records(path)):
         total += len(piece)
         if total > limit:
             return True
@@ -48,12 +48,11 @@ def is_longer(path: StrPath, limit: int) -> bool:
 
 
 def _cut_streamed(path: StrPath, wanted: Wanted) -> Iterator[_Cut]:
-    for name, pieces in read_records(path):
+    for name, converted, pieces in read_records(path):
         spans = wanted(name)
         parts: list[list[bytes]] = [[] for _ in spans]
-        beginning, offset, first = b"", 0, 0
+        offset = first = 0
         for piece in pieces:
-            beginning += piece[: JUDGED_BASES - len(beginning)]
             while first < len(spans) and spans[first][1] <= offset:
                 first += 1
             for index in range(first, len(spans)):
@@ -62,7 +61,7 @@ def _cut_streamed(path: StrPath, wanted: Wanted) -> Iterator[_Cut]:
                     break
                 parts[index].append(piece[max(start - offset, 0) : end - offset])
             offset += len(piece)
-        yield name, offset, beginning, [b"".join(part) for part in parts]
+        yield name, offset, converted, [b"".join(part) for part in parts]
 
 
 def _has_index(path: StrPath) -> bool:
@@ -86,8 +85,8 @@ def _cut_indexed(path: StrPath, wanted: Wanted) -> Iterator[_Cut]:
         with pysam.FastaFile(str(path)) as fasta:
             for name, length in zip(fasta.references, fasta.lengths, strict=True):
                 spans = [(min(start, length), min(end, length)) for start, end in wanted(name)]
-                beginning = fetch(name, 0, JUDGED_BASES) if spans else b""
-                yield name, length, beginning, [fetch(name, *span) for span in spans]
+                converted = converted_strand(fetch(name, 0, JUDGED_BASES)) if spans else None
+                yield name, length, converted, [fetch(name, *span) for span in spans]
     except (OSError, ValueError) as error:
         problem = "does not fit its .fai index; remove that, or make it again with samtools faidx"
         raise InputError(path, problem) from error

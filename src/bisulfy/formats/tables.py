@@ -2,9 +2,10 @@
 
 import csv
 import io
+import logging
 import re
-import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,10 +13,11 @@ import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
-from bisulfy.formats.headers import Header, find_header
+from bisulfy.formats.headers import MAX_TITLE_BYTES, Header, find_header, top_lines
 from bisulfy.formats.numbers import NOT_KNOWN, parse_loosely, parse_plainly
 from bisulfy.formats.schema import POSITION_COLUMNS
-from bisulfy.formats.text import BUFFER_BYTES, decode, open_binary, open_text, read_bytes
+from bisulfy.formats.text import open_binary, open_text, read_bytes, to_utf8
+from bisulfy.formats.workbook import WORKBOOK_MAGIC, worksheets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +26,9 @@ TableSource: TypeAlias = "StrPath | pd.DataFrame"
 
 LINE = "line"
 _SURPLUS = "surplus"
-_WORKBOOK = b"PK\x03\x04"
+_TYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64}
+
+log = logging.getLogger(__name__)
 
 
 def read_table(
@@ -38,7 +42,7 @@ def read_table(
     """Read the named columns, each as `str`, `int` or `float`, and make positions 0-based.
 
     Empty cells and absent optional columns are null. `numbered` adds the column that
-    `refuse_rows` and `row_error` need to name a row's line.
+    `refuse_rows` and `row_error` need to name a row's line. `first_position` is 0 for BED.
     """
     kinds = {**required, **optional}
     if isinstance(source, str | PathLike):
@@ -57,13 +61,13 @@ def read_table(
 def has_header(path: StrPath, names: Collection[str]) -> bool:
     """Tell whether a file has a header with all these columns, reading only its beginning."""
     with open_binary(path) as file:
-        is_workbook = file.peek().startswith(_WORKBOOK)
+        is_workbook = file.peek().startswith(WORKBOOK_MAGIC)
     if is_workbook:
-        text = table_text(path, names)
+        content = table_content(path, names)
     else:
-        with open_text(path) as lines:
-            text = lines.read(BUFFER_BYTES)
-    return len(_header(text, names, names).columns) == len(names)
+        with open_text(path) as text:
+            content = text.read(MAX_TITLE_BYTES).encode()
+    return len(find_header(top_lines(content), names, names).columns) == len(names)
 
 
 def refuse_rows(source: TableSource, table: pl.DataFrame, faulty: pl.Expr, problem: str) -> None:
@@ -87,103 +91,128 @@ def source_name(source: TableSource) -> StrPath:
 
 
 def table_text(path: StrPath, wanted: Collection[str]) -> str:
-    """Give a file's text, or as tab-separated text the sheet that has the most wanted columns."""
+    """Do as `table_content`, but give a string."""
+    return table_content(path, wanted).decode()
+
+
+def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
+    """Give a file as UTF-8 text. Of a workbook, give the sheet that has most wanted columns."""
     content = read_bytes(path)
-    if not content.startswith(_WORKBOOK):
-        return decode(content, path)
-    try:
-        sheets = list(_worksheets(content))
-    except Exception as error:  # openpyxl passes on the errors of zip and XML parsers.
-        problem = "is a zip archive but not a whole .xlsx workbook; save it as .xlsx or .csv"
-        raise InputError(path, problem) from error
-    return max(sheets, key=lambda text: len(_header(text, (), wanted).columns), default="")
+    if not content.startswith(WORKBOOK_MAGIC):
+        return to_utf8(content, path)
+
+    def known_columns(sheet: bytes) -> int:
+        return len(find_header(top_lines(sheet), (), wanted).columns)
+
+    return max(filter(bytes.strip, worksheets(content, path)), key=known_columns, default=b"")
 
 
 def convert_cells(
     source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type]
 ) -> pl.DataFrame:
-    """Turn numbered rows of text into values, and drop the rows that have none."""
-    text = (pl.col(name) if name in cells else pl.lit(None, pl.String) for name in kinds)
-    cells = cells.select(
-        *(_trimmed(column).alias(name) for name, column in zip(kinds, text, strict=True)), LINE
-    ).filter(pl.any_horizontal(pl.col(*kinds).is_not_null()))
-    numbers = {name: kind for name, kind in kinds.items() if kind is not str}
-    table = cells.with_columns(parse_plainly(pl.col(name), kind) for name, kind in numbers.items())
-    for name, kind in numbers.items():
-        if table[name].null_count() > cells[name].null_count():
-            values = cells.select(parse_loosely(pl.col(name), kind).alias(name)).to_series()
-            unread = pl.lit(values).is_null() & ~pl.col(name).str.contains(NOT_KNOWN)
-            form = "a whole number in plain digits" if kind is int else "a number, such as 0.5"
-            refuse_rows(source, cells, unread, f"{name} is {{{name}!r}}; it must be {form}")
-            table = table.with_columns(values)
-    return table
+    """Turn numbered rows of cells into values, and drop the rows that have none."""
+    absent = (pl.lit(None, _TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
+    trimmed = pl.col(pl.String).str.strip_chars()
+    table = cells.with_columns(pl.when(trimmed != "").then(trimmed), *absent).select(*kinds, LINE)
+    if all(table[name].has_nulls() for name in kinds):
+        table = table.filter(pl.any_horizontal(pl.col(*kinds).is_not_null()))
+    return table.with_columns(
+        _numbers(source, table, name, kind) for name, kind in kinds.items() if kind is not str
+    )
 
 
-def _trimmed(column: pl.Expr) -> pl.Expr:
-    trimmed = column.str.strip_chars()
-    return pl.when(trimmed != "").then(trimmed)
+def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) -> pl.Series:
+    cell = pl.col(name)
+    values = table.select(parse_plainly(cell, kind)).to_series()
+    if values.null_count() > table[name].null_count():
+        table = table.with_columns(cell.cast(pl.String))
+        values = table.select(parse_loosely(cell, kind).alias(name)).to_series()
+        unread = pl.lit(values).is_null() & ~cell.str.contains(NOT_KNOWN)
+        form = "a whole number in plain digits" if kind is int else "a number, such as 0.5"
+        refuse_rows(source, table, unread, f"{name} is {{{name}!r}}; write it as {form}")
+    return values
 
 
-def _file_cells(path: StrPath, required: Collection[str], wanted: Collection[str]) -> pl.DataFrame:
-    text = table_text(path, wanted)
-    header = _header(text, required, wanted)
-    _check_header(path, header, required)
-    indexes = {**header.columns, _SURPLUS: len(header.cells)}
-    rows = pl.scan_csv(
-        text.encode(),
-        has_header=False,
-        separator=header.separator,
-        skip_lines=header.line - 1,
-        schema={str(index): pl.String for index in range(len(header.cells) + 1)},
-        missing_columns="insert",
-        truncate_ragged_lines=True,
-    ).select(pl.col(str(index)).alias(name) for name, index in indexes.items())
-    try:
-        cells = rows.collect().with_row_index(LINE, header.line).slice(1)
-    except pl.exceptions.ComputeError as error:
-        raise InputError(path, "has a stray quotation mark; remove it") from error
+def _file_cells(
+    path: StrPath, required: Collection[str], kinds: Mapping[str, type]
+) -> pl.DataFrame:
+    content = table_content(path, kinds)
+    header = find_header(top_lines(content), required, kinds)
+    _check_header(path, header, required, kinds)
+    if b'"' in content:
+        content = _requoted(content, header, path)
+    cells = None
+    # Reading numbers straight away is several times as fast, but takes only plain ones.
+    with suppress(pl.exceptions.ComputeError):
+        cells = _parse(content, header, kinds)
+    if cells is None:
+        cells = _parse(content, header, dict.fromkeys(kinds, str))
     problem = "has more cells than the header; put quotes around a value that holds the separator"
     refuse_rows(path, cells, pl.col(_SURPLUS).str.strip_chars() != "", problem)
-    return cells
+    return cells.drop(_SURPLUS)
+
+
+def _parse(content: bytes, header: Header, kinds: Mapping[str, type]) -> pl.DataFrame:
+    names = {index: name for name, index in header.columns.items()}
+    names[len(header.cells)] = _SURPLUS
+    columns = [names.get(index, str(index)) for index in range(len(header.cells) + 1)]
+    rows = pl.scan_csv(
+        content,
+        has_header=False,
+        separator=header.separator,
+        skip_lines=header.line,
+        schema={name: _TYPES[kinds.get(name, str)] for name in columns},
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+    )
+    return rows.select(*names.values()).collect().with_row_index(LINE, header.line + 1)
+
+
+def _requoted(content: bytes, header: Header, path: StrPath) -> bytes:
+    """Write the rows again with regular quotes, as polars is lost at an inch sign in a cell."""
+    lines = content.decode().split("\n")[header.line :]
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    text = io.StringIO()
+    text.write("\n" * header.line)
+    writer = csv.writer(text, delimiter=header.separator, lineterminator="\n")
+    lines_read = 0
+    try:
+        for row in rows:
+            writer.writerow(row)
+            lines_read = rows.line_num
+    except csv.Error as error:
+        line = header.line + lines_read + 1
+        raise row_error(path, line, "has a stray quotation mark; remove it") from error
+    return text.getvalue().encode()
 
 
 def _frame_cells(
-    frame: "pd.DataFrame", required: Collection[str], wanted: Collection[str]
+    frame: "pd.DataFrame", required: Collection[str], kinds: Mapping[str, type]
 ) -> pl.DataFrame:
-    header = Header.of([str(name) for name in frame.columns], wanted)
-    _check_header(source_name(frame), header, required)
+    header = Header.of([str(name) for name in frame.columns], kinds)
+    _check_header(source_name(frame), header, required, kinds)
     cells = {}
     for name, index in header.columns.items():
         column = frame.iloc[:, index]
-        plain = column if column.dtype.kind in "iuf" else column.astype("string")
-        cells[name] = pl.from_pandas(plain).cast(pl.String)
+        values = pl.from_pandas(column if column.dtype.kind in "iuf" else column.astype("string"))
+        cells[name] = values if values.dtype == _TYPES[kinds[name]] else values.cast(pl.String)
     return pl.DataFrame(cells).with_row_index(LINE, 1)
 
 
-def _header(text: str, required: Collection[str], wanted: Collection[str]) -> Header:
-    return find_header(text[:BUFFER_BYTES].split("\n"), required, wanted)
-
-
-def _check_header(name: StrPath, header: Header, required: Collection[str]) -> None:
-    headings = re.sub(r"\s+", " ", ", ".join(header.cells))[:120]
-    missing = [column for column in required if column not in header.columns]
+def _check_header(
+    name: StrPath, header: Header, required: Collection[str], wanted: Collection[str]
+) -> None:
     if not header.cells:
         raise InputError(name, "is empty; give a table with a header")
-    if missing or not header.columns:
-        wanted = " or ".join(map(repr, missing)) or "that bisulfy knows"
-        raise InputError(name, f"has no column {wanted}; its header reads: {headings}")
+    missing = [column for column in required or wanted if column not in header.columns]
+    if missing and (required or not header.columns):
+        headings = re.sub(r"\s+", " ", ", ".join(header.cells))[:100]
+        problem = f"has no column {' or '.join(map(repr, missing))}"
+        raise InputError(name, f"{problem}; add it to the header, which reads {headings!r}")
     for column in header.repeated():
         raise InputError(name, f"has two columns {column!r}; remove or rename one")
-
-
-def _worksheets(content: bytes) -> Iterator[str]:
-    import openpyxl
-
-    # openpyxl warns of styles and extensions that it would lose on saving.
-    with warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()
-            text = io.StringIO()
-            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet.values)
-            yield text.getvalue()
+    # A column that we did not recognise may be one of those that we lack.
+    if len(header.columns) < len(wanted) and (unused := header.unused()):
+        log.info("%s: not using the columns %s.", name, ", ".join(map(repr, unused)))

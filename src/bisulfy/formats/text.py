@@ -57,6 +57,12 @@ def decode(content: bytes, path: StrPath) -> str:
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content, path), errors="replace").read()
 
 
+def to_utf8(content: bytes, path: StrPath) -> bytes:
+    """Do as `decode`, but give UTF-8. A large file that needs no change is not copied."""
+    needs_none = _is_ascii_text(content) and b"\r" not in content
+    return content if needs_none else decode(content, path).encode()
+
+
 def check_file(path: StrPath) -> None:
     """Refuse a path that is not that of a plain file."""
     with _blamed_on(path):
@@ -69,7 +75,13 @@ def check_file(path: StrPath) -> None:
         )
 
 
+def _is_ascii_text(content: bytes) -> bool:
+    return content.isascii() and b"\0" not in content
+
+
 def _encoding(content: bytes, path: StrPath) -> str:
+    if _is_ascii_text(content):
+        return "utf_8"
     import charset_normalizer
 
     # A sample of one character turns off judging by language, which misreads names like β-actin.

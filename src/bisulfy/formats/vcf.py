@@ -1,8 +1,10 @@
 """Reads which bases of the reference known variants change."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import takewhile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -10,49 +12,76 @@ import pysam
 
 from bisulfy.arrays import Ints, StrPath
 from bisulfy.errors import InputError
-from bisulfy.formats.contigs import Excerpts, match_contigs
+from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs
 from bisulfy.formats.text import check_file
+from bisulfy.targets import Locus
 
 
-def read_variant_spans(path: StrPath, contig_lengths: Mapping[str, int]) -> dict[str, Ints]:
-    """Give for each contig with variants their 0-based, half-open spans, as sorted rows.
+def read_variant_spans(
+    path: StrPath, contigs: Collection[str], loci: Sequence[Locus] = ()
+) -> dict[str, Ints]:
+    """Give for each contig the 0-based, half-open spans that variants change, as sorted rows.
 
     An insertion is an empty span, so the CpG at `c` is destroyed if `start < c + 2 and end > c`.
+    If `contigs` gives lengths, variants are also placed on contigs named like `chr17:100-400`.
+    With `loci`, an indexed file is read only there.
     """
-    check_file(path)
-    found = defaultdict(list)
-    verbosity = pysam.set_verbosity(0)
-    try:
-        # Given a name, pysam would refuse gzip that is not bgzip.
-        with Path(path).open("rb") as file, pysam.VariantFile(file) as records:
-            for record in records:
-                found[record.contig].extend(_changed_spans(record))
-    except (OSError, ValueError) as error:
-        raise InputError(path, f"is not a whole VCF file ({error}); write it again") from error
-    finally:
-        pysam.set_verbosity(verbosity)
-    spans = {
-        name: np.unique(np.array(rows, np.int64).reshape(-1, 2), axis=0)
-        for name, rows in found.items()
-    }
-    excerpts = Excerpts(contig_lengths)
+    excerpts = Excerpts(contigs if isinstance(contigs, Mapping) else {})
+    edges: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    with _opened(path) as vcf:
+        for record in _near(vcf, loci, excerpts) if vcf.index and loci else vcf:
+            edges[record.contig].extend(chain.from_iterable(_changed_spans(record)))
+        spans = {
+            name: np.unique(np.array(edges[name], np.int64).reshape(-1, 2), axis=0)
+            for name in map(str, vcf.header.contigs)
+        }
     placed = {
-        excerpt: rows[(rows[:, 0] < end) & (rows[:, 1] > start)] - start
+        excerpt: rows[(rows[:, 0] < end) & (rows[:, 1] > start)].clip(start, end) - start
         for name, rows in spans.items()
         for excerpt, start, end in excerpts.on(name)
     }
-    if placed:
-        return placed
-    names = match_contigs(spans, contig_lengths, path, missing_ok=True)
-    return {known: spans[name] for name, known in names.items()}
+    if not placed:
+        names = match_contigs(spans, contigs, path, missing_ok=True)
+        placed = {known: spans[name] for name, known in names.items()}
+    return placed
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[pysam.VariantFile]:
+    check_file(path)
+    is_indexed = any(Path(f"{path}.{suffix}").exists() for suffix in ("tbi", "csi"))
+    verbosity = pysam.set_verbosity(0)
+    try:
+        # Given a name, pysam finds the index, but refuses gzip that is not bgzip.
+        with (
+            Path(path).open("rb") as file,
+            pysam.VariantFile(str(path) if is_indexed else file) as vcf,
+        ):
+            yield vcf
+    except (OSError, ValueError) as error:
+        problem = "is cut short or is not VCF; give a whole VCF or BCF file, with its header"
+        raise InputError(path, problem) from error
+    finally:
+        pysam.set_verbosity(verbosity)
+
+
+def _near(
+    vcf: pysam.VariantFile, loci: Sequence[Locus], excerpts: Excerpts
+) -> Iterator[pysam.VariantRecord]:
+    spans = defaultdict(list)
+    for locus in loci:
+        spans[contig_key(locus.contig)].append((locus.start, locus.start + len(locus.bases)))
+    for name in map(str, vcf.index or ()):
+        for start, end in spans[contig_key(name)] + [found[1:] for found in excerpts.on(name)]:
+            yield from vcf.fetch(name, start, end)
 
 
 def _changed_spans(record: pysam.VariantRecord) -> Iterator[tuple[int, int]]:
     if any(name != "PASS" for name in record.filter):
         return
     reference, *others = (allele.upper() for allele in record.alleles or [""])
-    carried = {index for sample in record.samples.values() for index in sample.allele_indices}
-    carried.discard(None)
+    genotypes = (sample.allele_indices or () for sample in record.samples.values())
+    carried = set(chain.from_iterable(genotypes)) - {None}
     for index, allele in enumerate(others, start=1):
         if carried and index not in carried:
             continue
