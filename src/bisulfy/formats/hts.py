@@ -1,4 +1,4 @@
-"""Opens BAM, CRAM and SAM files through htslib."""
+"""Opens BAM, CRAM and SAM files through htslib, and names the parts of their records."""
 
 import os
 from collections.abc import Iterator
@@ -6,10 +6,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from bisulfy.errors import InputError
 
 if TYPE_CHECKING:
     from pysam import AlignedSegment, AlignmentFile
+
+# Our name in the @PG line of the files that we write.
+PROGRAM = "bisulfy"
 
 # Bits of a record's flag.
 UNMAPPED = 0x4
@@ -20,6 +25,24 @@ SECONDARY = 0x100
 QC_FAILED = 0x200
 DUPLICATE = 0x400
 SUPPLEMENTARY = 0x800
+
+# How every BAM record begins (SAM specification, section 4.2).
+FIXED_FIELDS = np.dtype(
+    [
+        ("size", "<i4"),
+        ("contig", "<i4"),
+        ("position", "<i4"),
+        ("name_bytes", "u1"),
+        ("mapq", "u1"),
+        ("bin", "<u2"),
+        ("operations", "<u2"),
+        ("flag", "<u2"),
+        ("length", "<u4"),
+        ("mate_contig", "<i4"),
+        ("mate_position", "<i4"),
+        ("insert", "<i4"),
+    ]
+)
 
 # The ends of the containers that close a file in CRAM 2.1 and in CRAM 3.
 _CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))

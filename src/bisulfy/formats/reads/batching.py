@@ -17,10 +17,10 @@ from bisulfy.arrays import Bytes
 from bisulfy.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
 from bisulfy.dna import as_array
 from bisulfy.errors import InputError
-from bisulfy.formats.reads.sources import ReadsSource
 from bisulfy.formats.reads.kinds import Kind
 from bisulfy.formats.reads.mates import is_interleaved, pair_neighbours
 from bisulfy.formats.reads.qualities import old_encoding
+from bisulfy.formats.reads.sources import ReadsSource
 
 BATCH_BASES = 4_000_000
 # Records are handled in handfuls, which stay in the cache and do not rouse the garbage collector.
@@ -38,10 +38,13 @@ log = logging.getLogger(__name__)
 
 
 def read_batches(
-    path: Path, mate_path: Path | None, batch_size: int
+    path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
 ) -> Iterator[tuple[Reads, float]]:
-    """Give a source's reads in batches, each with the share of the source that it took."""
-    files = [ReadsSource(name) for name in (path, mate_path) if name is not None]
+    """Give a source's reads in batches, each with the share of the source that it took.
+
+    `pooled` keeps the barcodes that an SFF file would clip off.
+    """
+    files = [ReadsSource(name, pooled) for name in (path, mate_path) if name is not None]
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(file.records())) for file in files]
         records: Iterator[SequenceRecord] = streams[0]

@@ -4,9 +4,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from dnaio import SequenceRecord
 
@@ -22,28 +24,32 @@ from bisulfy.formats.share import share_read
 from bisulfy.formats.text import open_binary, open_text
 
 HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
-_BINARY_READERS = {Kind.FASTQ: read_fastq, Kind.SFF: read_sff, Kind.AB1: read_ab1}
-_TEXT_READERS = {Kind.FASTA: read_fasta, Kind.BARE: read_bare}
 
 
 class ReadsSource:
     """A file or folder of reads. While they are being read, `share_read()` tells how far."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, pooled: bool = False) -> None:
+        self.path, self._pooled = path, pooled
         self.kind = None if path.is_dir() else detect_kind(path)
         self.share_read: Callable[[], float] = lambda: 0.0
 
     def records(self) -> Generator[SequenceRecord, None, None]:
         path = self.path
-        if self.kind in _BINARY_READERS:
+        binary_readers: dict[Kind, Callable[[BinaryIO, Path], Iterator[SequenceRecord]]] = {
+            Kind.FASTQ: read_fastq,
+            Kind.SFF: partial(read_sff, pooled=self._pooled),
+            Kind.AB1: read_ab1,
+        }
+        text_readers = {Kind.FASTA: read_fasta, Kind.BARE: read_bare}
+        if self.kind in binary_readers:
             with open_binary(path) as stream:
                 self.share_read = lambda: share_read(stream)
-                yield from _BINARY_READERS[self.kind](stream, path)
-        elif self.kind in _TEXT_READERS:
+                yield from binary_readers[self.kind](stream, path)
+        elif self.kind in text_readers:
             with open_text(path) as text:
                 self.share_read = lambda: share_read(text.buffer)
-                yield from _TEXT_READERS[self.kind](text, path)
+                yield from text_readers[self.kind](text, path)
         elif self.kind in HTS_KINDS:
             yield from read_unaligned(path)
         elif self.kind is Kind.ZIP:

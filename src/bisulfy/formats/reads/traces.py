@@ -1,5 +1,6 @@
 """The files of flow and capillary instruments: SFF and AB1."""
 
+import string
 import struct
 import warnings
 from collections.abc import Iterator
@@ -16,13 +17,19 @@ from bisulfy.formats.reads.records import make_record, phred_text
 _FAULTS = (ValueError, LookupError, TypeError, AssertionError, OverflowError, struct.error)
 
 
-def read_sff(stream: BinaryIO, path: Path) -> Iterator[SequenceRecord]:
-    """Give the reads of a 454 or Ion Torrent file, clipped as it says."""
+def read_sff(stream: BinaryIO, path: Path, pooled: bool = False) -> Iterator[SequenceRecord]:
+    """Give the reads of a 454 or Ion Torrent file, clipped as it says.
+
+    The left clip may cover the barcode, so the reads of a pool lose only their key on that side.
+    """
     from Bio.SeqIO.SffIO import SffIterator
 
     try:
-        parser = SffIterator(stream, trim=True)
-        yield from _converted(parser)
+        parser = SffIterator(stream, trim=not pooled)
+        for read in _converted(parser):
+            # Untrimmed, Biopython gives the clipped bases in lower case.
+            end = len(read.sequence.rstrip(string.ascii_lowercase))
+            yield read[len(parser.key_sequence) : end] if pooled else read
     except _FAULTS as error:
         raise _damaged(path, "SFF") from error
     if stream.tell() < parser.index_offset + parser.index_length:
