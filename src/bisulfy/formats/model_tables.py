@@ -20,12 +20,11 @@ LOGO_TESTS = Table(
 )
 WORDS = Table(
     "words.tsv",
-    columns(int, "rank index") | columns(str, "word") | columns(float, "accuracy"),
+    columns(int, "rank index")
+    | columns(str, "word")
+    | columns(float, "accuracy")
+    | columns(str, "folds"),
 )
 WORD_RANKS = Table(
-    "word_ranks.tsv",
-    columns(str, "method")
-    | columns(int, "rank index")
-    | columns(str, "word")
-    | columns(float, "score accuracy"),
+    "word_ranks.tsv", columns(str, "method") | dict(WORDS.columns) | columns(float, "score")
 )

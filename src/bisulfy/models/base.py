@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d, gen_batches
+from sklearn.utils.multiclass import check_classification_targets
 
 from bisulfy.arrays import Bools, Floats
 
@@ -25,12 +26,8 @@ class TwoClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _learn_classes(self, X: Any, y: ArrayLike) -> Bools:
         """Set `classes_`, and mark the rows of the second class."""
         check_consistent_length(X, y)
-        self.classes_, members = np.unique(column_or_1d(y), return_inverse=True)
-        if len(self.classes_) != 2:
-            raise ValueError(
-                f"Only binary classification is supported, but y has {len(self.classes_)} class(es)"
-            )
-        return np.asarray(members, bool)
+        self.classes_, second = two_classes(y)
+        return second
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -46,6 +43,15 @@ class TakesFlanks:
         tags.input_tags.one_d_array = tags.input_tags.string = True
         tags.input_tags.two_d_array = False
         return tags
+
+
+def two_classes(y: ArrayLike) -> tuple[NDArray[Any], Bools]:
+    """Give the two classes in sorted order, and mark the rows of the second."""
+    check_classification_targets(y)
+    classes, members = np.unique(column_or_1d(y), return_inverse=True)
+    if len(classes) != 2:
+        raise ValueError(f"Only binary classification is supported. y has {len(classes)} class(es)")
+    return classes, members.astype(bool)
 
 
 def row_batches(rows: int, columns: int) -> list[slice]:

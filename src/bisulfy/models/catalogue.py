@@ -11,22 +11,20 @@ WORDS_WIDTH = 100
 
 @dataclass(frozen=True)
 class Model:
-    """Where a model's estimator is defined, and how it is scored."""
+    """Where a model's estimator is defined, and when it is run."""
 
     module: str
     estimator: str
     seeded: bool = False
-    # It sees only so many central bases of a wider flank.
-    widest: int | None = None
     # `evaluate` runs it unasked on flanks of this width or more.
     default_from: int | None = None
 
 
 MODELS = {
-    "svm": Model("kim", "SvmClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
-    "knn": Model("kim", "KnnClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
-    "mlp": Model("kim", "MlpClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
-    "bayes": Model("kim", "BayesClassifier", seeded=True, widest=KIM_WIDTH, default_from=2),
+    "svm": Model("kim", "SvmClassifier", seeded=True, default_from=2),
+    "knn": Model("kim", "KnnClassifier", seeded=True, default_from=2),
+    "mlp": Model("kim", "MlpClassifier", seeded=True, default_from=2),
+    "bayes": Model("kim", "BayesClassifier", seeded=True, default_from=2),
     "words": Model("words", "WordsClassifier", default_from=WORDS_WIDTH),
     "selected-words": Model("selection", "SelectedWordsClassifier", seeded=True),
     "alignment": Model("alignment", "AlignmentClassifier"),

@@ -92,3 +92,12 @@ def _near(sites: pl.DataFrame, tested: Bools) -> Bools:
     return np.searchsorted(marks, line + distance, "right") > np.searchsorted(
         marks, line - distance
     )
+
+
+def inner_splits(y: Bools, regions: ArrayLike, n_splits: int, seed: int | None) -> list[Split]:
+    """Split a training set for tuning: by region if each class has several, or else by site."""
+    regions = np.asarray(regions)
+    if min(len(np.unique(regions[members])) for members in (y, ~y)) < 2:
+        regions = np.arange(len(y))
+    splitter = RegionKFold(min(n_splits, len(np.unique(regions))), random_state=seed)
+    return list(splitter.split(None, y, regions))

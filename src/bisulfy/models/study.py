@@ -6,13 +6,16 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 from bisulfy.arrays import Bools, Ints
 from bisulfy.models.encoding import as_strings
 from bisulfy.models.folds import RegionKFold, Split
+from bisulfy.models.kim import KimClassifier
 from bisulfy.models.regions import find_regions, has_positions
 from bisulfy.models.scoring import Mapper, out_of_fold, score
+from bisulfy.models.selection import SelectedWordsClassifier
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,20 @@ class Study:
 
     def score(self, estimator: Any, folds: str, mapper: Mapper = map) -> dict[str, Any]:
         """Cross-validate an estimator, and give its row of scores.tsv but for the model's name."""
+        splits = self.splits[folds]
+        if isinstance(estimator, SelectedWordsClassifier):
+            if folds == "grouped":
+                folds = "nested"
+            else:
+                # The paper's protocol: the words are chosen on the very folds that score them.
+                chooser = clone(estimator).set_params(cv=splits)
+                estimator = chooser.fit(self.flanks, self.susceptible).classifier_
         predictions = out_of_fold(
-            estimator, self.flanks, self.susceptible, self.splits[folds], self.regions, mapper
+            estimator, self.flanks, self.susceptible, splits, self.regions, mapper
         )
-        width = min(getattr(estimator, "width", self.width), self.width)
+        width = (
+            min(estimator.width, self.width) if isinstance(estimator, KimClassifier) else self.width
+        )
         scores = score(self.susceptible, predictions, self.regions, self.seed)
         return {"folds": folds, "width": width} | scores
 

@@ -14,9 +14,9 @@ from bisulfy.arrays import Bytes, Floats, Ints
 from bisulfy.dna import BASES
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
 from bisulfy.models.encoding import UNKNOWN, Flanks, encode
+from bisulfy.options.evaluate import LONGEST_WORD
 
 WORD_LENGTH = 5
-LONGEST_WORD = 12
 LONGEST_DENSE_WORD = 6
 
 

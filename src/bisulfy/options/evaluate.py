@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from bisulfy.options.base import DEFAULT_SEED, Options, option
 
 MODEL_NAMES = ("svm", "knn", "mlp", "bayes", "words", "selected-words", "alignment", "boost")
+LONGEST_WORD = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringOptions(Options):
-    """Which sites are scored, and how they are split."""
+    """Which sites are scored, how they are split, and what their words are."""
 
     folds: int = option(10, "Folds of cross-validation.", low=2, high=100)
     max_identity: float | None = option(
@@ -18,6 +19,8 @@ class ScoringOptions(Options):
         low=0.75,
         high=1,
     )
+    word_length: int = option(5, "Bases in a word.", low=1, high=LONGEST_WORD)
+    start_words: int = option(500, "Words that the backward search starts from.", low=1, high=4096)
     seed: int = option(DEFAULT_SEED, "Seed of every random choice.", low=0, high=2**32 - 1)
 
 
@@ -29,6 +32,11 @@ class EvaluateOptions(ScoringOptions):
         (),
         "A model to score; repeat for several.  [default: those that suit the flanks' width]",
         choices=MODEL_NAMES,
+    )
+    word_set: str | None = option(
+        None,
+        "Give the `words` model only these words: lu2010 for that paper's Table 1, or a table "
+        "with a `word` column.",
     )
     flank_lengths: bool = option(
         False, "Also score Kim's classifiers on flanks cut from 30 bases down to 2."

@@ -1,7 +1,8 @@
 """`evaluate`: how well sequence predicts the labels, by folds that cannot leak."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -10,17 +11,21 @@ from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.folder import ResultFolder
 from bisulfy.formats.model_tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
 from bisulfy.formats.tables import TableSource
+from bisulfy.formats.word_sets import read_words
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
+from bisulfy.models.limits import threads_for_search
 from bisulfy.models.shortage import NotEnoughData as NotEnoughData
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.evaluate import EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
+    Trial,
     describe_scores,
     files_of,
-    parallel_map,
     prepare_study,
-    scores_frame,
+    score_trials,
+    selection_settings,
+    write_figure,
 )
 
 if TYPE_CHECKING:
@@ -35,12 +40,6 @@ class EvaluateResult(Result):
     scores = View(SCORES)
     logo_tests = View(LOGO_TESTS)
     flank_lengths = View(FLANK_LENGTHS)
-
-
-class _Trial(NamedTuple):
-    model: str
-    estimator: Any
-    folds: str
 
 
 def evaluate(
@@ -65,24 +64,27 @@ def evaluate_flanks(
     options: EvaluateOptions,
     folder: ResultFolder | None,
     threads: int | None,
-    inputs: list[StrPath] | None = None,
+    inputs: Sequence[StrPath] = (),
 ) -> EvaluateResult:
     """Score a table of `schema.FLANKS`. `NotEnoughData` leaves the folder untouched."""
     threads = usable_cpus(threads)
     flanks, study = prepare_study(flanks, options)
-    names = list(dict.fromkeys(options.model or suited_models(study.width)))
+    names = _model_names(options, study.width)
+    trials = _trials(study, names, options)
+    if "selected-words" in names:
+        threads = threads_for_search(len(flanks), 4**options.word_length, threads)
     if folder:
-        folder.describe(STEP, asdict(options) | {"model": names}, inputs or [])
+        folder.describe(STEP, asdict(options) | {"model": names}, inputs)
         # `words` writes this name too, and a clash should show before the work, not after.
         scores_path = folder.stage(STEP, SCORES.file_name)
 
     from bisulfy.models.composition import counts_by_class, two_sample_tests
 
-    scores = _score(study, _trials(study, names), "Scoring models", threads)
+    scores = score_trials(study, trials, "Scoring models", threads)
     tables = {LOGO_TESTS: two_sample_tests(**counts_by_class(flanks))}
     if options.flank_lengths:
-        trials = _shortened_trials(study, [name for name in names if name in KIM_MODELS])
-        tables[FLANK_LENGTHS] = _score(study, trials, "Shortening flanks", threads)
+        trials = _shortened_trials(study, names, options)
+        tables[FLANK_LENGTHS] = score_trials(study, trials, "Shortening flanks", threads)
     if folder:
         SCORES.write(scores, scores_path)
         folder.write(STEP, tables)
@@ -90,30 +92,34 @@ def evaluate_flanks(
     return EvaluateResult({SCORES: scores} | tables, describe_scores(study, scores))
 
 
-def _trials(study: "Study", names: list[str]) -> list[_Trial]:
+def _model_names(options: EvaluateOptions, width: int) -> list[str]:
+    implied = ["words"] if options.word_set else []
+    return list(dict.fromkeys([*(options.model or suited_models(width)), *implied]))
+
+
+def _trials(study: "Study", names: Sequence[str], options: EvaluateOptions) -> list[Trial]:
+    settings: dict[str, dict[str, Any]] = {
+        "words": {"k": options.word_length},
+        "selected-words": selection_settings(options),
+    }
+    if options.word_set:
+        settings["words"] = {"words": read_words(options.word_set)}
     return [
-        _Trial(name, make_model(name, study.seed), folds)
+        Trial(name, make_model(name, options.seed).set_params(**settings.get(name, {})), folds)
         for folds in study.splits
         for name in names
     ]
 
 
-def _shortened_trials(study: "Study", names: list[str]) -> list[_Trial]:
+def _shortened_trials(
+    study: "Study", names: Sequence[str], options: EvaluateOptions
+) -> list[Trial]:
+    kims = [name for name in names if name in KIM_MODELS] or KIM_MODELS
     return [
         trial._replace(estimator=trial.estimator.set_params(width=width))
         for width in range(min(study.width, KIM_WIDTH), 0, -2)
-        for trial in _trials(study, names or list(KIM_MODELS))
+        for trial in _trials(study, kims, options)
     ]
-
-
-def _score(study: "Study", trials: list[_Trial], description: str, threads: int) -> pl.DataFrame:
-    fits = sum(len(study.splits[trial.folds]) for trial in trials)
-    with parallel_map(description, fits, threads) as mapper:
-        rows = [
-            {"model": model} | study.score(estimator, folds, mapper)
-            for model, estimator, folds in trials
-        ]
-    return scores_frame(rows)
 
 
 def _write_figures(
@@ -121,10 +127,7 @@ def _write_figures(
 ) -> None:
     from bisulfy.reporting.curves import draw_flank_lengths
     from bisulfy.reporting.logos import draw_logos
-    from bisulfy.reporting.style import to_svg
 
-    figures = {"logos": draw_logos(flanks)}
+    write_figure(folder, STEP, "logos", draw_logos(flanks))
     if lengths is not None:
-        figures["flank_lengths"] = draw_flank_lengths(lengths)
-    for name, figure in figures.items():
-        folder.stage(STEP, f"figures/{name}.svg").write_text(to_svg(figure), encoding="utf-8")
+        write_figure(folder, STEP, "flank_lengths", draw_flank_lengths(lengths))

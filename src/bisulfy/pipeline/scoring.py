@@ -5,23 +5,35 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bisulfy.arrays import StrPath
+from bisulfy.formats.folder import ResultFolder
 from bisulfy.formats.model_tables import SCORES
 from bisulfy.formats.tables import TableSource
 from bisulfy.models.shortage import require_sites
 from bisulfy.options.evaluate import ScoringOptions
 from bisulfy.progress import progress
+from bisulfy.reporting.style import to_svg
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from bisulfy.models.scoring import Mapper
     from bisulfy.models.study import Study
 
 log = logging.getLogger(__name__)
+
+
+class Trial(NamedTuple):
+    """A model to score, on one kind of folds."""
+
+    model: str
+    estimator: Any
+    folds: str
 
 
 def files_of(source: TableSource) -> list[StrPath]:
@@ -65,9 +77,27 @@ def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper
         yield mapper
 
 
-def scores_frame(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
-    """Gather rows of scores into a table."""
+def selection_settings(options: ScoringOptions) -> dict[str, Any]:
+    """Give the parameters of the `selected-words` model."""
+    return {"k": options.word_length, "start": options.start_words, "cv": options.folds}
+
+
+def score_trials(
+    study: "Study", trials: Sequence[Trial], description: str, threads: int
+) -> pl.DataFrame:
+    """Give a row of scores for each trial."""
+    fits = sum(len(study.splits[trial.folds]) for trial in trials)
+    with parallel_map(description, fits, threads) as mapper:
+        rows = [
+            {"model": model} | study.score(estimator, folds, mapper)
+            for model, estimator, folds in trials
+        ]
     return pl.DataFrame(rows, schema=dict(SCORES.columns))
+
+
+def write_figure(folder: ResultFolder, step: str, name: str, figure: "Figure") -> None:
+    """Stage a figure as SVG."""
+    folder.stage(step, f"figures/{name}.svg").write_text(to_svg(figure), encoding="utf-8")
 
 
 def describe_scores(study: "Study", scores: pl.DataFrame) -> list[str]:
@@ -87,4 +117,6 @@ def describe_scores(study: "Study", scores: pl.DataFrame) -> list[str]:
             f"  {row['model']:<15}{row['folds']:<9}{accuracy:<22}"
             f"{row['balanced_accuracy']:<10.1%}{row['auroc']:.3f}"
         )
+    if not scores.filter(model="selected-words", folds="random").is_empty():
+        lines.append("selected-words on random folds is optimistic: those folds chose its words.")
     return lines + study.notes

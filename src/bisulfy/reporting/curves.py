@@ -13,10 +13,15 @@ _WORD_CURVES = {
     "mrmr": ("mRMR list", SKY),
     "backward": ("Backward search (optimistic)", INK),
 }
+_ALL_WORDS, _ALIGNMENT = ("All words", VERMILION), ("Best alignment", BLUE)
+# For each panel, the rows of the scores that are drawn as level lines.
 _LEVELS = {
-    "words": ("All words", VERMILION),
-    "alignment": ("Best alignment", BLUE),
-    "selected-words": ("Backward search, nested", GREEN),
+    "grouped": {
+        ("words", "grouped"): _ALL_WORDS,
+        ("alignment", "grouped"): _ALIGNMENT,
+        ("selected-words", "nested"): ("Backward search, nested", GREEN),
+    },
+    "random": {("words", "random"): _ALL_WORDS, ("alignment", "random"): _ALIGNMENT},
 }
 
 
@@ -39,13 +44,9 @@ def draw_word_curves(ranks: pl.DataFrame, scores: pl.DataFrame) -> Figure:
             for method, (name, colour) in _WORD_CURVES.items():
                 curve = ranks.filter(folds=folds, method=method)
                 axes.plot(curve["rank"], curve["accuracy"], color=colour, lw=1.2, label=name)
-            best = ranks.filter(folds=folds, method="backward", chosen=True).row(-1, named=True)
-            axes.plot(best["rank"], best["accuracy"], "o", color=INK, markersize=4)
-            for model, (name, colour) in _LEVELS.items():
-                honest = "nested" if model == "selected-words" else folds
-                for accuracy in scores.filter(model=model, folds=honest)["accuracy"]:
-                    if (honest, folds) != ("nested", "random"):
-                        axes.axhline(accuracy, color=colour, ls="--", lw=1, label=name)
+            for (model, kind), (name, colour) in _LEVELS[folds].items():
+                for accuracy in scores.filter(model=model, folds=kind)["accuracy"]:
+                    axes.axhline(accuracy, color=colour, ls="--", lw=1, label=name)
         _finish(figure, scores["majority"][0], columns=3)
     return figure
 

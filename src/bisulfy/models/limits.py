@@ -1,0 +1,38 @@
+"""The limits of the steps whose cost is quadratic in the sites. Importing this is cheap."""
+
+from bisulfy.errors import OptionError
+
+# The backward search holds the dot product of every pair of sites, in 4 bytes each.
+MOST_SEARCHED_SITES = 15_000
+MOST_WORD_COUNTS = 2**28
+MOST_FILTERED_SITES = 100_000
+_BYTES_FOR_ALL_SEARCHES = 2**32
+
+
+def check_search_size(sites: int, words: int) -> None:
+    """Refuse a selection of words that would take too much memory."""
+    if sites > MOST_SEARCHED_SITES:
+        raise OptionError(
+            f"words can be selected on at most {MOST_SEARCHED_SITES:,} sites, not {sites:,}; "
+            "use --max-identity 0.8, or a sample of the sites"
+        )
+    if sites * words > MOST_WORD_COUNTS:
+        raise OptionError(
+            f"{words:,} words on {sites:,} sites are more than {MOST_WORD_COUNTS:,} counts to "
+            "select from; use a smaller --word-length"
+        )
+
+
+def threads_for_search(sites: int, words: int, threads: int) -> int:
+    """Check a selection's size, and give the number that may run at once within 4 GB."""
+    check_search_size(sites, words)
+    return max(min(threads, _BYTES_FOR_ALL_SEARCHES // (4 * sites * (sites + 3 * words))), 1)
+
+
+def check_filter_size(sites: int) -> None:
+    """Refuse to compare more flanks than can be done in minutes."""
+    if sites > MOST_FILTERED_SITES:
+        raise OptionError(
+            f"--max-identity compares at most {MOST_FILTERED_SITES:,} flanks, not {sites:,}; "
+            "leave it out, or use a sample of the sites"
+        )

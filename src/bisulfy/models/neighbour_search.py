@@ -1,0 +1,229 @@
+"""How many sites the nearest neighbour gets right without each word in turn.
+
+The answer is exact, and quick for two reasons:
+
+- Dropping word w lowers the dot product of sites i and j by x[i, w] * x[j, w] and nothing else,
+  so one table of dot products serves all the candidates, and is updated for the next step.
+- One word can only bring a site so much closer. Most sites therefore cannot overtake the
+  nearest neighbour whichever word is dropped, and are never looked at word by word.
+
+Neighbours are compared by closeness: the squared dot product over the neighbour's squared norm.
+It orders them as the cosine does, and as a ratio of whole numbers it ties exactly.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.jit import kernel, step
+from bisulfy.models.folds import Split
+from bisulfy.models.limits import check_search_size
+
+Singles = NDArray[np.float32]
+
+# Bounds are in single precision, and this keeps their rounding on the safe side.
+_SLACK = np.float32(0.9999)
+_ONE, _ZERO, _TINY = np.float32(1), np.float32(0), np.float32(1e-20)
+
+
+class _Folds(NamedTuple):
+    """The sites in the order of their classes, and which of them each fold trains on."""
+
+    # Class c runs from edges[c] to edges[c + 1].
+    edges: Ints
+    fold_of_site: Ints
+    trains: Bools
+    larger_class: Ints
+
+
+class _Candidates(NamedTuple):
+    """The words that may be dropped, and what dropping one can do to each site."""
+
+    counts: Singles
+    norms: Singles
+    # By fold, one over each training site's squared norm, as it is and at its least; else 0.
+    weights: Singles
+    most_weights: Singles
+    # Each site's commonest word, and its least squared norm without any other.
+    commonest: Ints
+    second_least_norms: Singles
+
+
+class _Leaders(NamedTuple):
+    """For one site without each candidate word: its nearest neighbour's closeness and class."""
+
+    closeness: Floats
+    winners: Ints
+    # The closeness under which a further neighbour cannot matter.
+    bars: Singles
+
+
+class NeighbourSearch:
+    """The cross-validated accuracy of the nearest neighbour, as words are dropped."""
+
+    def __init__(self, counts: NDArray[Any], y: Bools, splits: Sequence[Split]) -> None:
+        check_search_size(*counts.shape)
+        order = np.argsort(y, kind="stable")
+        fold_of_site = np.empty(len(y), np.int64)
+        trains = np.zeros((len(splits), len(y)), bool)
+        for fold, (train, test) in enumerate(splits):
+            fold_of_site[test], trains[fold, train] = fold, True
+        larger = np.array([y[train].mean() > 0.5 for train, _ in splits], np.int64)
+        edges = np.array([0, np.count_nonzero(~y), len(y)])
+        self._folds = _Folds(edges, fold_of_site[order], trains.take(order, axis=1), larger)
+        self._counts = np.ascontiguousarray(counts[order], np.float32)
+        self._dots = self._counts @ self._counts.T
+
+    def accuracy(self) -> float:
+        """Give the accuracy with all the remaining words."""
+        return float(self._accuracies(np.zeros((len(self._counts), 1), np.float32))[0])
+
+    def accuracies_without(self) -> Floats:
+        """Give the accuracy without each one of the remaining words."""
+        return self._accuracies(self._counts)
+
+    def drop(self, word: int) -> None:
+        """Remove the remaining word that has this place among them."""
+        _subtract_products(self._dots, self._counts[:, word].copy())
+        self._counts = np.ascontiguousarray(np.delete(self._counts, word, axis=1))
+
+    def _accuracies(self, counts: Singles) -> Floats:
+        norms = self._dots.diagonal().copy()
+        sites, commonest, others = np.arange(len(counts)), counts.argmax(axis=1), counts.copy()
+        others[sites, commonest] = 0
+        least_norms = norms - counts[sites, commonest] ** 2
+        candidates = _Candidates(
+            counts,
+            norms,
+            self._folds.trains / np.maximum(norms, 1),
+            self._folds.trains / np.maximum(least_norms, 1),
+            commonest,
+            np.maximum(norms - others.max(axis=1) ** 2, 1),
+        )
+        words = counts.shape[1]
+        leaders = _Leaders(np.empty(words), np.empty(words, np.int64), np.empty(words, np.float32))
+        correct = np.zeros(words, np.int64)
+        _count_correct(self._dots, candidates, self._folds, leaders, correct)
+        return np.asarray(correct / len(counts))
+
+
+@kernel
+def _subtract_products(dots: Singles, column: Singles) -> None:
+    for i in range(len(column)):
+        count = column[i]
+        if count:
+            row = dots[i]
+            for j in range(len(column)):
+                row[j] -= count * column[j]
+
+
+@kernel
+def _count_correct(
+    dots: Singles, candidates: _Candidates, folds: _Folds, leaders: _Leaders, correct: Ints
+) -> None:
+    """Add up, for each candidate word, the sites that are predicted rightly without it."""
+    closeness, winners, bars = leaders
+    for site in range(len(dots)):
+        row, fold = dots[site], folds.fold_of_site[site]
+        larger = folds.larger_class[fold]
+        closeness[:], winners[:], bars[:] = 0, larger, _TINY
+        nearest = _roughly_nearest(row, candidates.weights[fold])
+        if nearest >= 0:
+            home = int(nearest >= folds.edges[1])
+            _admit(site, nearest, row[nearest], home, larger, candidates, leaders)
+            _search_class(site, row, 1 - home, candidates, folds, leaders)
+            # Only where the other class has taken the lead can a better one of its own matter.
+            for word in range(len(bars)):
+                if winners[word] == home:
+                    bars[word] = np.inf
+            _search_class(site, row, home, candidates, folds, leaders)
+        truth = int(site >= folds.edges[1])
+        for word in range(len(bars)):
+            correct[word] += winners[word] == truth
+
+
+@step
+def _roughly_nearest(row: Singles, weights: Singles) -> int:
+    """Find the nearest training site but for rounding, or -1 if none shares a word."""
+    nearest, best = -1, _ZERO
+    for other in range(len(row)):
+        closeness = row[other] * row[other] * weights[other]
+        if closeness > best:
+            nearest, best = other, closeness
+    return nearest
+
+
+@step
+def _search_class(
+    site: int, row: Singles, label: int, candidates: _Candidates, folds: _Folds, leaders: _Leaders
+) -> None:
+    """Let every training site of one class take the lead wherever it can."""
+    fold = folds.fold_of_site[site]
+    most_weights = candidates.most_weights[fold]
+    bars = leaders.bars
+    weakest, lowest_bar, second_bar = _two_lowest(bars)
+    if lowest_bar == np.inf:
+        return
+    ours = candidates.counts[site]
+    for other in range(folds.edges[label], folds.edges[label + 1]):
+        dot = row[other]
+        if dot * dot * most_weights[other] < lowest_bar:
+            continue
+        # That bound is loose mostly because of one word of each site, so try those two exactly.
+        theirs, norm = candidates.counts[other], candidates.norms[other]
+        top = candidates.commonest[other]
+        if not (
+            dot * dot >= second_bar * candidates.second_least_norms[other]
+            or _clears(dot, norm, ours[top], theirs[top], bars[top])
+            or _clears(dot, norm, ours[weakest], theirs[weakest], bars[weakest])
+        ):
+            continue
+        cleared = False
+        for word in range(len(bars)):
+            cleared |= _clears(dot, norm, ours[word], theirs[word], bars[word])
+        if cleared:
+            _admit(site, other, dot, label, folds.larger_class[fold], candidates, leaders)
+
+
+@step
+def _two_lowest(bars: Singles) -> tuple[int, float, float]:
+    """Give the word with the lowest bar, that bar, and the next lowest."""
+    weakest, lowest, second = 0, np.float32(np.inf), np.float32(np.inf)
+    for word in range(len(bars)):
+        if bars[word] < lowest:
+            weakest, lowest, second = word, bars[word], lowest
+        elif bars[word] < second:
+            second = bars[word]
+    return weakest, lowest, second
+
+
+@step
+def _clears(dot: float, norm: float, ours: float, theirs: float, bar: float) -> bool:
+    """Tell whether a neighbour reaches the bar without a word that has these two counts."""
+    rest = dot - ours * theirs
+    return rest * rest >= bar * max(norm - theirs * theirs, _ONE)
+
+
+@step
+def _admit(
+    site: int,
+    other: int,
+    dot: float,
+    label: int,
+    larger: int,
+    candidates: _Candidates,
+    leaders: _Leaders,
+) -> None:
+    """Make `other` the leader for each word without which it is nearest. Ties go to `larger`."""
+    ours, theirs, norm = candidates.counts[site], candidates.counts[other], candidates.norms[other]
+    closeness, winners, bars = leaders
+    for word in range(len(bars)):
+        rest = np.float64(dot - ours[word] * theirs[word])
+        value = rest * rest / max(norm - theirs[word] * theirs[word], _ONE)
+        leads = (value > closeness[word]) | ((value == closeness[word]) & (label == larger))
+        winners[word] = label if leads else winners[word]
+        closeness[word] = value if leads else closeness[word]
+        bars[word] = max(bars[word], np.float32(value) * _SLACK)

@@ -1,0 +1,107 @@
+"""`words`: the words that best tell the labels apart, by the method of Lu et al. 2010."""
+
+import logging
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from bisulfy.arrays import StrPath
+from bisulfy.formats.flanks import read_flanks
+from bisulfy.formats.model_tables import SCORES, WORD_RANKS, WORDS
+from bisulfy.formats.tables import TableSource
+from bisulfy.models.catalogue import make_model
+from bisulfy.models.limits import threads_for_search
+from bisulfy.options.base import usable_cpus
+from bisulfy.options.words import WordsOptions
+from bisulfy.pipeline.result import Result, View, optional_results
+from bisulfy.pipeline.scoring import (
+    Trial,
+    describe_scores,
+    files_of,
+    parallel_map,
+    prepare_study,
+    score_trials,
+    selection_settings,
+    write_figure,
+)
+
+if TYPE_CHECKING:
+    from bisulfy.models.study import Study
+
+STEP = "words"
+_WORDS_SHOWN = 8
+
+log = logging.getLogger(__name__)
+
+
+class WordsResult(Result):
+    """The selected words, the lists that they came from, and their scores."""
+
+    words = View(WORDS)
+    word_ranks = View(WORD_RANKS)
+    scores = View(SCORES)
+
+
+def words(
+    flanks: TableSource,
+    *,
+    output: StrPath | None = None,
+    options: WordsOptions = WordsOptions(),
+    threads: int | None = None,
+    force: bool = False,
+) -> WordsResult:
+    """Rank words by MaxRel and mRMR, search backwards from the mRMR list, and score the result.
+
+    `flanks` is a table with `label` and `flank` columns.
+    """
+    threads, inputs = usable_cpus(threads), files_of(flanks)
+    with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
+        sites, study = prepare_study(read_flanks(flanks), options)
+        threads = threads_for_search(len(sites), 4**options.word_length, threads)
+        if folder:
+            folder.describe(STEP, asdict(options), inputs)
+            paths = [folder.stage(STEP, table.file_name) for table in (WORDS, WORD_RANKS, SCORES)]
+        result = _select(study, options, threads)
+        if folder:
+            from bisulfy.reporting.curves import draw_word_curves
+
+            for (table, frame), path in zip(result.tables.items(), paths, strict=True):
+                table.write(frame, path)
+            figure = draw_word_curves(result.tables[WORD_RANKS], result.tables[SCORES])
+            write_figure(folder, STEP, "word_curves", figure)
+        return result
+
+
+def _select(study: "Study", options: WordsOptions, threads: int) -> WordsResult:
+    from bisulfy.models.word_ranks import METHODS, chosen_words, trace_lists
+
+    log.info(f"Ranking words and searching backwards, on {len(study.flanks):,} sites.")
+    with parallel_map("Searching", len(METHODS) * len(study.splits), threads) as mapper:
+        ranks = trace_lists(study, options.word_length, options.start_words, mapper)
+    trials = _trials(study, chosen_words(ranks, "random")["word"].to_list(), options)
+    scores = score_trials(study, trials, "Scoring", threads)
+    chosen = chosen_words(ranks, "grouped" if "grouped" in study.splits else "random")
+    summary = [_describe_words(chosen), *describe_scores(study, scores)]
+    return WordsResult({WORDS: chosen, WORD_RANKS: ranks, SCORES: scores}, summary)
+
+
+def _trials(study: "Study", papers_words: list[str], options: WordsOptions) -> list[Trial]:
+    baselines = {"words": make_model("words", options.seed).set_params(k=options.word_length)}
+    if options.alignment:
+        baselines["alignment"] = make_model("alignment", options.seed)
+    trials = [Trial(*baseline, folds) for baseline in baselines.items() for folds in study.splits]
+    optimistic = make_model("words", options.seed).set_params(words=papers_words)
+    trials.append(Trial("selected-words", optimistic, "random"))
+    if options.nested and "grouped" in study.splits:
+        log.info(f"Searching again in each of {len(study.splits['grouped'])} training folds.")
+        nested = make_model("selected-words", options.seed).set_params(
+            **selection_settings(options)
+        )
+        trials.append(Trial("selected-words", nested, "grouped"))
+    return trials
+
+
+def _describe_words(chosen: pl.DataFrame) -> str:
+    shown = " ".join(chosen["word"].head(_WORDS_SHOWN)) + " ..." * (len(chosen) > _WORDS_SHOWN)
+    return f"Words chosen on {chosen['folds'][0]} folds ({len(chosen)}): {shown}"
