@@ -29,6 +29,8 @@ AMBIGUOUS_BARCODE = -2
 # do so, for an inexact match to name a sample from the far end alone, or to veto a better match.
 CHANCE_TO_NAME = 1e-2
 CHANCE_TO_VETO = 1e-4
+# Barcodes too long to be met by chance may follow this many stray bases.
+SLACK = 3
 # One error can be any of about this many changes to each base, weighted by their likelihood.
 _CHANGES_PER_BASE = 8
 
@@ -48,6 +50,7 @@ class Demultiplexer:
         barcodes = listed + flipped
         self._index = build_index(barcodes, errors)
         self._chances = _chances(self._index.lengths, errors)
+        self._slack = SLACK if self._chances[errors] * SLACK <= CHANCE_TO_VETO else 0
         # These tables have two more entries, so that NONE and TIED can index them.
         self._allowed = np.full(len(barcodes) + 2, errors)
         self._allowed[_too_alike(listed, errors)] = 0
@@ -108,7 +111,9 @@ class Demultiplexer:
 
     def _find(self, reads: Reads, mate: int, backward: bool) -> Hits:
         starts, ends = reads.starts[mate :: reads.mates], reads.ends[mate :: reads.mates]
-        hits = find_barcodes(self._index, reads.bases, starts, ends, backward=backward)
+        hits = find_barcodes(
+            self._index, reads.bases, starts, ends, slack=self._slack, backward=backward
+        )
         hits.barcodes[hits.errors > self._allowed[hits.barcodes]] = NONE
         return hits
 

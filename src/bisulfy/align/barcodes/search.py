@@ -71,12 +71,17 @@ def build_index(barcodes: Sequence[bytes], errors: int) -> Index:
     return Index(patterns, lengths, errors, width, deletions, starts, words[order], owners[order])
 
 
-def find_barcodes(index: Index, bases: Bytes, starts: Ints, ends: Ints, *, backward: bool) -> Hits:
-    """Search the start of each read, or, if `backward`, the start of its reverse complement."""
+def find_barcodes(
+    index: Index, bases: Bytes, starts: Ints, ends: Ints, *, slack: int, backward: bool
+) -> Hits:
+    """Search the start of each read, or, if `backward`, the start of its reverse complement.
+
+    Failing all else, a barcode may lie behind up to `slack` other bases.
+    """
     hits = Hits(*np.empty((3, len(starts)), np.int64))
     origins, stride, coding = (ends - 1, -1, CODE[COMPLEMENT]) if backward else (starts, 1, CODE)
     window = np.empty(KEY_REACH + index.lengths.max() + index.errors, np.uint8)
-    _search(index, bases, origins.copy(), ends - starts, stride, coding, window, hits)
+    _search(index, bases, origins.copy(), ends - starts, stride, coding, slack, window, hits)
     return hits
 
 
@@ -166,6 +171,7 @@ def _search(
     lengths: Ints,
     stride: int,
     coding: Bytes,
+    slack: int,
     window: Bytes,
     hits: Hits,
 ) -> None:
@@ -179,6 +185,8 @@ def _search(
             if start == 0 or recent == _KEY_WORD:
                 hit = _improve(index, codes, start, hit)
             recent = (recent << 3 | codes[start]) & 0o7777
+        for start in range(1, min(slack + 1, len(codes)) if hit[0] == NONE else 0):
+            hit = _improve(index, codes, start, hit)
         hits.barcodes[read], hits.errors[read], hits.stops[read] = hit
 
 

@@ -130,7 +130,7 @@ class _Placed:
         return leaders, near & ~opposed
 
     def _merit(self, reads: Ints, mates: Ints) -> Ints:
-        """Rank reads by the bases of their pair on their locus, and then by how telling their fate is."""
+        """Rank reads by their pair's bases on their locus, then by how much their fate tells."""
         fates = self._fates[reads]
         shared = self._shared(reads, reads) + self._shared(mates, reads)
         return np.select(

@@ -10,7 +10,7 @@ from bisulfy.formats.reference import read_records
 def cram_reference(path: Path, reference: Path | None, scratch: Path) -> Path | None:
     """Give a FASTA file with the contigs of `path`, if that is CRAM.
 
-    It is a copy, as htslib takes fewer forms of reference than we do, and writes an index beside it.
+    It is a copy, as htslib takes fewer forms than we do, and writes an index beside the file.
     """
     with hts.open_hts(path) as file:
         if not file.is_cram:

@@ -24,7 +24,7 @@ class DamagedError(ValueError):
 
 
 class Records:
-    """Whole records in `data`: their fixed `fields`, and the offset of each of their other parts."""
+    """Whole records in `data`: their fixed `fields`, and the offsets of their other parts."""
 
     def __init__(self, data: Bytes, starts: Ints) -> None:
         self.data, self.starts = data, starts

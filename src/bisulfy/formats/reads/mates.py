@@ -7,6 +7,7 @@ from itertools import pairwise
 from dnaio import SequenceRecord
 
 _MATE_SUFFIX = re.compile(r"[/.][12]$")
+_SRA_MATE = re.compile(r"\.\d+\.1$")
 
 
 def fragment_name(record: SequenceRecord) -> str:
@@ -28,7 +29,7 @@ def pair_neighbours(records: Iterator[SequenceRecord]) -> Iterator[SequenceRecor
         if waiting is None:
             waiting = record
         elif _are_neighbours(waiting, record):
-            yield from (waiting, record)
+            yield from (record, waiting) if waiting.id.endswith("/2") else (waiting, record)
             waiting = None
         else:
             yield from (waiting, waiting[:0])
@@ -41,6 +42,5 @@ def _are_neighbours(first: SequenceRecord, second: SequenceRecord) -> bool:
     """Be stricter than `is_mate`, for which the single reads SRR7.1 and SRR7.2 are a pair."""
     if not first.is_mate(second):
         return False
-    if first.id == second.id:
-        return True
-    return bool(re.search(r"(/|\.\d+\.)1$", first.id)) and second.id.endswith("2")
+    name = first.id
+    return name == second.id or name[-2:-1] == "/" or bool(_SRA_MATE.search(name))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dnaio import SequenceRecord
 
+from bisulfy.errors import InputError
 from bisulfy.formats import hts
 from bisulfy.formats.reads.records import make_record
 
@@ -24,14 +25,19 @@ def holds_alignments(path: Path) -> bool:
 
 def read_unaligned(path: Path) -> Iterator[SequenceRecord]:
     """Give the reads as they were sequenced. The names of mates end in /1 and /2."""
+    waiting = None
     with hts.open_hts(path) as file:
         for record in hts.records_of(file, path):
             if record.flag & (hts.SECONDARY | hts.SUPPLEMENTARY):
                 continue
             suffix = _MATE_SUFFIXES.get(record.flag & (hts.FIRST | hts.SECOND), "")
             try:
-                name = f"{record.query_name}{suffix}"
-                read = make_record(name, record.query_sequence or "", record.query_qualities_str)
+                name, bases = record.query_name, record.query_sequence or ""
+                read = make_record(f"{name}{suffix}", bases, record.query_qualities_str)
             except ValueError as error:
                 raise hts.damaged(path) from error
+            if waiting not in (None, name):
+                problem = "is not followed by its mate; bring mates together with samtools collate"
+                raise InputError(path, problem, f"read {waiting!r}")
+            waiting = name if record.is_paired and waiting is None else None
             yield read.reverse_complement() if record.is_reverse else read
