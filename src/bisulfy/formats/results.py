@@ -18,9 +18,10 @@ def read_result(folder: StrPath, table: Table) -> pl.DataFrame:
     return frame
 
 
-def read_optional_result(folder: StrPath, table: Table) -> pl.DataFrame | None:
-    """Read one table of a result folder, if it is there."""
+def read_optional_result(folder: StrPath, table: Table, *only: str) -> pl.DataFrame | None:
+    """Read one table of a result folder, or `only` some of its columns, if it is there."""
     if not Path(folder).is_dir():
         raise InputError(folder, "is not a folder; give the folder that bisulfy wrote")
     path = Path(folder, table.file_name)
-    return read_table(path, table.columns) if path.exists() else None
+    columns = {name: table.columns[name] for name in only or table.columns}
+    return read_table(path, columns) if path.exists() else None

@@ -28,7 +28,13 @@ from bisulfy.reporting.contents import Results
 from bisulfy.reporting.page import PAGE_NAME, report_files
 
 STEP = "report"
-_TABLES = (SAMPLES, SITES, AMPLICONS, PATTERNS, CYCLES, POOLS, COMPARISON, LABELS, FLANKS, SCORES)
+# Of the large tables, only the columns that the report shows are read.
+_TABLES: dict[Table, tuple[str, ...]] = {
+    SITES: ("sample", "contig", "pos", "methylated", "unmethylated", "flags"),
+    PATTERNS: ("sample", "amplicon", "pattern", "count"),
+    LABELS: ("sample", "label"),
+    **dict.fromkeys([SAMPLES, AMPLICONS, CYCLES, POOLS, COMPARISON, FLANKS, SCORES], ()),
+}
 _SIMULATING_STEPS = {"simulate", "demo"}
 
 
@@ -43,7 +49,9 @@ def report(folder: StrPath, *, force: bool = False) -> Path:
     earlier = read_steps(path).get(STEP)
     ours = set(earlier.files if earlier else ())
     with open_results(path, [STEP], force=True) as results:
-        tables = {table: read_optional_result(path, table) for table in _TABLES}
+        tables = {
+            table: read_optional_result(path, table, *only) for table, only in _TABLES.items()
+        }
         write_report({table: rows for table, rows in tables.items() if rows is not None}, results)
         for name in results.steps[STEP].files:
             if not force and name not in ours and (path / name).exists():

@@ -12,8 +12,8 @@ from bisulfy.qc.matrices import SITE, by_sample, unflagged, with_levels
 
 _MOST_SITES = 20_000
 _FEWEST_FOR_OUTLIERS = 5
-# An outlier is this many times farther than is usual, and far enough to matter.
-_OUTLIER_FACTOR = 2
+# An outlier is this many times as far as is usual, and by enough to matter.
+_OUTLIER_FACTOR = 1.5
 _OUTLIER_GAP = 0.05
 
 

@@ -61,7 +61,17 @@ class Results:
 
     @cached_property
     def samples(self) -> list[str]:
-        return self[SAMPLES]["sample"].to_list()
+        """In the sheet's order, but with each group's samples together."""
+        order = list(dict.fromkeys([*self.groups.values(), None]))
+        return sorted(self[SAMPLES]["sample"], key=lambda name: order.index(self.groups.get(name)))
+
+    @cached_property
+    def failed(self) -> set[str]:
+        return set(self[SAMPLES].filter(status=FAIL)["sample"])
+
+    def caption_of(self, sample: str) -> str:
+        """Name a sample so that no one takes a failed one's values for sound."""
+        return f"{sample} (failed)" if sample in self.failed else sample
 
     @cached_property
     def groups(self) -> dict[str, str]:
@@ -87,14 +97,12 @@ class Results:
     def series(self) -> dict[str, str]:
         """What each sample but the blanks is coloured as: itself if they are few, or its group."""
         samples = self[SAMPLES].filter(pl.col("expected").ne_missing(BLANK))
-        rows = samples["sample", "status", "expected"].rows()
-        aside = {name: _CONTROLS for name, _, expected in rows if expected}
-        aside |= {name: _FAILED for name, status, _ in rows if status == FAIL}
-        if len(rows) <= len(_LINE_COLOURS):
-            return {
-                name: f"{name} (failed)" if status == FAIL else name for name, status, _ in rows
-            }
-        series = {name: self.groups.get(name, "no group") for name, *_ in rows if name not in aside}
+        names = samples["sample"].to_list()
+        if len(names) <= len(_LINE_COLOURS):
+            return {name: self.caption_of(name) for name in names}
+        aside = dict.fromkeys(samples.filter(pl.col("expected") != "")["sample"], _CONTROLS)
+        aside |= {name: _FAILED for name in names if name in self.failed}
+        series = {name: self.groups.get(name, "no group") for name in names if name not in aside}
         if not 1 < len(set(series.values())) <= len(_LINE_COLOURS):
             series = dict.fromkeys(series, "all samples")
         return series | aside
@@ -109,8 +117,7 @@ class Results:
     @cached_property
     def marks(self) -> dict[str, Mark]:
         """How each sample of a series is drawn."""
-        failed = set(self[SAMPLES].filter(status=FAIL)["sample"])
         return {
-            name: Mark(name, self.key[series], dashed=name in failed)
+            name: Mark(name, self.key[series], dashed=name in self.failed)
             for name, series in self.series.items()
         }

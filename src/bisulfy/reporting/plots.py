@@ -7,13 +7,14 @@ import numpy as np
 
 from bisulfy.arrays import Floats
 from bisulfy.reporting.canvas import WIDTH, Axis, Canvas, Scale, shortened
-from bisulfy.reporting.style import GREY, INK
+from bisulfy.reporting.style import GREY, INK, SILVER
 
 LEVEL = Axis("Methylation")
 AXIS_ROOM = 42
 _FEW_LINES = 30
 _FEW_POINTS = 60
 _PATTERN_STEP = 13
+_HALO = {"stroke": "#fff", "stroke_width": "3", "paint_order": "stroke"}
 
 
 class Box(NamedTuple):
@@ -83,16 +84,17 @@ def draw_levels(
 
 def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[Molecules]) -> float:
     """Draw a row of circles for each pattern, filled where methylated, and give the bottom."""
-    start, end, y = left + 84, WIDTH - 84, top
+    start, y = left + 100, top
     for name, colour, patterns, shares in sets:
-        step = min(_PATTERN_STEP, (end - start) / max(map(len, patterns)))
-        size = min(_PATTERN_STEP - 3, step - 0.5)
+        cpgs = max(map(len, patterns))
+        step = min(_PATTERN_STEP + 3, (WIDTH - 84 - start) / cpgs)
+        size, end = min(_PATTERN_STEP - 3, step - 0.5), start + step * cpgs
         block = _PATTERN_STEP * len(patterns)
-        canvas.text(start - 12, y + (block - _PATTERN_STEP) / 2, shortened(name, 12), "end")
+        canvas.text(start - 12, y + (block - _PATTERN_STEP) / 2, shortened(name, 14), "end")
         canvas.add("rect", name, x=start - 8, y=y - 5, width=3, height=block - 3, fill=colour)
         for pattern, share in zip(patterns, shares, strict=True):
             places = [f"{start + step * (index + 0.5):.1f} {y:g}" for index in range(len(pattern))]
-            canvas.line(start, y, start + step * len(pattern), y, GREY)
+            canvas.line(start, y, end, y, SILVER)
             for letters, fill, width in (("MU", INK, size), ("U", "#fff", size * 0.78)):
                 dots = _dots(
                     at for at, call in zip(places, pattern, strict=True) if call in letters
@@ -115,15 +117,16 @@ def sample_map(places: Floats, marks: Sequence[Mark], key: dict[str, str], named
     size = np.array([box.right - box.left, box.bottom - box.top])
     reach = size * max((np.ptp(places, axis=0) / size).max() * 0.58, 1e-5)
     middle = (places.min(axis=0) + places.max(axis=0)) / 2
-    titles = ("Largest difference between samples", "Next largest difference")
+    titles = ("Principal coordinate 1", "Principal coordinate 2")
     axes = (Axis(*axis) for axis in zip(titles, middle - reach, middle + reach, strict=True))
     across, up = draw_axes(canvas, box, *axes)
-    for mark, x, y in zip(marks, across(places[:, 0]), up(places[:, 1]), strict=True):
+    dots = zip(marks, across(places[:, 0]), up(places[:, 1]), strict=True)
+    for mark, x, y in sorted(dots, key=lambda dot: dot[0].name in named):
         canvas.add("circle", mark.name, cx=x, cy=y, r=4, fill=mark.colour, opacity=0.7)
         if mark.name in named:
             canvas.add("circle", cx=x, cy=y, r=8, fill="none", stroke=INK)
             side, anchor = (1, "start") if x < WIDTH * 0.75 else (-1, "end")
-            canvas.text(x + 12 * side, y, shortened(mark.name), anchor)
+            canvas.text(x + 12 * side, y, shortened(mark.name), anchor, **_HALO)
     return canvas.finish(box.bottom + AXIS_ROOM)
 
 

@@ -20,12 +20,12 @@ PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK, YELLOW)
 BASE_COLOURS = {"A": GREEN, "C": BLUE, "G": ORANGE, "T": VERMILION}
 LABEL_COLOURS = {"susceptible": VERMILION, "resistant": BLUE, "undetermined": SILVER}
 STATUS_COLOURS = {"pass": BLUE, "warn": ORANGE, "fail": VERMILION}
-# Fates that only aligned input has are shades of grey and brown, told apart by lightness.
-_ALIGNED_FATES = (SILVER, GREY, INK, "#5c3d1e", "#a6814f", "#e0c9a6")
+# Fates that only aligned input has outnumber the palette, and go on in greys and browns.
+_ALIGNED_FATES = (ORANGE, GREY, INK, "#5c3d1e", "#a6814f", "#e0c9a6")
 FATE_COLOURS = dict(
     zip(
         FATE_COLUMNS,
-        (BLUE, VERMILION, PURPLE, GREEN, YELLOW, ORANGE, SKY, *_ALIGNED_FATES),
+        (BLUE, VERMILION, PURPLE, GREEN, YELLOW, SILVER, SKY, *_ALIGNED_FATES),
         strict=True,
     )
 )

@@ -7,10 +7,9 @@ import polars as pl
 
 from bisulfy.formats.comparison import COMPARISON
 from bisulfy.formats.safe_names import safe_file_names
-from bisulfy.formats.schema import AMPLICONS, PATTERNS, SAMPLES, SITES
+from bisulfy.formats.schema import AMPLICONS, PATTERNS, SITES
 from bisulfy.qc.comparison import AMPLICON, SIGNIFICANT_Q, describe_pairs
 from bisulfy.qc.matrices import SITE, amplicon_sites
-from bisulfy.qc.verdicts import FAIL
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import Axis, Canvas
 from bisulfy.reporting.contents import Figure, Results, Section
@@ -60,9 +59,10 @@ def levels(results: Results) -> Section | None:
             heading, caption = _describe_amplicon(name, own, points)
             figures.append(Figure(f"amplicons/{file_names[name]}", svg, caption, heading))
     guide = (
-        "First the mean level of each amplicon; a white cell has no calls. Click an amplicon below "
-        "for every sample's level along it (dashed if the sample failed) and the commonest "
-        "patterns of its molecules: ● is a methylated CpG, ○ an unmethylated one, a gap not read."
+        "The table gives each amplicon's mean level, and is white where there are no calls. Below "
+        "it, click an amplicon for every sample's level along it, dashed if the sample failed, and "
+        "for its commonest molecules. In those, ● is a methylated CpG, ○ an unmethylated one, and "
+        "a gap one that was not read."
     )
     return Section("Methylation", guide, figures)
 
@@ -112,8 +112,7 @@ def _describe_amplicon(name: str, calls: pl.DataFrame, points: int) -> tuple[str
 
 def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
     """Pool the patterns of each series, without failed samples unless there is nothing else."""
-    sound = set(results[SAMPLES].filter(pl.col("status") != FAIL, pl.col("used") > 0)["sample"])
-    series = {name: series for name, series in results.series.items() if name in sound}
+    series = {name: kind for name, kind in results.series.items() if name not in results.failed}
     series = series or results.series
     names = [name for name in results.key if name in series.values()]
     within = ["amplicon", "series"]
@@ -147,7 +146,9 @@ def _differences(rows: pl.DataFrame, title: str, file_name: str) -> Figure:
     for row in rows.iter_rows(named=True):
         q, difference = row["q"], row["difference"]
         colour = style.VERMILION if q is not None and q < SIGNIFICANT_Q else style.GREY
-        note = _points(difference) + ("" if q is None else f", q = {q:.2g}")
+        note = _points(difference) + (
+            "" if q is None else ", q < 0.001" if q < 0.001 else f", q = {q:.2g}"
+        )
         interval = row["ci_low"], row["ci_high"]
         estimates.append(Estimate(row["amplicon"], difference, colour, note, *interval))
     ends = rows.select("difference", "ci_low", "ci_high").to_numpy()

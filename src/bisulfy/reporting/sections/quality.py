@@ -57,7 +57,9 @@ def fates(results: Results) -> Section | None:
         for pool in results[POOLS].iter_rows(named=True)
     ]
     guide = "Every read has one fate, and only used reads give calls. A pair counts as one read."
-    return Section("Reads", guide, [Figure("fates", svg)], pools + _filter_bias(results))
+    return Section(
+        "Reads", guide, [Figure("fates", svg, _order_of(samples))], pools + _filter_bias(results)
+    )
 
 
 def depth(results: Results) -> Section | None:
@@ -92,7 +94,7 @@ def conversion(results: Results) -> Section | None:
     guide = f"The share of cytosines {where} that were converted, before any read is dropped. "
     if judged:
         guide += f"A sample fails under {percent(fail)}, and gets a warning under {percent(warn)}."
-    return Section("Conversion", guide, [Figure("conversion", svg)])
+    return Section("Conversion", guide, [Figure("conversion", svg, _order_of(samples))])
 
 
 def read_position(results: Results) -> Section | None:
@@ -120,7 +122,8 @@ def read_position(results: Results) -> Section | None:
 
 def similarity(results: Results) -> Section | None:
     """How alike the samples are, and the outliers."""
-    similar = measure_similarity(results[SITES], list(results.marks))
+    sound = [name for name in results.samples if name in results.marks.keys() - results.failed]
+    similar = measure_similarity(results[SITES], sound)
     names = similar.samples
     if len(names) < 2:
         return None
@@ -146,6 +149,10 @@ def similarity(results: Results) -> Section | None:
 def _worst_first(samples: pl.DataFrame, merit: pl.Expr) -> pl.DataFrame:
     """Keep a few samples in their own order, but spare readers the search through many."""
     return samples.sort(merit, maintain_order=True) if len(samples) > MANY_ROWS else samples
+
+
+def _order_of(samples: pl.DataFrame) -> str:
+    return f"The worst of {len(samples):,} come first." if len(samples) > MANY_ROWS else ""
 
 
 def _filter_bias(results: Results) -> list[str]:

@@ -17,7 +17,8 @@ def amplicon_map(results: Results, column: str, shades: Shades) -> Figure:
     title = f"{column.capitalize()} by sample and amplicon"
     total = amplicons["amplicon"].n_unique()
     caption = f"The {len(shown)} deepest of {total:,} targets; amplicons.tsv has them all."
-    svg = heat_map(title, results.samples, results.amplicons, values.T, shades)
+    names = [results.caption_of(sample) for sample in results.samples]
+    svg = heat_map(title, names, results.amplicons, values.T, shades)
     return Figure(column, svg, caption if total > len(shown) else "")
 
 

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from qc.plates import Well, plate
+from scipy.spatial.distance import pdist, squareform
+
+from bisulfy.formats.schema import SITES
+from bisulfy.qc.matrices import with_plain_text
+from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
+
+
+def similarity_of(levels, depth=1000):
+    wells = [Well(f"s{number}", depth, level) for number, level in enumerate(levels)]
+    sites = with_plain_text(plate(wells, cpgs=len(levels[0]) // 4)[SITES])
+    return measure_similarity(sites, [well.name for well in wells])
+
+
+def test_distances_are_root_mean_square_differences_at_deep_sites():
+    levels = np.random.default_rng(1).integers(0, 1000, (5, 20)) / 1000
+    distances = similarity_of(levels, [1000, 1000, 1000, 2]).distances
+    assert distances == pytest.approx(squareform(pdist(levels[:, :15])) / np.sqrt(15))
+
+
+def test_the_map_keeps_distances_that_fit_a_plane():
+    similarity = similarity_of([[a, a, b, b] for a, b in [(0, 0), (0.2, 0.9), (1, 0.4), (1, 1)]])
+    assert squareform(pdist(map_samples(similarity))) == pytest.approx(similarity.distances)
+
+
+def test_a_stranger_and_a_mislabelled_sample_stand_out_and_a_small_group_does_not():
+    rng = np.random.default_rng(2)
+    tumour, normal, stranger = rng.uniform(0.2, 0.8, (3, 40))
+    levels = [tumour] * 12 + [normal] * 4 + [stranger] + rng.normal(0, 0.04, (17, 40))
+    groups = ["tumour"] * 13 + ["normal"] * 3 + [None]
+    assert find_outliers(similarity_of(levels), groups) == {
+        "s12": "is more like group normal than its own, tumour",
+        "s16": "is unlike the other samples",
+    }

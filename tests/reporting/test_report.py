@@ -1,0 +1,155 @@
+import html
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+import pytest
+from qc.plates import Well, plate, save
+
+import bisulfy
+from bisulfy.formats.folder import open_results
+from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, SITES
+from bisulfy.pipeline.report import write_report
+
+ODD_NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "../x", '"><b id=x>&amp;', "007", "腫瘍"]
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def words_of(folder):
+    page = re.sub(
+        r"<style>.*?</style>|<[^>]*>", " ", (folder / "report.html").read_text(), flags=re.S
+    )
+    return " ".join(html.unescape(page).split())
+
+
+def texts_of(figure):
+    return [element.text for element in ElementTree.parse(figure).iter(f"{SVG}text")]
+
+
+@pytest.fixture(scope="module")
+def odd(tmp_path_factory):
+    wells = [Well(name, level=n / 8, group=ODD_NAMES[n % 2]) for n, name in enumerate(ODD_NAMES)]
+    wells[0].depth = [0] + [1000] * 6
+    folder = save(plate(wells, amplicons=ODD_NAMES), tmp_path_factory.mktemp("odd") / "results")
+    bisulfy.compare(folder)
+    bisulfy.report(folder)
+    return folder
+
+
+def test_odd_names_stay_text_in_figures_and_file_names(odd):
+    assert list(odd.parent.iterdir()) == [odd]
+    assert len(list((odd / "figures/amplicons").iterdir())) == len(ODD_NAMES)
+    for name in ("fates", "depth", "conversion", "similarity", "level", "amplicons/007"):
+        assert set(ODD_NAMES) <= set(texts_of(odd / f"figures/{name}.svg"))
+    for figure in odd.rglob("*.svg"):
+        assert not list(ElementTree.parse(figure).iter(f"{SVG}script"))
+    assert set(pl.read_csv(odd / "comparison.tsv", separator="\t")["amplicon"]) == set(ODD_NAMES)
+
+
+def test_chromium_opens_the_page_with_no_error_request_or_script(odd):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    events = []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        for event in ("console", "pageerror", "dialog", "request"):
+            page.on(event, lambda happening: events.append(happening))
+        page.goto((odd / "report.html").as_uri())
+        assert [event.url for event in events] == [page.url]
+        assert page.locator("script, #x").count() == 0
+        assert page.locator("h2").first.inner_text() == "Verdicts"
+        assert page.locator("td.name strong").all_inner_texts() == ODD_NAMES
+        assert not page.locator("#methylation svg").last.is_visible()
+        page.locator("#methylation summary").last.click()
+        assert page.locator("#methylation svg").last.is_visible()
+
+
+def test_failed_samples_come_first_with_their_remedy(tmp_path):
+    bisulfy.report(save(plate([Well("sound"), Well("spoiled", conversion=0.9)]), tmp_path))
+    words = words_of(tmp_path)
+    assert words.index("spoiled") < words.index("sound")
+    assert "Conversion is 90%, under 95%. Repeat the bisulfite treatment" in words
+    assert "spoiled (failed)" in texts_of(tmp_path / "figures/level.svg")
+
+
+def test_a_panel_draws_the_levels_and_patterns_of_the_tables(tmp_path):
+    tables = plate([Well("s", level=[0, 0.25, 1])], amplicons=1, cpgs=3)
+    patterns = pl.DataFrame({"pattern": ["UUM", "other", ".MM"], "count": [600, 100, 300]})
+    tables[PATTERNS] = tables[PATTERNS].with_columns(patterns)
+    bisulfy.report(save(tables, tmp_path))
+    figure = tmp_path / "figures/amplicons/amp0.svg"
+    line, _, *lollipops = ElementTree.parse(figure).iter(f"{SVG}path")
+    low, middle, high = map(int, re.findall(r" (\d+)", line.get("d")))
+    assert (low - middle) / (low - high) == 0.25
+    # Each pattern is its black circles, then white ones over those that are unmethylated.
+    assert [path.get("d").count("M") for path in lollipops] == [3, 2, 2, 0]
+    assert texts_of(figure)[-2:] == ["60%", "30%"]
+
+
+def test_the_methods_give_the_options_used(tmp_path):
+    with open_results(tmp_path, ["call"], force=False) as folder:
+        folder.describe("call", {"min_quality": 13, "conversion_check": False}, [])
+        write_report(plate([Well("s")]), folder)
+    words = words_of(tmp_path)
+    assert "at a base quality of at least 13." in words
+    assert "were unconverted" not in words
+
+
+@pytest.mark.parametrize(
+    ("wells", "design"),
+    [
+        ([Well("empty", 0, conversion=None)], {}),
+        ([Well("blank", 0, conversion=None, expected="blank")], {}),
+        ([Well("clone", 1)], {"amplicons": 1, "cpgs": 1}),
+        ([Well("a", [0, 50]), Well("b", [50, 0])], {"amplicons": 2}),
+        ([Well(f"same{n}") for n in range(40)], {}),
+        ([Well("bell\a", conversion=0.01)], {"cpgs": 3000}),
+        ([Well("capture")], {"amplicons": 2000}),
+    ],
+)
+def test_any_run_gets_a_small_report_with_well_formed_figures(tmp_path, wells, design):
+    page = bisulfy.report(save(plate(wells, **design), tmp_path))
+    assert page.stat().st_size < 1e6
+    for figure in tmp_path.rglob("*.svg"):
+        ElementTree.parse(figure)
+        assert not re.search(r"\b(nan|inf|None)\b", figure.read_text())
+
+
+def test_a_reference_without_cpgs_gets_a_report(tmp_path):
+    tables = plate([Well("a"), Well("b")])
+    tables |= {table: tables[table].clear() for table in (SITES, PATTERNS, CYCLES)}
+    tables[AMPLICONS] = tables[AMPLICONS].with_columns(level=np.nan)
+    bisulfy.report(save(tables, tmp_path))
+    assert "0 CpGs" in words_of(tmp_path)
+
+
+def test_the_report_is_the_same_from_memory_and_again_from_files(cli, tmp_path):
+    tables = plate([Well("a", level=0.25), Well("b", level=0.5)])
+    with open_results(save(tables, tmp_path), ["report"], force=False) as folder:
+        write_report(tables, folder)
+    first = contents(tmp_path)
+    assert cli("report", tmp_path).status == 0
+    assert contents(tmp_path) == first
+
+
+def test_a_file_that_is_not_ours_is_replaced_only_by_force(cli, tmp_path):
+    save(plate([Well("a")]), tmp_path)
+    (tmp_path / "report.html").write_text("mine")
+    before = contents(tmp_path)
+    assert "report.html: is not bisulfy's" in cli("report", tmp_path).error
+    assert contents(tmp_path) == before
+    assert cli("report", tmp_path, "--force").status == 0
+    assert "Verdicts" in words_of(tmp_path)
+
+
+@pytest.mark.parametrize("command", ["report", "compare"])
+def test_a_folder_without_results_gets_one_line(cli, tmp_path, command):
+    assert "give the folder that bisulfy wrote" in cli(command, tmp_path / "typo").error
+    assert not list(tmp_path.iterdir())
