@@ -1,5 +1,6 @@
 """Works out where amplicons lie, from whatever their rows say: name, contig, positions, primers."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from bisulfy.formats.tables import TableSource, row_error, source_name
 from bisulfy.targets import Locus
 
 BATCH_BASES = 1 << 24
+
+log = logging.getLogger(__name__)
 
 
 class Placed(NamedTuple):
@@ -102,6 +105,8 @@ def _with_spans(
 ) -> list[Region]:
     """Take missing positions from the primers, or else to be the whole contig."""
     sought = [item for item in regions if item.start is None and item.forward and item.reverse]
+    if sought and sum(lengths.values()) > 4 * BATCH_BASES:
+        log.info("Searching the reference for primers. Giving contig, start and end is quicker.")
     found = _search(reference, sought) if sought else {}
 
     def complete(region: Region) -> Region:

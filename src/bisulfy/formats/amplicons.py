@@ -2,6 +2,7 @@
 
 import logging
 import re
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
-from bisulfy.formats.headers import SEPARATORS, find_header, top_lines
+from bisulfy.formats.headers import MAX_TITLE_LINES, SEPARATORS, find_header
 from bisulfy.formats.schema import columns
 from bisulfy.formats.tables import (
     LINE,
@@ -20,13 +21,13 @@ from bisulfy.formats.tables import (
     read_table,
     refuse_rows,
     source_name,
-    table_content,
+    table_text,
 )
 
 MIN_PRIMER_BASES = 15
 
 _BED_COLUMNS = columns(str, "contig") | columns(int, "start end") | columns(str, "amplicon")
-_COLUMNS = _BED_COLUMNS | columns(str, "forward reverse")
+_COLUMNS = {"amplicon": str} | _BED_COLUMNS | columns(str, "forward reverse")
 _NOT_A_REGION = re.compile(r"[\s,;]*(#|track\s|browser\s|$)")
 
 log = logging.getLogger(__name__)
@@ -70,19 +71,27 @@ def read_amplicons(source: TableSource) -> list[Region]:
 
 
 def _read_bed(path: StrPath) -> pl.DataFrame | None:
-    """Read a BED file without a header. Give None for any other file."""
-    content = table_content(path, _COLUMNS)
-    if {"forward", "reverse"} <= find_header(top_lines(content), (), _COLUMNS).columns.keys():
+    """Read a BED file without a header, or with one as a comment. Give None for any other file."""
+    every_line = table_text(path, _COLUMNS).split("\n")
+    lines = {n: line for n, line in enumerate(every_line, 1) if not _NOT_A_REGION.match(line)}
+    starts = (
+        (number, separator)
+        for number, line in islice(lines.items(), MAX_TITLE_LINES)
+        for separator in f"{SEPARATORS} "
+        if _is_region(_split(line, separator))
+    )
+    first, separator = next(starts, (0, ""))
+    if not first:
         return None
-    numbered = enumerate(content.decode().split("\n"), start=1)
-    lines = {number: line for number, line in numbered if not _NOT_A_REGION.match(line)}
-    first = next(iter(lines.values()), "")
-    separators = [separator for separator in f"{SEPARATORS} " if _is_region(first, separator)]
-    if not separators:
+    header = find_header(every_line[: first - 1], (), _COLUMNS)
+    if "forward" in header.columns or (len(header.columns) > 1 and header.line in lines):
         return None
-    cells = [[*_split(line, separators[0]), "", "", ""][:4] for line in lines.values()]
+    rows = {number: _split(line, separator) for number, line in lines.items()}
+    # Above the first region, a line with few cells is a title.
+    rows = {number: row for number, row in rows.items() if number >= first or any(row[2:3])}
+    cells = [[*row, "", "", ""][:4] for row in rows.values()]
     frame = pl.DataFrame(cells, dict.fromkeys(_BED_COLUMNS, pl.String), orient="row")
-    table = convert_cells(path, frame.with_columns(pl.Series(LINE, list(lines))), _COLUMNS)
+    table = convert_cells(path, frame.with_columns(pl.Series(LINE, list(rows))), _COLUMNS)
     incomplete = pl.any_horizontal(pl.col("contig", "start", "end").is_null())
     refuse_rows(path, table, incomplete, "a BED line needs a contig, a start and an end")
     refuse_rows(path, table, pl.col("start") < 0, "start is {start}; BED counts from 0")
@@ -93,9 +102,8 @@ def _split(line: str, separator: str) -> list[str]:
     return line.replace('"', "").split(separator.strip(" ") or None)
 
 
-def _is_region(line: str, separator: str) -> bool:
-    positions = _split(line, separator)[1:3]
-    return sum(bool(re.fullmatch(r" *-?\d[\d,. ]*", cell)) for cell in positions) == 2
+def _is_region(cells: list[str]) -> bool:
+    return sum(bool(re.fullmatch(r"\s*-?\d[\d\s,.'eE+]*", cell)) for cell in cells[1:3]) == 2
 
 
 def _is_headed_bed(path: StrPath) -> bool:

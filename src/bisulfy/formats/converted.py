@@ -1,6 +1,5 @@
 """Recognises a reference sequence that is already bisulfite-converted."""
 
-import math
 import re
 
 from bisulfy.dna import CLEAN, Strand
@@ -8,7 +7,9 @@ from bisulfy.dna import CLEAN, Strand
 # A contig is judged by this much of its beginning.
 JUDGED_BASES = 100_000
 # How likely, at most, ordinary DNA is to pass for converted.
-CHANCE = 1e-6
+CHANCE = 1e-4
+# The share of C among the pyrimidines of ordinary DNA that is poor in C.
+C_SHARE = 0.25
 
 _COMPLEMENT = bytes.maketrans(b"ACGTRY", b"TGCAYR")
 _BASES = {
@@ -37,7 +38,8 @@ def _is_converted(letters: bytes) -> bool:
         return False
     if b"YG" in letters:
         return True
-    # Unconverted, a strand has about as many C to each T as G to each A.
+    # Rich in A and T, a strand has fewer still: about as many C to each T as G to each A.
     a, t, cpgs = letters.count(b"A"), letters.count(b"T"), letters.count(b"CG")
     lone_g = letters.count(b"G") - cpgs
-    return cpgs > 0 and t * math.log((a + 1) / (a + lone_g + 1)) < math.log(CHANCE)
+    c_share = min(C_SHARE, lone_g / (a + lone_g + 1))
+    return cpgs > 0 and (1 - c_share) ** t < CHANCE

@@ -28,7 +28,7 @@ _NEVER_MATES = re.compile(r"\.(u?bam|cram|sam|sff|ab[1i])(\.gz)?$", re.IGNORECAS
 _NUMBERED = re.compile(r"(.+)[._-]([12])()(?:_val_\2)?")
 _MARKED = re.compile(r"(.+)[._-](?:R|read)([12])((?:[._-].*?)??)(?:_val_\2)?", re.IGNORECASE)
 _NUMBERED_INSIDE = re.compile(r"(.+)[._]([12])([._].*)")
-_LANE = re.compile(r"(?<=.)[._-]L0\d\d(?=$|[._-])(?:([._-]R[12])(?:_\d{3})?|_\d{3}$)?")
+_LANE = re.compile(r"(?<=.)[._-]L0\d\d(?:[._-]R1)?(?:_\d{3})?(?=$|[._-])")
 _CHUNK = re.compile(r"^_\d{3}(?=$|[._-])")
 _INDEX_READS = re.compile(r"_I[12](?=_\d{3}$|$)")
 
@@ -41,7 +41,6 @@ class _Unit(NamedTuple):
     name: str
     path: Path
     mate_path: Path | None = None
-    part: str = ""  # Tells apart the numbered parts of one lane, as _001 and _002.
 
 
 def sample_name(path: StrPath) -> str:
@@ -55,12 +54,15 @@ def group_files(paths: Iterable[StrPath]) -> Run:
     files = _without_companions(_distinct(map(Path, paths)))
     if not files:
         raise OptionError("no reads were given; name their files, or give --samples")
+    _refuse_namesakes(files)
     lanes = defaultdict(list)
     for unit in _join_mates(files):
-        lanes[_LANE.sub(r"\1", unit.name)].append(unit)
+        lanes[_LANE.sub("", unit.name)].append(unit)
     samples, sources, joins = [], [], []
     for number, (name, units) in enumerate(lanes.items()):
-        _refuse_namesakes(units)
+        # Beside its lanes or mates, a file of the plain name may be all of them joined.
+        if any(files[unit.path] == name for unit in units):
+            _refuse_namesakes({unit.path: name for unit in units})
         joined = len(units) > 1 or units[0].mate_path is not None
         samples.append(Sample(name if joined else units[0].name))
         sources += [Source(unit.path, unit.mate_path, (Member(number),)) for unit in units]
@@ -108,7 +110,7 @@ def _join_mates(files: dict[Path, str]) -> list[_Unit]:
     for pattern in (_NUMBERED, _MARKED, _NUMBERED_INSIDE):
         for (head, tail), first, second in _couples(single, pattern):
             if pattern is _MARKED or _read_names_match(first, second):
-                units[first] = _Unit(head + _CHUNK.sub("", tail), first, second, tail)
+                units[first] = _Unit(head + _CHUNK.sub("", tail), first, second)
                 del units[second], single[first], single[second]
     return list(units.values())
 
@@ -133,13 +135,12 @@ def _read_names_match(first: Path, second: Path) -> bool:
     return False
 
 
-def _refuse_namesakes(units: list[_Unit]) -> None:
-    seen: dict[tuple[str, str], Path] = {}
-    for unit in units:
-        other = seen.setdefault((unit.name, unit.part), unit.path)
-        if other != unit.path:
-            problem = f"and {other} would both be the sample {unit.name!r}"
-            raise InputError(unit.path, f"{problem}; rename one, or name them with --samples")
+def _refuse_namesakes(files: dict[Path, str]) -> None:
+    seen: dict[str, Path] = {}
+    for path, name in files.items():
+        if (other := seen.setdefault(name, path)) != path:
+            problem = f"this and {other} would both be the sample {name!r}"
+            raise InputError(path, f"{problem}; rename one, or name them with --samples")
 
 
 def _describe(unit: _Unit) -> str:

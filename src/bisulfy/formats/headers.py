@@ -12,7 +12,7 @@ MAX_TITLE_BYTES = 1 << 16
 
 # Each without case, spaces and punctuation. If a table has several, the earliest here is taken.
 SYNONYMS = {
-    "sample": "sampleid samplename samples name id",
+    "sample": "sampleid samplename samples",
     "reads": "reads1 read1 r1 fastq1 fastqr1 r1fastq fq1 file1 forwardreads fastq file filename "
     "path bam",
     "reads2": "read2 r2 fastq2 fastqr2 r2fastq fq2 file2 reversereads",
@@ -51,11 +51,14 @@ class Header:
     def of(cls, cells: Sequence[str], wanted: Collection[str]) -> "Header":
         """Find the wanted columns among the cells of a header."""
         keys = [_key(cell) for cell in cells]
-        keys += [_REMARK.sub("", key) for key in keys]
+        bare = [_REMARK.sub("", key) for key in keys]
         columns = {}
         for name in wanted:
-            spellings = (_key(name), *SYNONYMS.get(name, "").split())
-            if found := [keys.index(key) % len(cells) for key in spellings if key in keys]:
+            spellings = [_key(name), *SYNONYMS.get(name, "").split()]
+            # In a table of places, a plain "name" or "id" is that of the place.
+            if name == "sample" and "contig" not in wanted:
+                spellings += ["name", "id"]
+            if found := [own.index(key) for own in (keys, bare) for key in spellings if key in own]:
                 columns[name] = found[0]
         return cls(cells, columns)
 

@@ -12,7 +12,6 @@ from typing import NamedTuple, TextIO, TypeAlias
 from bisulfy.arrays import StrPath
 from bisulfy.dna import Strand
 from bisulfy.errors import InputError
-from bisulfy.formats.contigs import match_contigs as match_contigs
 from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
 from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.text import open_text

@@ -1,7 +1,8 @@
 """Reads sample sheets."""
 
 import logging
-import os
+import unicodedata
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -33,8 +34,10 @@ def read_sheet(source: TableSource) -> Run:
     optional = columns(str, "reads2 barcode barcode2") | _INFO
     table = read_table(source, columns(str, "sample reads"), optional, numbered=True)
     samples = _samples(source, table)
+    table = table.with_columns(pl.col("reads2", *_BARCODES).replace(["NA", "N/A", "-"], None))
     table = table.with_columns(pl.col(*_BARCODES).str.to_uppercase().str.replace_all(r"\s", ""))
     _check_rows(source, table)
+    _warn_of_like_groups(source, samples)
     numbers = {sample.name: number for number, sample in enumerate(samples)}
     sources = [
         Source(path, mate_path, tuple(_members(source, rows, numbers)))
@@ -53,7 +56,9 @@ def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:
         raise InputError(source_name(source), "lists no sample; give a row for each")
     refuse_rows(source, table, pl.col("sample").is_null(), "sample is empty; give it a name")
     unprintable = pl.col("sample").str.contains(r"\p{Cc}")
-    refuse_rows(source, table, unprintable, "{sample!r} holds a tab or line break; remove it")
+    refuse_rows(
+        source, table, unprintable, "{sample!r} holds a tab or control character; remove it"
+    )
     table = table.with_columns(_expected_levels(source, table))
     for name in _INFO:
         differs = pl.col(name) != pl.col(name).drop_nulls().first().over("sample")
@@ -61,6 +66,16 @@ def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:
         refuse_rows(source, table, differs, problem)
     info = table.group_by("sample", maintain_order=True).agg(pl.col(*_INFO).drop_nulls().first())
     return [Sample(name, group, _expected(level)) for name, group, level in info.iter_rows()]
+
+
+def _warn_of_like_groups(source: TableSource, samples: list[Sample]) -> None:
+    """Say so where two groups may be one. They are not joined, since AA and Aa are not."""
+    spellings: dict[str, str] = {}
+    for group in dict.fromkeys(sample.group for sample in samples if sample.group):
+        key = unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+        if (other := spellings.setdefault(key, group)) != group:
+            message = "Warning: %s has the groups %r and %r; spell them alike if they are one."
+            log.warning(message, source_name(source), other, group)
 
 
 def _expected(level: str | None) -> float | Literal["blank"] | None:
@@ -99,10 +114,18 @@ def _rows_by_files(
     groups: dict[tuple[Path, Path | None], list[dict[str, Any]]] = {}
     spellings: dict[tuple[int, int], Path] = {}
 
+    folder = Path(source).parent if isinstance(source, str | PathLike) else Path()
+
     def find(row: dict[str, Any], column: str) -> Path:
-        path = _existing_path(source, row[LINE], row[column])
-        status = path.stat()
-        return spellings.setdefault((status.st_dev, status.st_ino), path)
+        cell = row[column]
+        # A sheet made on Windows may have backslashes.
+        for spelling in (cell, cell.replace("\\", "/")):
+            with suppress(OSError, RuntimeError):
+                path = folder / (Path(spelling).expanduser() if cell[0] == "~" else spelling)
+                status = path.stat()
+                return spellings.setdefault((status.st_dev, status.st_ino), path)
+        problem = f"there is no file {folder / cell}; paths start from the sheet's folder"
+        raise row_error(source, row[LINE], problem)
 
     for row in table.iter_rows(named=True):
         files = find(row, "reads"), find(row, "reads2") if row["reads2"] else None
@@ -111,19 +134,10 @@ def _rows_by_files(
     for files, (row, *_) in groups.items():
         for path in filter(None, files):
             if path in first_lines:
-                problem = f"{path} is also on line {first_lines[path]}; give each file one mate"
+                problem = f"{path} is already named on line {first_lines[path]}; give it one role"
                 raise row_error(source, row[LINE], problem)
             first_lines[path] = row[LINE]
     return groups
-
-
-def _existing_path(source: TableSource, line: int, cell: str) -> Path:
-    folder = Path(source).parent if isinstance(source, str | PathLike) else Path()
-    for spelling in (cell, cell.replace("\\", "/")):
-        path = folder / os.path.expanduser(spelling)  # noqa: PTH111 (Path's raises on ~name)
-        if os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
-            return path
-    raise row_error(source, line, f"no file {folder / cell}; paths start from the sheet's folder")
 
 
 def _members(

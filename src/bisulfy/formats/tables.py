@@ -1,11 +1,8 @@
 """Reads every table that has a header: as people save them, and as bisulfy writes them."""
 
-import csv
-import io
 import logging
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,6 +10,8 @@ import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
+from bisulfy.formats.delimited import LINE as LINE
+from bisulfy.formats.delimited import TYPES, split_rows
 from bisulfy.formats.headers import MAX_TITLE_BYTES, Header, find_header, top_lines
 from bisulfy.formats.numbers import NOT_KNOWN, parse_loosely, parse_plainly
 from bisulfy.formats.schema import POSITION_COLUMNS
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 TableSource: TypeAlias = "StrPath | pd.DataFrame"
-
-LINE = "line"
-_SURPLUS = "surplus"
-_TYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64}
 
 log = logging.getLogger(__name__)
 
@@ -111,14 +106,15 @@ def convert_cells(
     source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type]
 ) -> pl.DataFrame:
     """Turn numbered rows of cells into values, and drop the rows that have none."""
-    absent = (pl.lit(None, _TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
+    absent = (pl.lit(None, TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
     trimmed = pl.col(pl.String).str.strip_chars()
     table = cells.with_columns(pl.when(trimmed != "").then(trimmed), *absent).select(*kinds, LINE)
-    if all(table[name].has_nulls() for name in kinds):
-        table = table.filter(pl.any_horizontal(pl.col(*kinds).is_not_null()))
-    return table.with_columns(
+    table = table.with_columns(
         _numbers(source, table, name, kind) for name, kind in kinds.items() if kind is not str
     )
+    if all(table[name].has_nulls() for name in kinds):
+        return table.filter(pl.any_horizontal(pl.col(*kinds).is_not_null()))
+    return table
 
 
 def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) -> pl.Series:
@@ -139,53 +135,7 @@ def _file_cells(
     content = table_content(path, kinds)
     header = find_header(top_lines(content), required, kinds)
     _check_header(path, header, required, kinds)
-    if b'"' in content:
-        content = _requoted(content, header, path)
-    cells = None
-    # Reading numbers straight away is several times as fast, but takes only plain ones.
-    with suppress(pl.exceptions.ComputeError):
-        cells = _parse(content, header, kinds)
-    if cells is None:
-        cells = _parse(content, header, dict.fromkeys(kinds, str))
-    problem = "has more cells than the header; put quotes around a value that holds the separator"
-    refuse_rows(path, cells, pl.col(_SURPLUS).str.strip_chars() != "", problem)
-    return cells.drop(_SURPLUS)
-
-
-def _parse(content: bytes, header: Header, kinds: Mapping[str, type]) -> pl.DataFrame:
-    names = {index: name for name, index in header.columns.items()}
-    names[len(header.cells)] = _SURPLUS
-    columns = [names.get(index, str(index)) for index in range(len(header.cells) + 1)]
-    rows = pl.scan_csv(
-        content,
-        has_header=False,
-        separator=header.separator,
-        skip_lines=header.line,
-        schema={name: _TYPES[kinds.get(name, str)] for name in columns},
-        missing_columns="insert",
-        extra_columns="ignore",
-        truncate_ragged_lines=True,
-        raise_if_empty=False,
-    )
-    return rows.select(*names.values()).collect().with_row_index(LINE, header.line + 1)
-
-
-def _requoted(content: bytes, header: Header, path: StrPath) -> bytes:
-    """Write the rows again with regular quotes, as polars is lost at an inch sign in a cell."""
-    lines = content.decode().split("\n")[header.line :]
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    text = io.StringIO()
-    text.write("\n" * header.line)
-    writer = csv.writer(text, delimiter=header.separator, lineterminator="\n")
-    lines_read = 0
-    try:
-        for row in rows:
-            writer.writerow(row)
-            lines_read = rows.line_num
-    except csv.Error as error:
-        line = header.line + lines_read + 1
-        raise row_error(path, line, "has a stray quotation mark; remove it") from error
-    return text.getvalue().encode()
+    return split_rows(content, header, kinds, path)
 
 
 def _frame_cells(
@@ -197,7 +147,7 @@ def _frame_cells(
     for name, index in header.columns.items():
         column = frame.iloc[:, index]
         values = pl.from_pandas(column if column.dtype.kind in "iuf" else column.astype("string"))
-        cells[name] = values if values.dtype == _TYPES[kinds[name]] else values.cast(pl.String)
+        cells[name] = values if values.dtype == TYPES[kinds[name]] else values.cast(pl.String)
     return pl.DataFrame(cells).with_row_index(LINE, 1)
 
 
@@ -206,10 +156,10 @@ def _check_header(
 ) -> None:
     if not header.cells:
         raise InputError(name, "is empty; give a table with a header")
-    missing = [column for column in required or wanted if column not in header.columns]
-    if missing and (required or not header.columns):
+    missing = [column for column in required if column not in header.columns]
+    if missing or not header.columns:
         headings = re.sub(r"\s+", " ", ", ".join(header.cells))[:100]
-        problem = f"has no column {' or '.join(map(repr, missing))}"
+        problem = f"has no column {' or '.join(map(repr, missing or list(wanted)[:1]))}"
         raise InputError(name, f"{problem}; add it to the header, which reads {headings!r}")
     for column in header.repeated():
         raise InputError(name, f"has two columns {column!r}; remove or rename one")

@@ -58,8 +58,8 @@ def _opened(path: StrPath) -> Iterator[pysam.VariantFile]:
             pysam.VariantFile(str(path) if is_indexed else file) as vcf,
         ):
             yield vcf
-    except (OSError, ValueError) as error:
-        problem = "is cut short or is not VCF; give a whole VCF or BCF file, with its header"
+    except (OSError, ValueError, TypeError) as error:  # The last is pysam failing to name the file.
+        problem = "is cut short or malformed; give a whole VCF, with its header and no blank line"
         raise InputError(path, problem) from error
     finally:
         pysam.set_verbosity(verbosity)
