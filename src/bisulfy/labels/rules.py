@@ -7,6 +7,7 @@ import polars as pl
 from scipy import special
 
 from bisulfy.arrays import Floats
+from bisulfy.formats.label_table import VERDICT
 from bisulfy.labels.classes import CLASSES, RESISTANT, SUSCEPTIBLE, UNDETERMINED
 from bisulfy.labels.draws import draw_methylated, draw_sizes
 from bisulfy.options.label import LabelOptions
@@ -17,6 +18,7 @@ LABEL = pl.Enum([*CLASSES, UNDETERMINED])
 MAX_BACKGROUND = 0.02
 
 _COUNTS = ["methylated", "unmethylated"]
+_MEASURES = ["mean", "sd", "p_susceptible", "p_resistant", "p_exact"]
 _DEPTH = pl.col("methylated") + pl.col("unmethylated")
 _LEVEL = pl.col("methylated") / _DEPTH
 
@@ -31,24 +33,24 @@ class _Case:
 
 
 def judge(sites: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
-    """Give the rows of labels.tsv, one for each row of `sites`, in its order."""
-    # Rounded as in sites.tsv, so that labels are the same from the file as from memory.
-    background = pl.col("background").fill_nan(None).round_sig_figs(6).clip(0, MAX_BACKGROUND)
-    evidence = [*_COUNTS, "background", "flags"]
-    distinct = sites.select(evidence).unique()
-    verdicts = distinct.with_columns(
-        allowance=0.0 if options.raw_levels else background.fill_null(0)
+    """Give the rows of labels.tsv, one for each row of `sites`, in its order.
+
+    Sites with the same evidence are judged once, and share a number in the column `VERDICT`.
+    """
+    # One integer is a far quicker key than several columns.
+    keyed = sites.with_columns(
+        pair=pl.col("methylated").cast(pl.Int64) * 2**32 + pl.col("unmethylated")
     )
+    keys = ["pair", *(name for name in ("background", "flags") if sites[name].n_unique() > 1)]
+    distinct = keyed.select("pair", *_COUNTS, "background", "flags").unique(keys)
     rule = _by_subsampling if options.rule == "subsample" else _by_extremes
-    verdicts, cases = rule(verdicts, options)
-    verdicts = _decide(verdicts, [*_unfit_cases(verdicts["flags"], options), *cases])
-    verdicts = verdicts.select(
-        *evidence, "mean", "sd", "p_susceptible", "p_resistant", "p_exact", "label", "reason"
-    )
+    measured, cases = rule(distinct, options)
+    verdicts = _decide(measured, [*_unfit_cases(distinct["flags"], options), *cases])
+    verdicts = verdicts.select(*keys, *_MEASURES, "label", "reason").with_row_index(VERDICT)
     return (
-        sites.select("sample", "contig", "pos", *evidence)
-        .join(verdicts, on=evidence, how="left", nulls_equal=True, maintain_order="left")
-        .drop(evidence)
+        keyed.select("sample", "contig", "pos", *keys)
+        .join(verdicts, on=keys, how="left", nulls_equal=True, maintain_order="left")
+        .drop(keys)
     )
 
 
@@ -74,10 +76,8 @@ def _decide(sites: pl.DataFrame, cases: list[_Case]) -> pl.DataFrame:
 
 
 def _by_extremes(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFrame, list[_Case]]:
-    untested = dict.fromkeys(
-        ["sd", "p_susceptible", "p_resistant", "p_exact"], pl.lit(None, pl.Float64)
-    )
-    return sites.with_columns(mean=_LEVEL.fill_nan(None), **untested), [
+    measures = dict.fromkeys(_MEASURES, pl.lit(None, pl.Float64)) | {"mean": _LEVEL.fill_nan(None)}
+    return sites.with_columns(**measures), [
         _Case(pl.col("mean") >= options.thresholds.susceptible, SUSCEPTIBLE),
         _Case(pl.col("mean") <= options.thresholds.resistant, RESISTANT),
     ]
@@ -85,7 +85,11 @@ def _by_extremes(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFra
 
 def _by_subsampling(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFrame, list[_Case]]:
     estimates = _estimate_levels(sites.select(_COUNTS).unique().filter(_DEPTH > 0), options)
-    sites = sites.join(estimates, on=_COUNTS, how="left")
+    # Rounded as in sites.tsv, so that labels are the same from the file as from memory.
+    background = pl.col("background").cast(pl.Float64).fill_nan(0).fill_null(0).round_sig_figs(6)
+    sites = sites.join(estimates, on=_COUNTS, how="left").with_columns(
+        allowance=background.clip(0, 0 if options.raw_levels else MAX_BACKGROUND)
+    )
     methylated, unmethylated, allowance, mean, sd = (
         sites[name].to_numpy() for name in [*_COUNTS, "allowance", "mean", "sd"]
     )

@@ -22,7 +22,7 @@ def summarise(
     lines = [
         f"Labels: {_tally(labels, (*CLASSES, UNDETERMINED))}",
         f"Flanks: {_tally(flanks, CLASSES)}",
-        *(f"Left out of the flanks: {count:,} {why}" for why, count in losses.items() if count),
+        *(f"Left out of the flanks: {count:,} {why}" for why, count in losses.items()),
     ]
     causes = {
         label: _why_none(label, labels, ballots, options)
@@ -50,11 +50,11 @@ def _why_none(
     if ballots.is_empty():
         return "no sample with sites votes, and controls never do"
     if _count(ballots, label):
-        return "all were left out"
+        return "all were left out, as counted above"
     if _count(labels, label):
         return f"only controls, or samples outside --group, have {label} sites"
 
-    reasons = dict(ballots["reason"].cast(pl.String).value_counts(sort=True).iter_rows())
+    reasons = dict(ballots["reason"].value_counts().sort("count", "reason", descending=True).rows())
     near = {reason: count for reason, count in reasons.items() if reason and label in reason}
     for reason, count in near.items():
         remedy = "; --rule extremes suits shallow data" if "reads" in reason else ""

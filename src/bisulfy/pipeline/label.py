@@ -14,6 +14,7 @@ from bisulfy.errors import InputError, OptionError
 from bisulfy.formats.counts import Counts, read_counts
 from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.folder import ResultFolder
+from bisulfy.formats.label_table import write_labels
 from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.schema import FLANKS, LABELS, SAMPLES, SITES
 from bisulfy.formats.sheets import read_sample_info
@@ -152,21 +153,22 @@ def _label_placed(
     sites: pl.DataFrame, excerpt: Excerpt, voters: Sequence[str], options: LabelOptions
 ) -> LabelResult:
     labels = judge(sites, options).with_columns(sites["place"])
-    ballots = labels.filter(pl.col("sample").is_in(voters))
+    ballots = labels.filter(pl.col("sample").is_in(set(voters) & set(labels["sample"].unique())))
     agreed, conflicts = vote(ballots)
-    genomic = agreed.filter(~pl.col("contig").cast(pl.String).is_in(excerpt.converted))
-    flanks = genomic.with_columns(flank=excerpt.flanks(genomic["place"].to_numpy(), options.flank))
+    losses = {"with a conflict between samples": conflicts} if len(voters) > 1 else {}
+
+    flanks = agreed
+    if converted := set(excerpt.converted) & set(agreed["contig"].unique()):
+        flanks = agreed.filter(~pl.col("contig").is_in(converted))
+        why = "on an already converted reference; give the genomic sequence"
+        losses[why] = len(agreed) - len(flanks)
+    flanks = flanks.with_columns(flank=excerpt.flanks(flanks["place"].to_numpy(), options.flank))
     if options.max_identity is not None:
         from bisulfy.models.redundancy import drop_redundant
 
-        flanks = flanks.filter(drop_redundant(flanks["flank"].to_list(), options.max_identity))
-    losses = {
-        "with a conflict between samples": conflicts,
-        "on an already converted reference; flanks need the genomic sequence": (
-            len(agreed) - len(genomic)
-        ),
-        "too like another flank (--max-identity)": len(genomic) - len(flanks),
-    }
+        kept = drop_redundant(flanks["flank"].to_list(), options.max_identity)
+        losses["too like another flank (--max-identity)"] = int((~kept).sum())
+        flanks = flanks.filter(kept)
     tables = {LABELS: labels.drop("place"), FLANKS: flanks.drop("place")}
     return LabelResult(tables, summarise(labels, ballots, flanks, losses, options))
 
@@ -176,4 +178,5 @@ def _write(
 ) -> None:
     if folder is not None:
         folder.describe(STEP, asdict(options), inputs)
-        folder.write(STEP, result.tables)
+        write_labels(result.tables[LABELS], folder.stage(STEP, LABELS.file_name))
+        folder.write(STEP, {FLANKS: result.tables[FLANKS]})

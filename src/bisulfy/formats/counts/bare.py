@@ -2,91 +2,52 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
 from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
-from bisulfy.formats.tables import LINE, convert_cells, refuse_rows, table_text
-from bisulfy.formats.text import read_bytes
-
-_SURPLUS = "surplus"
+from bisulfy.formats.delimited import TYPES, split_rows
+from bisulfy.formats.headers import SEPARATORS, Header
+from bisulfy.formats.tables import convert_cells
 
 
 @dataclass(frozen=True, slots=True)
 class FirstRow:
-    """A table's first row of data. A space as separator stands for any run of white space."""
+    """A table's first row of data. Its separator is None if any white space parts its cells."""
 
     line: int
-    separator: str
+    separator: str | None
     cells: list[str]
 
 
 def find_first_row(lines: Sequence[str]) -> FirstRow | None:
     """Pass over track lines, titles and headers, to a line with a position as 2nd or 3rd cell."""
     for number, line in enumerate(lines, start=1):
-        separator = _separator(line)
-        parts = line.split() if separator == " " else line.split(separator)
-        cells = [part.strip().strip('"') for part in parts]
-        while cells and not cells[-1]:
-            cells.pop()
-        is_data = len(cells) > 3 and any(re.fullmatch(r"-?\d[\d,.e+]*", c) for c in cells[1:3])
-        if is_data and not line.startswith("#"):
-            return FirstRow(number, separator, cells)
+        rows = [FirstRow(number, mark, _cells(line, mark)) for mark in (*SEPARATORS, None)]
+        row = max(rows, key=lambda row: len(row.cells))
+        numbers = [re.fullmatch(r"-?\d[\d,.e+]*", cell) for cell in row.cells]
+        if any(numbers[1:3]) and sum(map(bool, numbers)) > 2 and not line.startswith("#"):
+            return row
     return None
 
 
 def read_rows(
-    path: StrPath, first: FirstRow, names: Sequence[str], kinds: Mapping[str, type]
+    path: StrPath, content: bytes, first: FirstRow, names: Sequence[str], kinds: Mapping[str, type]
 ) -> pl.DataFrame:
     """Give numbered rows with the columns `kinds`, whose order in the file is that of `names`."""
-    # As a program wrote it, a file is parsed straight into numbers, several times as fast.
-    if first.separator == "\t":
-        with suppress(pl.exceptions.PolarsError):
-            rows = _parse(read_bytes(path), first, names, kinds)
-            if len(rows) and not any(rows[name].has_nulls() for name in kinds):
-                return _without_surplus(path, rows)
-    text = table_text(path, ())
-    if first.separator == " ":
-        text = re.sub(r"(?m)^\t|(?<=\t)\t+", "", text.replace(" ", "\t"))
-    try:
-        cells = _parse(text.encode(), first, names, dict.fromkeys(kinds, str))
-    except pl.exceptions.ComputeError as error:
-        raise InputError(path, "has a stray quotation mark; remove it") from error
-    return convert_cells(path, _without_surplus(path, cells), kinds)
+    if first.separator is None:
+        content = re.sub(rb"\t\t+", b"\t", content.replace(b" ", b"\t"))
+        content = content.replace(b"\n\t", b"\n").removeprefix(b"\t")
+    columns = {name: names.index(name) for name in kinds}
+    header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
+    cells = split_rows(content, header, kinds, path)
+    # As a program wrote it, a table needs no trimming, which would take as long as parsing.
+    is_typed = all(cells[name].dtype == TYPES[kinds[name]] for name in kinds)
+    if is_typed and b" " not in content and not any(column.has_nulls() for column in cells):
+        return cells
+    return convert_cells(path, cells, kinds)
 
 
-def _separator(line: str) -> str:
-    if "\t" in line:
-        return " " if " " in line else "\t"
-    return next((mark for mark in ";," if line.count(mark) > 2), " ")
-
-
-def _parse(
-    content: bytes, first: FirstRow, names: Sequence[str], kinds: Mapping[str, type]
-) -> pl.DataFrame:
-    schema = {f"_{index}": str for index in range(len(first.cells))} | {_SURPLUS: str}
-    headings = {f"_{names.index(name)}": name for name in kinds}
-    return (
-        pl.scan_csv(
-            content,
-            has_header=False,
-            separator=first.separator.replace(" ", "\t"),
-            skip_lines=first.line - 1,
-            schema=pl.Schema(schema | {column: kinds[name] for column, name in headings.items()}),
-            missing_columns="insert",
-            truncate_ragged_lines=True,
-        )
-        .select(*headings, _SURPLUS)
-        .rename(headings)
-        .collect()
-        .with_row_index(LINE, first.line)
-    )
-
-
-def _without_surplus(path: StrPath, rows: pl.DataFrame) -> pl.DataFrame:
-    problem = "has more cells than the first row; keep one kind of table in a file"
-    refuse_rows(path, rows, pl.col(_SURPLUS).str.contains(r"\S"), problem)
-    return rows.drop(_SURPLUS)
+def _cells(line: str, separator: str | None) -> list[str]:
+    return [cell.strip().strip('"') for cell in line.rstrip(f"{SEPARATORS} ").split(separator)]

@@ -91,6 +91,11 @@ ENCODE = Layout(
         "methylated": _share_of_coverage("percent"),
         "unmethylated": pl.col("coverage") - _share_of_coverage("percent"),
     },
+    faults={
+        "{percent}% of {coverage} reads is not one read; give percentages, not fractions": (
+            pl.col("coverage") * pl.col("percent")
+        ).is_between(0, 50, closed="none")
+    },
 )
 METHYLKIT = Layout(
     "methylKit table",
@@ -143,7 +148,7 @@ def bare_layout(cells: Sequence[str], has_track_line: bool) -> tuple[Layout, lis
     """Tell a layout by the shape of its first row, and name its columns."""
     shape = "".join(map(_shape, cells))
     if re.fullmatch(".99.99", shape):
-        rest = ["end", "_", "methylated", "unmethylated"]
+        rest = ["end", "percent", "methylated", "unmethylated"]
         if cells[1] == cells[2]:
             return COV, ["contig", "base", *rest]
         return BEDGRAPH if has_track_line else MERGED_OR_BEDGRAPH, ["contig", "start", *rest]

@@ -1,25 +1,38 @@
 """Tells the layout of a table of counts, and reads it into one form."""
 
-import zipfile
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
 from bisulfy.formats.counts.bare import find_first_row, read_rows
-from bisulfy.formats.counts.layouts import HEADED, SITES, Layout, bare_layout
+from bisulfy.formats.counts.layouts import COV, HEADED, SITES, Layout, bare_layout
 from bisulfy.formats.filenames import sample_name
-from bisulfy.formats.headers import MAX_TITLE_LINES, Header, find_header
-from bisulfy.formats.tables import TableSource, read_table, refuse_rows, source_name, table_text
-from bisulfy.formats.text import BUFFER_BYTES, check_file, open_text
+from bisulfy.formats.headers import Header, find_header, top_lines
+from bisulfy.formats.tables import (
+    LINE,
+    TableSource,
+    read_table,
+    refuse_rows,
+    row_error,
+    source_name,
+    table_content,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
 
 MAX_COUNT = 10**9
 
 # CGmap names the reference's base. Merged strands are placed on the C of the plus strand.
 _IS_MINUS = dict.fromkeys("+FC.", False) | dict.fromkeys("-RG", True) | {"*": None}
+_PERCENT_AND_COUNTS = {"percent": float, "methylated": int, "unmethylated": int}
 _FORMATS = (
     "give sites.tsv, a Bismark .cov or cytosine report, a bedGraph with counts, bedMethyl, "
     "or a methylKit, DSS, allc or CGmap table"
@@ -53,46 +66,48 @@ def read_counts(source: TableSource, unnamed: str = "sample") -> Counts:
     return Counts(source, layout, samples, rows)
 
 
-def _read_frame(frame: "TableSource") -> tuple[Layout, pl.DataFrame]:
-    headings = [str(name) for name in frame.columns]  # type: ignore[union-attr]
+def _read_frame(frame: "pd.DataFrame") -> tuple[Layout, pl.DataFrame]:
+    headings = [str(name) for name in frame.columns]
     for layout in HEADED:
-        if _names_all(Header.of(headings, layout.kinds), layout):
+        if Header.of(headings, layout.kinds).columns.keys() == layout.kinds.keys():
             return layout, read_table(frame, layout.kinds, layout.optional, numbered=True)
     raise InputError(source_name(frame), f"needs the columns {', '.join(SITES.kinds)}")
 
 
 def _read_file(path: StrPath) -> tuple[Layout, pl.DataFrame]:
-    lines = _opening_lines(path)
+    content = table_content(path, SITES.kinds)
+    lines = top_lines(content)
     first = find_first_row(lines)
     titles = lines if first is None else lines[: first.line - 1]
     for layout in HEADED:
-        if _names_all(find_header(titles, layout.kinds, layout.kinds), layout):
+        if find_header(titles, layout.kinds, layout.kinds).columns.keys() == layout.kinds.keys():
+            del content
             return layout, read_table(path, layout.kinds, layout.optional, numbered=True)
-    if all(line.startswith("track") or not line.strip() for line in lines):
-        return HEADED[1], _no_rows(HEADED[1])
+
     has_track_line = any(line.startswith("track") for line in titles)
+    has_title = any(line.strip() and not line.startswith("track") for line in titles)
+    if first is None and not has_title:
+        return COV, pl.DataFrame(schema=COV.kinds).with_row_index(LINE)
     if first is None or not (found := bare_layout(first.cells, has_track_line)):
         raise InputError(path, f"does not show methylated and unmethylated counts; {_FORMATS}")
     layout, names = found
-    return layout, read_rows(path, first, names, layout.kinds)
+    if _PERCENT_AND_COUNTS.keys() <= set(names):
+        # The last of the top lines may be cut.
+        top = "\n".join(lines[: max(first.line, len(lines) - 1)]).encode()
+        _check_percent(path, read_rows(path, top, first, names, _PERCENT_AND_COUNTS), has_title)
+    return layout, read_rows(path, content, first, names, layout.kinds)
 
 
-def _opening_lines(path: StrPath) -> Sequence[str]:
-    check_file(path)
-    if zipfile.is_zipfile(path):
-        text = table_text(path, SITES.kinds)
-    else:
-        with open_text(path) as file:
-            text = file.read(BUFFER_BYTES)
-    return text.split("\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]
-
-
-def _names_all(header: Header, layout: Layout) -> bool:
-    return len(header.columns) == len(layout.kinds)
-
-
-def _no_rows(layout: Layout) -> pl.DataFrame:
-    return pl.DataFrame(schema={**layout.kinds, **layout.optional}).with_row_index("line")
+def _check_percent(path: StrPath, rows: pl.DataFrame, has_title: bool) -> None:
+    """Doubt look-alikes of a .cov. One with a header was rearranged by someone, so refuse it."""
+    level = pl.col("methylated") / (pl.col("methylated") + pl.col("unmethylated"))
+    # MethylDackel cuts the percentage down to a whole number.
+    unfit = (100 * level - pl.col("percent")).fill_nan(0).abs() > 1.01
+    problem = "the percentage does not fit the counts; end each row with methylated, unmethylated"
+    if has_title:
+        refuse_rows(path, rows, unfit, problem)
+    for line in rows.filter(unfit)[LINE].head(1):
+        log.warning(row_error(path, line, problem))
 
 
 def _in_one_form(
@@ -118,7 +133,7 @@ def _in_one_form(
     _check_values(source, rows)
     return rows.select(
         pl.col("sample", "contig", "flags").cast(pl.Categorical),
-        "pos", "methylated", "unmethylated", "background", "line",
+        "pos", "methylated", "unmethylated", "background", LINE,
         minus=pl.col("strand").replace_strict(_IS_MINUS, return_dtype=pl.Boolean),
     )  # fmt: skip
 

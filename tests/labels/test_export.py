@@ -1,0 +1,172 @@
+import random
+import shutil
+import subprocess
+
+import pandas as pd
+import polars as pl
+import pytest
+
+from bisulfy import InputError, LabelOptions, export, label
+from bisulfy.formats.counts import read_counts
+from bisulfy.formats.folder import open_results
+from bisulfy.formats.schema import SITES
+
+COLUMNS = "sample contig pos methylated unmethylated methylated_minus unmethylated_minus".split()
+PER_SAMPLE = ["cov", "cpg-report", "bedgraph", "bedmethyl", "methylkit"]
+
+
+def called(folder, reference, rows):
+    """Make the folder that `call` would, from rows with 1-based positions."""
+    sites = pl.DataFrame(rows, schema=COLUMNS, orient="row").with_columns(pl.col("pos") - 1)
+    sites = pl.concat([pl.DataFrame(schema=SITES.columns), sites], how="diagonal")
+    with open_results(folder, ["call"], force=False) as results:
+        results.describe("call", {}, [reference])
+        results.write("call", {SITES: sites})
+    return folder
+
+
+@pytest.fixture
+def small(tmp_path):
+    """One CpG read on both strands, one on the bottom strand alone, and one not at all."""
+    (tmp_path / "ref.fa").write_text(">c\nCGACCATCGTCACG\n")
+    rows = [
+        ("s", "c", 1, 3, 2, 1, 1),
+        ("s", "c", 8, 1500, 500, 1500, 500),
+        ("s", "c", 13, *[0] * 4),
+    ]
+    return called(tmp_path / "small", tmp_path / "ref.fa", rows)
+
+
+@pytest.fixture
+def large(tmp_path, genome):
+    chance = random.Random(0)
+    rows = []
+    for sample in ("007", "../x", "pos"):
+        for pos in genome.cpgs():
+            top, bottom = (chance.choices([0, 1, 7, 333, 123_457], k=2) for _ in range(2))
+            rows.append((sample, "chr1", pos, top[0] + bottom[0], top[1] + bottom[1], *bottom))
+    return called(tmp_path / "large", genome.path, rows), rows
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "expected"),
+    [
+        ("cov", "s.cov", "c 1 1 66.666667 2 1|c 2 2 50 1 1|c 9 9 75 1500 500"),
+        (
+            "cpg-report",
+            "s.CpG_report.txt",
+            "c 1 + 2 1 CG CGA|c 2 - 1 1 CG CGN|c 8 + 0 0 CG CGT|c 9 - 1500 500 CG CGA"
+            "|c 13 + 0 0 CG CGN|c 14 - 0 0 CG CGT",
+        ),
+        (
+            "bedgraph",
+            "s.bedGraph",
+            'track type="bedGraph" description="CpG methylation levels"'
+            "|c 0 1 66.666667 2 1|c 1 2 50 1 1|c 8 9 75 1500 500",
+        ),
+        (
+            "bedmethyl",
+            "s.bedMethyl",
+            "c 0 1 m 3 + 0 1 255,0,0 3 66.67 2 1 0 0 0 0 0"
+            "|c 1 2 m 2 - 1 2 255,0,0 2 50 1 1 0 0 0 0 0"
+            "|c 8 9 m 1000 - 8 9 255,0,0 2000 75 1500 500 0 0 0 0 0",
+        ),
+        (
+            "methylkit",
+            "s.methylKit",
+            "chrBase chr base strand coverage freqC freqT|c.1 c 1 F 3 66.666667 33.333333"
+            "|c.2 c 2 R 2 50 50|c.9 c 9 R 2000 75 25",
+        ),
+        ("matrix", "matrix.tsv", "contig pos s|c 1 0.6|c 8 0.75|c 13 "),
+        ("depth-matrix", "depth-matrix.tsv", "contig pos s|c 1 5|c 8 2000|c 13 0"),
+    ],
+)
+def test_every_export_points_at_the_right_cytosine(cli, small, format, name, expected):
+    assert cli("export", small, "--format", format).status == 0
+    text = (small / "export" / name).read_text()
+    assert text.replace("\t", " ").splitlines() == expected.split("|")
+
+
+@pytest.mark.parametrize("format", PER_SAMPLE)
+def test_a_round_trip_gives_the_same_counts_and_labels(genome, large, format):
+    folder, rows = large
+    files = export(folder, format).files
+    assert [path.parent for path in files] == [folder / "export"] * 3
+    expected = set()
+    for _, _, pos, m, u, bottom_m, bottom_u in (row for row in rows if row[0] == "007"):
+        expected |= {(pos - 1, m - bottom_m, u - bottom_u), (pos, bottom_m, bottom_u)}
+    found = read_counts(files[0]).rows.select("pos", "methylated", "unmethylated").rows()
+    assert found == sorted(row for row in expected if sum(row[1:]) or format == "cpg-report")
+
+    ours, theirs = (
+        label(genome.path, counts).labels.query("sample == '007' and reason != 'no reads'")
+        for counts in (folder, files[0])
+    )
+    pd.testing.assert_frame_equal(theirs.reset_index(drop=True), ours.reset_index(drop=True))
+
+
+def test_the_matrix_keeps_names_and_leaves_unknown_levels_empty(tmp_path, genome):
+    rows = [("pos", "chr2", 303, 1, 1, 0, 0), ("NA", "chr2", 1, 1, 0, 0, 0)]
+    (path,) = export(called(tmp_path / "r", genome.path, rows), "matrix").files
+    assert path.read_text() == "contig\tpos\tpos\tNA\nchr2\t1\t\t1\nchr2\t303\t0.5\t\n"
+
+
+def test_a_moved_or_changed_reference(cli, small, tmp_path):
+    moved = (tmp_path / "ref.fa").rename(tmp_path / "moved.fa")
+    command = ("export", small, "--format", "cpg-report")
+    assert "--reference" in cli(*command).error
+    (tmp_path / "other.fa").write_text(">c\nACGACCATCGTCACG\n")
+    assert "lacks CpGs" in cli(*command, "--reference", tmp_path / "other.fa").error
+    assert cli(*command, "--reference", moved).status == 0
+
+
+def test_output_is_a_folder_or_one_file_and_never_an_input(cli, small, large, tmp_path):
+    assert export(small, "cov", output=tmp_path / "v1.2").files == [tmp_path / "v1.2/s.cov"]
+    assert export(small, "cov", output=tmp_path / "one.cov").files == [tmp_path / "one.cov"]
+    assert (tmp_path / "one.cov").read_text() == (tmp_path / "v1.2/s.cov").read_text()
+    assert "--force" in cli("export", small, "--format", "cov", "-o", tmp_path / "v1.2").error
+    assert "3 files" in cli("export", large[0], "--format", "cov", "-o", tmp_path / "x.cov").error
+    onto_input = cli("export", small, "--format", "matrix", "-o", small / "sites.tsv", "--force")
+    assert "is an input" in onto_input.error
+
+
+def test_impossible_counts_are_refused(tmp_path, genome):
+    with pytest.raises(InputError, match="impossible counts"):
+        export(called(tmp_path / "r", genome.path, [("s", "chr2", 1, 1, 1, 2, 0)]), "cov")
+
+
+def test_flanks_as_arff_and_fasta_go_when_labels_are_replaced(small, tmp_path):
+    with pytest.raises(InputError, match="has no flanks.tsv"):
+        export(small, "arff")
+    options = LabelOptions(
+        rule="extremes", flank=4, label_depth=1, susceptible_level=0.7, resistant_level=0.6
+    )
+    label(tmp_path / "ref.fa", small, output=small, options=options)
+    (arff,) = export(small, "arff").files
+    assert arff.read_text().splitlines()[4:] == [
+        "@attribute C4 {A,C,G,T}",
+        "@attribute class {susceptible,resistant}",
+        "@data",
+        "?,C,G,A,resistant",
+        "T,C,G,T,susceptible",
+    ]
+    assert {path.name: path.read_text() for path in export(small, "fasta").files} == {
+        "susceptible.fa": ">c:8\nTCGT\n",
+        "resistant.fa": ">c:1\nNCGA\n",
+    }
+    export(small, "cov")
+    label(tmp_path / "ref.fa", small, output=small, force=True)
+    assert [path.name for path in (small / "export").iterdir()] == ["s.cov"]
+
+
+def test_weka_reads_the_arff(genome, large):
+    if not shutil.which("weka"):
+        pytest.skip("WEKA is not installed")
+    folder, _ = large
+    flanks = label(genome.path, folder, output=folder).flanks
+    (arff,) = export(folder, "arff").files
+    assert "?" in arff.read_text()
+    command = ["weka", "-c", "weka.core.Instances", "--", arff]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert shown[shown.index("Instances:") + 1] == str(len(flanks))
+    assert shown[shown.index("Attributes:") + 1] == "31"
