@@ -10,6 +10,7 @@ from bisulfy.align.panel import SeedIndex
 from bisulfy.align.parasail import MATCH, MISMATCH
 from bisulfy.align.placement import MAX_CANDIDATES, has_rival, pair_up, room_for_candidates
 from bisulfy.align.stitch import Bench, copy_blocks, max_blocks, stitch
+from bisulfy.align.tails import trim_blocks
 from bisulfy.arrays import Ints, Records
 from bisulfy.batches import Alignments, Fate, Reads
 from bisulfy.dna import C, N
@@ -217,7 +218,8 @@ def _write_read(
     read, segment = fragment * reads.mates + candidate["mate"], candidate["segment"]
     opposite = len(index.starts) - 1 - segment
     bottom = opposite < segment
-    reverse = (candidate["flipped"] != candidate["mate"]) != bottom
+    flipped = candidate["flipped"] != candidate["mate"]
+    reverse = flipped != bottom
     out.loci[fragment], out.strands[fragment] = min(segment, opposite), bottom
     out.reverse[read] = reverse
 
@@ -227,7 +229,10 @@ def _write_read(
     for j in range(len(source)):
         copy[j] = source[np.uint64(len(source) - 1 - j if reverse else j)]
 
-    first, count = out.first_block[read], candidate["blocks"]
     locus_length = index.ends[segment] - index.starts[segment]
-    copy_blocks(blocks[:count], bottom, end - start, locus_length, out.blocks[first:])
-    out.first_block[read + 1] = first + count
+    kept = (0, candidate["blocks"])
+    if candidate["weight"]:
+        kept = trim_blocks(blocks[: kept[1]], reads.bases[start:end], flipped, locus_length)
+    first = out.first_block[read]
+    copy_blocks(blocks[kept[0] : kept[1]], bottom, end - start, locus_length, out.blocks[first:])
+    out.first_block[read + 1] = first + kept[1] - kept[0]

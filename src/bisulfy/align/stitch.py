@@ -27,11 +27,11 @@ from bisulfy.arrays import Bytes, Ints, Records
 from bisulfy.jit import step
 
 _MAX_WINDOW = 2 * MAX_UNANCHORED
-# A gap can slide along a run of one letter, so the outer runs of an anchor are left to parasail.
-_LOOSE_RUNS = 3
+# A gap can slide along a repeat, so an anchor's outer repeats, of these periods in turn, are loose.
+_LOOSE_PERIODS = (1, 3, 2, 1)
 # A tail that is no longer than this cannot make up for the error that it starts with.
 _HOPELESS_TAIL = min(MISMATCH, GAP_OPEN) // MATCH
-_FIRST_REACH = 40
+_LEAST_REACH = 40
 _TAIL_GAPS = 6
 
 
@@ -70,6 +70,8 @@ def stitch(
     Gives the number of blocks, the score, the matches, and the mismatches and gaps.
     """
     current = _link_forwards(anchors, tip)
+    # Tails are searched as far as the chain is credible, so that a chance seed costs little.
+    reach = min(max(anchors[tip]["score"], _LEAST_REACH), MAX_UNANCHORED)
     count = read_start = reference_start = 0
     done = done_shift = NONE
     while current != NONE:
@@ -81,7 +83,7 @@ def stitch(
         if start < end:
             if done == NONE:
                 count, read_start, reference_start = _extend(
-                    read[:start], reference[: start + shift], True, bench, 0
+                    read[:start], reference[: start + shift], True, reach, bench, 0
                 )
             else:
                 between = reference[done + done_shift : start + shift]
@@ -89,7 +91,7 @@ def stitch(
             bench.runs[count] = (end - start) * RUN + SAME
             count, done, done_shift = count + 1, end, shift
         current = anchors[current]["next"]
-    count, _, _ = _extend(read[done:], reference[done + done_shift :], False, bench, count)
+    count, _, _ = _extend(read[done:], reference[done + done_shift :], False, reach, bench, count)
     return _best_stretch(bench.runs[:count], read_start, reference_start, blocks)
 
 
@@ -118,17 +120,16 @@ def _firm_part(
         other = anchors[anchor["next"]]
         end, loose_end = min(end, other["start"] + min(other["shift"] - shift, 0)), True
 
-    runs = _LOOSE_RUNS * loose_start
-    while runs and start + 1 < end:
-        start += 1
-        runs -= read[start] != read[start - 1]
-    if runs:
-        return 0, 0
-    runs = _LOOSE_RUNS * loose_end
-    while runs and start < end:
-        end -= 1
-        runs -= read[end] != read[end - 1]
-    return start, end
+    for period in _LOOSE_PERIODS:
+        if loose_start:
+            while start + period < end and read[start] == read[start + period]:
+                start += 1
+            start += 1
+        if loose_end:
+            while start + period < end and read[end - 1] == read[end - 1 - period]:
+                end -= 1
+            end -= 1
+    return (start, end) if end - start >= max(_LOOSE_PERIODS) else (0, 0)
 
 
 @step
@@ -153,33 +154,18 @@ def _bridge(read: Bytes, reference: Bytes, bench: Bench, count: int) -> int:
 
 @step
 def _extend(
-    read: Bytes, reference: Bytes, leftwards: bool, bench: Bench, count: int
+    read: Bytes, reference: Bytes, leftwards: bool, reach: int, bench: Bench, count: int
 ) -> tuple[int, int, int]:
-    """Align a tail, looking further only while that pays, so that adapter costs little.
-
-    Gives the new number of runs and, for a left tail, where it starts in both sequences.
-    """
-    if min(len(read), len(reference)) <= _HOPELESS_TAIL:
+    """Align a tail. Give the new number of runs and where a left tail starts in both sequences."""
+    shorter = min(len(read), len(reference), reach)
+    if shorter <= _HOPELESS_TAIL:
         return count, len(read), len(reference)
-    reach = _FIRST_REACH
-    while True:
-        rows = min(len(read), reach)
-        columns = min(len(reference), rows + _TAIL_GAPS + rows // 8)
-        top, left = (len(read) - rows, len(reference) - columns) if leftwards else (0, 0)
-        added, row, column = _align_pinned(
-            read[top : top + rows],
-            reference[left : left + columns],
-            not leftwards,
-            leftwards,
-            bench,
-            count,
-        )
-        aligned = 0
-        for run in bench.runs[count : count + added]:
-            aligned += run // RUN * (run % RUN != DELETED)
-        if rows == len(read) or 2 * aligned < rows or 2 * reach > _MAX_WINDOW:
-            return count + added, top + row, left + column
-        reach *= 2
+    longer = shorter + _TAIL_GAPS + shorter // 8
+    rows, columns = min(len(read), longer), min(len(reference), longer)
+    top, left = (len(read) - rows, len(reference) - columns) if leftwards else (0, 0)
+    read, reference = read[top : top + rows], reference[left : left + columns]
+    added, row, column = _align_pinned(read, reference, not leftwards, leftwards, bench, count)
+    return count + added, top + row, left + column
 
 
 @step

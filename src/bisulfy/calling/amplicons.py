@@ -82,7 +82,7 @@ def _span(alignments: Alignments, fragment: int) -> tuple[int, int, int]:
 
 @step
 def _likeliest_amplicon(layout: Layout, start: int, end: int) -> int:
-    """Choose the amplicon that holds the fragment and shares an end with it, as a PCR product does."""
+    """Choose the amplicon that holds the fragment and, like its PCR product, ends with it."""
     chosen, least = NO_AMPLICON, (0, 0)
     i = count_up_to(layout.amplicon_starts, end - 1) - 1
     while i >= 0 and layout.amplicons[i]["reach"] > start:

@@ -128,16 +128,17 @@ def _count(
         amplicon, totals = layout.amplicons[index], counts.amplicons[sample, index]
         used, strand = fate == Fate.USED, molecule["strand"]
         patterned = used and has_patterns(amplicon["cpgs"], keys.shape[1])
-        to_row = molecules.offsets[fragment] - molecule["start"]
+        left, right = molecules.offsets[fragment], molecules.offsets[fragment + 1]
+        row, qualities = molecules.bases[left:right], molecules.qualities[left:right]
         methylated = unmethylated = in_pattern = 0
         site = molecule["first_site"]
         while site < len(layout.sites) and layout.sites[site] + 1 < molecule["end"]:
-            column = layout.sites[site] + to_row
-            state = _state(molecules.bases, column, strand)
+            column = layout.sites[site] - molecule["start"]
+            state = _state(row, column, strand)
             methylated += state == METHYLATED
             unmethylated += state == UNMETHYLATED
             if used:
-                _count_site(molecules, column, strand, state, counts.sites[sample, site])
+                _count_site(row, qualities, column, strand, state, counts.sites[sample, site])
             if patterned and 0 <= site - amplicon["first_site"] < amplicon["cpgs"]:
                 set_state(keys[found], site - amplicon["first_site"], state)
                 in_pattern |= state
@@ -172,21 +173,26 @@ def _count(
 def _state(bases: Bytes, column: int, strand: int) -> int:
     """Call the CpG at `column` only if it reads CG or TG on its converted strand."""
     kept, converted, guanine = letters_of(strand)
-    shown, intact = bases[column + strand], bases[column + 1 - strand] == guanine
+    shown, partner, onward = bases[column + strand], column + 1 - strand, 1 - 2 * strand
+    # A G lost from CGG leaves the CpG whole, though the gap is put in its column.
+    while bases[partner] == DELETED and 0 <= partner + onward < len(bases):
+        partner += onward
     state = METHYLATED * (shown == kept) + UNMETHYLATED * (shown == converted)
-    return int(state if intact else NOT_READ)
+    return int(state if bases[partner] == guanine else NOT_READ)
 
 
 @step
-def _count_site(molecules: Molecules, column: int, strand: int, state: int, pair: Records) -> None:
-    site = pair[strand]
+def _count_site(
+    row: Bytes, qualities: Bytes, column: int, strand: int, state: int, strands: Records
+) -> None:
+    site = strands[strand]
     site["methylated"] += state == METHYLATED
     site["unmethylated"] += state == UNMETHYLATED
-    clear = min(molecules.qualities[column], molecules.qualities[column + 1]) >= _CLEAR_QUALITY
+    clear = min(qualities[column], qualities[column + 1]) >= _CLEAR_QUALITY
     if state != NOT_READ:
         site["clear"] += clear
     elif clear:
-        shown, partner = molecules.bases[column + strand], molecules.bases[column + 1 - strand]
+        shown, partner = row[column + strand], row[column + 1 - strand]
         if shown not in (N, DELETED) and partner not in (N, DELETED):
             site["clear"] += 1
             site["destroyed"] += 1
