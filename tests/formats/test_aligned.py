@@ -229,8 +229,9 @@ def test_bismarks_complementary_reads_get_their_true_direction(tmp_path):
     [("@SQ\tSN:2\tLN:9000\n", "'2' is not in.*'chr1'"), ("@SQ\tSN:1\tLN:9001\n", "9,001.*9,000")],
 )
 def test_another_reference_is_refused(tmp_path, header, message):
+    assert fragments(write(tmp_path / "a.bam", [], header), tmp_path) == []
     with pytest.raises(InputError, match=message):
-        fragments(write(tmp_path / "a.bam", [], header), tmp_path)
+        fragments(write(tmp_path / "a.bam", [line(contig=header[7])], header), tmp_path)
 
 
 def test_cram_is_decoded_with_the_users_reference_alone(tmp_path):

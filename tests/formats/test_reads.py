@@ -1,5 +1,4 @@
 import gzip
-
 import random
 import zipfile
 from collections import Counter
@@ -97,7 +96,10 @@ def test_a_file_without_reads_yields_nothing(save, content):
         (">p\nMKLFE\n", "read 'p': has 'L'"),
         (">q\n40 40 12\n", "QUAL"),
         (f">a\nA\n>b\n{'A' * (MAX_READ_LENGTH + 1)}", "read 2: is longer than"),
-        (fastq(*range(300), scores="hhBh") + fastq("x"," y", scores="5555"), "read 301: has qualities"),
+        (
+            fastq(*range(300), scores="hhBh") + fastq("x", " y", scores="5555"),
+            "read 301: has qualities",
+        ),
     ],
     ids=lambda value: repr(value[:20]) if isinstance(value, str) else "bytes",
 )
@@ -176,7 +178,9 @@ def test_unaligned_bam(save):
     assert not is_aligned(path)
     assert read(path) == read(path.with_suffix(".sam")) == [("AC", "I5"), *unscored("GTT")]
 
-    path = unaligned_bam(save, [("a", 77, "A\t*"), ("a", 141, "C\t*"), ("b", 141, "G\t*"), ("b", 77, "T\t*")])
+    path = unaligned_bam(
+        save, [("a", 77, "A\t*"), ("a", 141, "C\t*"), ("b", 141, "G\t*"), ("b", 77, "T\t*")]
+    )
     assert read(path, mates=2) == unscored("A", "C", "T", "G")
     path.write_bytes(path.read_bytes()[:-28])
     with pytest.raises(InputError, match="cut short"):
@@ -220,7 +224,9 @@ def test_mangled_text_is_read_or_refused(save, text):
         mangled = bytearray(text.encode())
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(mangled))
-            mangled[at : at + rng.randrange(3)] = rng.choices(b"\n\r@+> A\0\xff\xc3", k=rng.randrange(3))
+            mangled[at : at + rng.randrange(3)] = rng.choices(
+                b"\n\r@+> A\0\xff\xc3", k=rng.randrange(3)
+            )
         try:
             reads = read(save(bytes(mangled)))
         except InputError:
@@ -286,11 +292,15 @@ def test_a_clone_with_a_trace_and_a_text_counts_once(public_data, save):
     trace = public_data / "formats/ab1/3100.ab1.gz"
     save(gzip.decompress(trace.read_bytes()), "x/clone.ab1")
     ((bases, scores),) = biopython_reads(trace, "abi")
-    assert read(save("ACGT", "x/clone.seq").parent) == [(bases, bytes(q + 33 for q in scores).decode())]
+    assert read(save("ACGT", "x/clone.seq").parent) == [
+        (bases, bytes(q + 33 for q in scores).decode())
+    ]
 
 
 def test_qumas_clones_are_the_same_in_every_form(public_data):
     folder = public_data / "reads/quma_sanger_gm9"
     expected = read(folder / "Gm9_J1_multi_fasta.txt.gz")
     assert len(expected) == 16
-    assert read(folder / "Gm9_J1_fasta_seq.zip") == read(folder / "Gm9_J1_plain_seq.zip") == expected
+    assert (
+        read(folder / "Gm9_J1_fasta_seq.zip") == read(folder / "Gm9_J1_plain_seq.zip") == expected
+    )

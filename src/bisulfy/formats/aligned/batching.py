@@ -47,7 +47,9 @@ def read_alignments(
         TemporaryDirectory(dir=scratch) as folder,
         hts.open_hts(path, cram_reference(path, reference, Path(folder))) as file,
     ):
-        locus_map = LocusMap(targets, dict(zip(file.references, file.lengths, strict=True)), path)
+        contigs = dict(zip(file.references, file.lengths, strict=True))
+        # A file without reads is an empty sample, whatever contigs it lists.
+        locus_map = None
         stream = RecordStream(file, path, Path(folder))
         done = 0.0
         try:
@@ -55,6 +57,7 @@ def read_alignments(
                 if records.lengths.max() > MAX_READ_LENGTH:
                     problem = f"has a read of over {MAX_READ_LENGTH:,} bases; filter such reads out"
                     raise InputError(path, problem)
+                locus_map = locus_map or LocusMap(targets, contigs, path)
                 placed = _Placed(records, locus_map, min_mapq)
                 for start in range(0, len(fragments), batch_size):
                     before, done = done, max(done, stream.share_read())

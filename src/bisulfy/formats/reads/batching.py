@@ -3,6 +3,7 @@
 This holds the GIL, so it bounds the speed of a whole run. No Python code runs for each read.
 """
 
+import io
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -78,36 +79,33 @@ class _Packer:
         self._handful = 16
 
     def pack(self, records: Iterator[SequenceRecord], batch_size: int) -> Reads | None:
-        bases: list[str] = []
-        qualities: list[str] = []
+        bases, qualities = io.BytesIO(), io.BytesIO()
         lengths: list[int] = []
-        wanted, total = batch_size * self._mates, 0
-        while total < BATCH_BASES and (
+        wanted = batch_size * self._mates
+        while bases.tell() < BATCH_BASES and (
             handful := list(islice(records, min(self._handful, wanted - len(lengths))))
         ):
             if self._mate_path:
                 self._check_mates(handful, self._packed + len(lengths))
             lengths += map(len, handful)
-            bases.append("".join(map(_bases_of, handful)))
-            qualities.append(_join_qualities(handful))
-            total += len(bases[-1])
-            fitting = HANDFUL_BASES * len(handful) // (len(bases[-1]) + 1)
-            self._handful = min(HANDFUL, fitting // 2 * 2 + 2)
-        return self._as_reads(bases, qualities, lengths) if lengths else None
+            added = bases.write("".join(map(_bases_of, handful)).encode())
+            qualities.write(_join_qualities(handful).encode())
+            # An even number, which keeps pairs whole.
+            self._handful = min(HANDFUL, HANDFUL_BASES * len(handful) // (added + 1) // 2 * 2 + 2)
+        return self._as_reads(bases.getvalue(), qualities.getvalue(), lengths) if lengths else None
 
-    def _as_reads(self, bases: list[str], qualities: list[str], lengths: list[int]) -> Reads:
+    def _as_reads(self, bases: bytes, codes: bytes, lengths: list[int]) -> Reads:
         sizes = np.fromiter(lengths, np.int64, len(lengths))
         ends = np.cumsum(sizes)
         if sizes.max() > MAX_READ_LENGTH:
             problem = f"is longer than {MAX_READ_LENGTH:,} bases; is this a reference, not reads?"
             raise self._error(problem, int(np.argmax(sizes > MAX_READ_LENGTH)))
-        codes = "".join(qualities).encode()
         scores = as_array(codes if self._recoding is None else codes.translate(self._recoding.data))
         if scores.min(initial=NO_QUALITY) < PHRED_OFFSET:
             problem = "has qualities unlike those before it, or invalid; write them as Phred+33"
             raise self._error(problem, int(ends.searchsorted(scores.argmin(), "right")))
         self._packed += len(lengths)
-        return Reads(as_array("".join(bases).encode()), scores, ends - sizes, ends, self._mates)
+        return Reads(as_array(bases), scores, ends - sizes, ends, self._mates)
 
     def _error(self, problem: str, read: int) -> InputError:
         fragment, mate = divmod(self._packed + read, self._mates)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from dnaio import SequenceRecord
 
@@ -19,7 +19,8 @@ def is_interleaved(head: Sequence[SequenceRecord]) -> bool:
     """Tell whether a file that starts with these records holds mates side by side."""
     if len(head) > 2 and head[0].name == head[1].name == head[2].name:
         return False
-    return any(_are_neighbours(*pair) for pair in pairwise(head))
+    alike = compress(pairwise(head), map(SequenceRecord.is_mate, head, head[1:]))
+    return any(_are_neighbours(*pair) for pair in alike)
 
 
 def pair_neighbours(records: Iterator[SequenceRecord]) -> Iterator[SequenceRecord]:

@@ -1,0 +1,98 @@
+from collections import Counter, defaultdict
+
+import pysam
+import pytest
+
+import bisulfy
+from bisulfy.formats.reference import read_contigs
+from bisulfy.options.call import CallOptions
+
+UNFILTERED = CallOptions(min_mapq=0, conversion_check=False)
+BISMARK = "galaxy_bismark_mm10tiny", "mm10.tiny.fa.gz"
+DRAGEN = "epialleler_caller_bams", "reference.fasta.gz"
+
+
+def counts(result):
+    rows = result.sites[["contig", "pos", "methylated", "unmethylated"]].itertuples(index=False)
+    found = Counter()
+    for contig, position, methylated, unmethylated in rows:
+        found.update({(contig, position, "Z"): methylated, (contig, position, "z"): unmethylated})
+    return +found
+
+
+def counts_by_xm(path, reference):
+    """Count the aligner's own calls where read and reference show the CpG, once per molecule."""
+    contigs = {contig.name: contig.bases for contig in read_contigs(reference)}
+    molecules = defaultdict(list)
+    with pysam.AlignmentFile(path) as file:
+        for read in file:
+            bottom, calls = read.get_tag("XG") == "GA", read.get_tag("XM")
+            offsets = {place: offset for offset, place in read.get_aligned_pairs(matches_only=True)}
+            for place, offset in offsets.items():
+                c, partner = place - bottom, offsets.get(place + 1 - 2 * bottom)
+                is_cpg = calls[offset] in "Zz" and contigs[read.reference_name][c : c + 2] == b"CG"
+                if is_cpg and partner is not None and read.query_sequence[partner] == "GC"[bottom]:
+                    call = read.query_qualities[offset], calls[offset]
+                    molecules[read.query_name, read.reference_name, c + 1].append(call)
+    found = Counter()
+    for (_, contig, position), calls in molecules.items():
+        best = {call for quality, call in calls if quality == max(calls)[0]}
+        found[contig, position, best.pop()] += not best
+    return +found
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (BISMARK, "mapped_reads.bam"),
+        (BISMARK, "mapped_reads_pbat.bam"),
+        (BISMARK, "mapped_reads_custom.bam"),
+        (DRAGEN, "dragen-se-unsort-xg-xm.bam"),
+        (DRAGEN, "dragen-pe-unsort-xg-xm.bam"),
+    ],
+)
+def test_reads_without_gaps_give_the_aligners_own_calls(public_data, tmp_path, data, name):
+    folder = public_data / "reads" / data[0]
+    gapless = tmp_path / name
+    with pysam.AlignmentFile(folder / name) as file:
+        reads = list(file)
+        gapped = {read.query_name for read in reads if len(read.cigartuples) > 1}
+        with pysam.AlignmentFile(gapless, "wb", template=file) as out:
+            for read in reads:
+                if read.query_name not in gapped:
+                    out.write(read)
+    expected = counts_by_xm(gapless, folder / data[1])
+    result = bisulfy.call(folder / data[1], gapless, options=UNFILTERED)
+    found = counts(result)
+    # At a variant, we leave out the strand that cannot tell it from a conversion.
+    variants = result.sites[result.sites["flags"].fillna("").str.contains("variant")]
+    assert len(variants) < 0.1 * len(expected)
+    assert not found - expected
+    assert {key[:2] for key in expected - found} <= set(variants.set_index(["contig", "pos"]).index)
+
+
+@pytest.mark.parametrize("layout", ["se", "pe"])
+def test_dragen_and_bsmap_alignments_of_the_same_reads_count_alike(public_data, layout):
+    folder = public_data / "reads" / DRAGEN[0]
+    paths = [*folder.glob(f"dragen-{layout}-*.bam"), *folder.glob(f"bsmap-{layout}-*.bam")]
+    first, *others = (counts(bisulfy.call(folder / DRAGEN[1], path)) for path in paths)
+    assert len(others) >= 2
+    assert all(other == first for other in others)
+
+
+@pytest.mark.parametrize(
+    ("reference", "reads"),
+    [
+        ("methylscaper_454_mapit/reference.fa.gz", "methylscaper_454_mapit/seq_file.fasta.gz"),
+        ("mssm_pacbio_barcoded/new_refer.txt.gz", "mssm_pacbio_barcoded/new_mini.txt.gz"),
+        ("epialleler_miseq_brca1/derived/BRCA1_from_MD.fa.gz", "*/derived/amplicon010meth_R?.*"),
+    ],
+)
+def test_calling_from_our_bam_gives_the_same_counts(public_data, tmp_path, reference, reads):
+    reference, reads = public_data / "reads" / reference, sorted(public_data.glob(f"reads/{reads}"))
+    direct = bisulfy.call(reference, reads, output=tmp_path, options=CallOptions(bam=True))
+    (bam,) = tmp_path.glob("bam/*.bam")
+    pysam.quickcheck(str(bam))
+    again = bisulfy.call(reference, bam)
+    assert counts(again) == counts(direct)
+    assert again.samples["used"].item() == direct.samples["used"].item() > 100
