@@ -97,5 +97,5 @@ def _mark_cpg(axes: Axes, width: int) -> None:
 @functools.cache
 def _outline(base: str) -> Path:
     """Give a letter that fills the unit square."""
-    letter = TextPath((0, 0), base, prop=FontProperties("DejaVu Sans", weight="bold"))
+    letter = TextPath((0, 0), base, prop=FontProperties(family="DejaVu Sans", weight="bold"))
     return Path(letter.vertices, letter.codes).transformed(BboxTransformFrom(letter.get_extents()))
