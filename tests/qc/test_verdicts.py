@@ -14,7 +14,7 @@ def verdict(well, others=GOOD, **design):
 @pytest.mark.parametrize(
     ("well", "status", "reason"),
     [
-        (Well("x", conversion=0.9499), "fail", "conversion is 94.9%, under 95%; repeat"),
+        (Well("x", conversion=0.9499), "fail", "conversion is 94.99%, under 95%; repeat"),
         (Well("x", conversion=0.95), "warn", "conversion is 95%, under 98%"),
         (Well("x", conversion=0.9), "fail", "--no-conversion-check"),
         (

@@ -108,7 +108,8 @@ def _independent_rows(residuals: Floats) -> float:
     """Count rows whose samples rise and fall together, like an amplicon's CpGs, as one."""
     rows, samples = residuals.shape
     if samples < 3:
-        return 1
+        # Two samples cannot show how far the rows go together, so trust the others little.
+        return min(rows, 1.5)
     directions = residuals / np.linalg.norm(residuals, axis=1, keepdims=True)
     squared_correlation = np.sum((directions.T @ directions / rows) ** 2)
     by_chance = 1 / (samples - 1)

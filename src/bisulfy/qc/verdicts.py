@@ -170,7 +170,9 @@ def _spike_in_conversion(
 def _low_conversion(conversion: float, options: QualityOptions) -> Iterator[tuple[str, str]]:
     for status, least in ((FAIL, options.fail_conversion), (WARN, options.warn_conversion)):
         if conversion < least:
-            yield status, f"conversion is {_percent(conversion)}, under {_percent(least)}"
+            # A near miss must not read as the threshold itself.
+            shown = _percent(conversion, 1 if least - conversion > 0.001 else 4)
+            yield status, f"conversion is {shown}, under {_percent(least, 4)}"
             return
 
 
@@ -210,6 +212,5 @@ def _amplicons(names: Sequence[str]) -> str:
     return "1 amplicon" if len(names) == 1 else f"{len(names):,} amplicons"
 
 
-def _percent(share: float) -> str:
-    # Rounding down keeps a value from reading as the threshold that it missed.
-    return f"{math.floor(round(share * 1000, 6)) / 10:g}%"
+def _percent(share: float, decimals: int = 1) -> str:
+    return f"{round(100 * share, decimals):g}%"

@@ -47,7 +47,7 @@ def report_files(results: Results, title: str, *, simulated: bool) -> dict[str, 
         amplicons=results[AMPLICONS]["amplicon"].n_unique(),
         sections=sections,
         rules=RULES,
-        compared=not results[COMPARISON].is_empty(),
+        compared=results[COMPARISON]["p"].count() > 0,
         scores=results[SCORES].to_dicts(),
     )
     figures = [figure for section in sections for figure in section.figures if figure.name]

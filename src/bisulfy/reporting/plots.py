@@ -12,7 +12,6 @@ from bisulfy.reporting.style import GREY, INK, SILVER
 LEVEL = Axis("Methylation")
 AXIS_ROOM = 42
 _FEW_LINES = 30
-_FEW_POINTS = 60
 _PATTERN_STEP = 13
 _HALO = {"stroke": "#fff", "stroke_width": "3", "paint_order": "stroke"}
 
@@ -78,8 +77,8 @@ def draw_levels(
         style = {"stroke_opacity": ".3"} if crowded else {"stroke_width": "1.5"}
         style |= {"stroke_dasharray": "4 4"} if mark.dashed else {}
         canvas.add("path", mark.name, d=_broken_line(points), **stroke, **style)
-        if len(points) == 1 or (not crowded and len(points) <= _FEW_POINTS):
-            canvas.add("path", mark.name, d=_dots(filter(None, points)), stroke_width=4.5, **stroke)
+        if len(points) == 1 or not crowded:
+            canvas.add("path", mark.name, d=_dots(filter(None, points)), stroke_width=4, **stroke)
 
 
 def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[Molecules]) -> float:

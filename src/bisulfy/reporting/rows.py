@@ -12,8 +12,8 @@ from bisulfy.reporting.style import FAINT, GREY, INK
 
 MANY_ROWS = 30
 _AXIS_HEIGHT = 36
-_NUMBERED_CELL_WIDTH = 30
-_WIDEST_CELL = 72
+_NUMBERED_CELL_WIDTH = 26
+_USUAL_CELL_WIDTH = 72
 
 
 class Estimate(NamedTuple):
@@ -106,8 +106,8 @@ def heat_map(
 ) -> str:
     """Draw a cell for each value that is not NaN, with its number where there is room."""
     canvas, rows = Canvas(title), _Rows(names)
-    width = min(_WIDEST_CELL, (WIDTH - rows.left - 4) / len(columns))
     columns = [shortened(name) for name in columns]
+    width = min(max(_USUAL_CELL_WIDTH, _width_of(columns)), (WIDTH - rows.left - 4) / len(columns))
     top = _head_columns(canvas, columns, rows.left, width, canvas.legend(shades.colours, rows.left))
     middles, bottom = rows.draw(canvas, top)
     classes = np.where(np.isnan(values), -1, np.digitize(values, shades.edges))

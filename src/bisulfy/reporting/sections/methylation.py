@@ -11,7 +11,7 @@ from bisulfy.formats.schema import AMPLICONS, PATTERNS, SITES
 from bisulfy.qc.comparison import AMPLICON, SIGNIFICANT_Q, describe_pairs
 from bisulfy.qc.matrices import SITE, amplicon_sites
 from bisulfy.reporting import style
-from bisulfy.reporting.canvas import Axis, Canvas
+from bisulfy.reporting.canvas import Axis, Canvas, shortened
 from bisulfy.reporting.contents import Figure, Results, Section
 from bisulfy.reporting.plots import (
     AXIS_ROOM,
@@ -50,13 +50,13 @@ def levels(results: Results) -> Section | None:
     counts = results[SITES].select("sample", *SITE, "methylated", "unmethylated")
     calls = counts.join(members, on=SITE).partition_by("amplicon", as_dict=True)
     molecules, file_names = _commonest_patterns(results), safe_file_names(results.amplicons)
-    points = _POINTS_IN_ALL // (len(results.marks) * len(results.amplicons))
     figures = [amplicon_map(results, "level", _LEVEL_SHADES)]
     for name in results.amplicons:
         if (name,) in calls:
             own = calls[name,].with_columns(pl.col("pos") + 1)
-            svg = _amplicon_panel(results, name, own, molecules.get(name, []), points)
-            heading, caption = _describe_amplicon(name, own, points)
+            svg, caption = _amplicon_panel(results, name, own, molecules.get(name, []))
+            cpgs = own["pos"].n_unique()
+            heading = f"{name} · {cpgs:,} CpG{'s' * (cpgs != 1)}"
             figures.append(Figure(f"amplicons/{file_names[name]}", svg, caption, heading))
     guide = (
         "The table gives each amplicon's mean level, and is white where there are no calls. Below "
@@ -88,26 +88,23 @@ def groups(results: Results) -> Section | None:
 
 
 def _amplicon_panel(
-    results: Results, name: str, calls: pl.DataFrame, molecules: list[Molecules], points: int
-) -> str:
+    results: Results, name: str, calls: pl.DataFrame, molecules: list[Molecules]
+) -> tuple[str, str]:
+    """Give the figure, and a caption that says what it leaves out."""
     canvas = Canvas(f"Methylation along {name}")
     top = canvas.legend(results.key, 64)
     box = Box(64, top, 490 if molecules else 940, top + 200)
-    places, levels = binned_levels(calls, results, min(points, _POINTS_IN_A_LINE))
-    axis = position_axis(f"Position in {calls['contig'][0]}", places)
+    lines = len(results.marks) * len(results.amplicons)
+    places, levels = binned_levels(calls, results, min(_POINTS_IN_ALL // lines, _POINTS_IN_A_LINE))
+    axis = position_axis(f"Position in {shortened(calls['contig'][0], 50)}", places)
     draw_levels(canvas, box, axis, places, levels, results.marks)
     bottom = draw_lollipops(canvas, box.right + 14, top + 4, molecules)
-    return canvas.finish(max(box.bottom + AXIS_ROOM, bottom))
 
-
-def _describe_amplicon(name: str, calls: pl.DataFrame, points: int) -> tuple[str, str]:
     cpgs = calls["pos"].n_unique()
-    cuts = {
-        "Neighbouring CpGs are pooled in the lines.": cpgs > min(points, _POINTS_IN_A_LINE),
-        f"Patterns show at most the first {_PATTERN_CPGS} CpGs.": cpgs > _PATTERN_CPGS,
-    }
-    heading = f"{name} · {cpgs:,} CpG{'s' * (cpgs != 1)}"
-    return heading, " ".join(remark for remark, applies in cuts.items() if applies)
+    caption = "Neighbouring CpGs are pooled in the lines. " if cpgs > len(places) else ""
+    if molecules and cpgs > _PATTERN_CPGS:
+        caption += f"The patterns show the first {_PATTERN_CPGS} CpGs."
+    return canvas.finish(max(box.bottom + AXIS_ROOM, bottom)), caption
 
 
 def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
@@ -116,6 +113,8 @@ def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
     series = series or results.series
     names = [name for name in results.key if name in series.values()]
     within = ["amplicon", "series"]
+    # With one amplicon, as in a study of clones, there is room for every clone.
+    rows = _PATTERN_ROWS * (3 if len(results.amplicons) == 1 else 1)
     commonest = (
         results[PATTERNS]
         .lazy()
@@ -125,9 +124,9 @@ def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
         .agg(pl.sum("count"))
         .with_columns(share=pl.col("count") / pl.sum("count").over(within))
         .filter(pl.col("pattern").str.contains("[MU]"))
-        .sort("series", -pl.col("count"), "pattern")
+        .sort("series", -pl.col("count"), pl.col("pattern").str.count_matches("[^MU]"), "pattern")
         .group_by(within, maintain_order=True)
-        .agg(pl.col("pattern", "share").head(max(3, _PATTERN_ROWS // len(names))))
+        .agg(pl.col("pattern", "share").head(max(3, rows // len(names))))
         .collect()
     )
     molecules: dict[str, list[Molecules]] = {}

@@ -4,6 +4,7 @@ import polars as pl
 
 from bisulfy.formats.schema import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
 from bisulfy.qc.evidence import BLANK
+from bisulfy.qc.matrices import with_levels
 from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
 from bisulfy.qc.verdicts import FAIL, PASS, WARN, name_some
 from bisulfy.reporting import style
@@ -33,6 +34,7 @@ _DISTANCE_SHADES = Shades(
 )
 _NOTABLE_BIAS = 0.05
 _CYCLE_BINS = 30
+_SPARSE_TAIL = 0.005
 _MOST_IN_DISTANCE_TABLE = 24
 
 
@@ -99,9 +101,13 @@ def conversion(results: Results) -> Section | None:
 
 def read_position(results: Results) -> Section | None:
     """Level by position in the read, with a panel for each mate."""
-    cycles = results[CYCLES].filter(pl.col("methylated") + pl.col("unmethylated") > 0)
+    cycles = with_levels(results[CYCLES])
     if cycles.is_empty():
         return None
+    # The few longest reads would end each line in noise, which looks like a bias.
+    beyond = pl.col("depth").cum_sum(reverse=True) / pl.col("depth").sum()
+    last = pl.col("cycle").filter(beyond > _SPARSE_TAIL).max().over("mate")
+    cycles = cycles.sort("cycle").filter(pl.col("cycle") <= last)
     canvas = Canvas("Methylation by position in the read")
     top = canvas.legend(results.key, 64)
     mates = [calls for _, calls in sorted(cycles.partition_by("mate", as_dict=True).items())]

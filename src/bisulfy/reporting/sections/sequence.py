@@ -71,6 +71,6 @@ def scores(results: Results) -> Section | None:
     guide = (
         "How often a model tells a CpG's label from its sequence, with a 95% interval. It has "
         "learnt something only if it beats the black mark. Trust grouped folds, which test on "
-        "regions that the model never saw; random folds flatter it."
+        "regions that the model never saw; random folds can flatter it."
     )
     return Section("Prediction", guide, [Figure("scores", svg)])
