@@ -25,6 +25,7 @@ def read(folder, text, name="panel.txt"):
         ("a.bed", f"Panel of 2024\n\n{BED}"),
         ("a.bed", f"chr\tstart\tend\tname\n{BED}"),
         ("a.tsv", f"chrom\tchromStart\tchromEnd\tname\n{BED}"),
+        ("a.csv", 'chr1,0,"1,200",a\nchr2,"1,000","2,000",b\n'),
         ("a.csv", TABLE),
         ("a.csv", TABLE.replace("amplicon,contig,start,end", "Name,Chr,Start_hg38,Stop")),
         ("a.csv", "chr,start,end,amplicon\nchr1,1,1200,a\nchr2,1001,2000,b\n"),
@@ -44,6 +45,10 @@ def test_primers_as_on_an_order_form():
     typed = f"5'-/5Biosg/{PRIMER[:9].lower()} {PRIMER[9:]}-3'"
     frame = pd.DataFrame({"Assay": ["a"], "Forward primer sequence 5'-3'": [typed], "Rev": [None]})
     assert read_amplicons(frame)[0][:6] == ("a", None, None, None, PRIMER, None)
+
+
+def test_a_table_of_names_and_numbers_is_not_bed(tmp_path):
+    assert read(tmp_path, "amplicon,size,cpgs\na,200,12\n")[0][:3] == ("a", None, None)
 
 
 def test_a_commented_header_keeps_its_primers(tmp_path):

@@ -64,6 +64,9 @@ def test_a_sample_is_named_without_known_extensions(file, name):
         ("a_1.clean.fq a_2.clean.fq", "a.clean:0+1"),
         ("one/a_R1.fq two/a_R2.fq", "a:0+1"),
         ("a_R1.bam a_R2.bam", "a_R1:0 a_R2:1"),
+        ("a.1.fq a.2.fq", "a:0+1"),
+        ("dose0.1.fq dose0.2.fq", "dose0.1:0 dose0.2:1"),
+        ("T_1_R1.fq T_2_R1.fq", "T_1_R1:0 T_2_R1:1"),
         ("a.fna a.qual", "a:0"),
     ],
 )

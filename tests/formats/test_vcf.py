@@ -49,6 +49,7 @@ def test_gzip_and_an_index(tmp_path, capfd):
 def test_variants_are_placed_on_a_sequence_cut_from_the_genome(tmp_path, name):
     (tmp_path / "v").write_text(MANY)
     assert read_variant_spans(tmp_path / "v", {name: 20})[name].tolist() == [[4, 5], [14, 15]]
+    assert set(read_variant_spans(tmp_path / "v", {name: 20, "chr1": 10**6})) == {name, "chr1"}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Reads the amplicons or regions of a panel, from a BED file or a table."""
 
+import csv
 import logging
 import re
-from itertools import islice
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import polars as pl
 
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
-from bisulfy.formats.headers import MAX_TITLE_LINES, SEPARATORS, find_header
+from bisulfy.formats.headers import SEPARATORS, find_header, top_lines
 from bisulfy.formats.schema import columns
 from bisulfy.formats.tables import (
     LINE,
@@ -21,7 +22,7 @@ from bisulfy.formats.tables import (
     read_table,
     refuse_rows,
     source_name,
-    table_text,
+    table_content,
 )
 
 MIN_PRIMER_BASES = 15
@@ -48,10 +49,7 @@ class Region(NamedTuple):
 def read_amplicons(source: TableSource) -> list[Region]:
     """Read a BED file, or a table that counts from 1. Every region gets a name of its own."""
     if isinstance(source, str | PathLike):
-        table = _read_bed(source)
-        if table is None:
-            first = 0 if _is_headed_bed(source) else 1
-            table = read_table(source, {}, _COLUMNS, numbered=True, first_position=first)
+        table = _read_file(source)
     else:
         table = read_table(source, {}, _COLUMNS, numbered=True)
     if table.is_empty():
@@ -70,23 +68,31 @@ def read_amplicons(source: TableSource) -> list[Region]:
     return list(map(Region._make, rows.iter_rows()))
 
 
-def _read_bed(path: StrPath) -> pl.DataFrame | None:
-    """Read a BED file without a header, or with one as a comment. Give None for any other file."""
-    every_line = table_text(path, _COLUMNS).split("\n")
-    lines = {n: line for n, line in enumerate(every_line, 1) if not _NOT_A_REGION.match(line)}
-    starts = (
-        (number, separator)
-        for number, line in islice(lines.items(), MAX_TITLE_LINES)
-        for separator in f"{SEPARATORS} "
-        if _is_region(_split(line, separator))
-    )
-    first, separator = next(starts, (0, ""))
-    if not first:
-        return None
-    header = find_header(every_line[: first - 1], (), _COLUMNS)
-    if "forward" in header.columns or (len(header.columns) > 1 and header.line in lines):
-        return None
-    rows = {number: _split(line, separator) for number, line in lines.items()}
+def _read_file(path: StrPath) -> pl.DataFrame:
+    content = table_content(path, _COLUMNS)
+    if bed := _bed_start(top_lines(content)):
+        return _read_bed(path, content.decode(), *bed)
+    is_bed = ".bed" in map(str.lower, Path(path).suffixes) or has_header(path, ["chromStart"])
+    return read_table(path, {}, _COLUMNS, numbered=True, first_position=0 if is_bed else 1)
+
+
+def _bed_start(lines: list[str]) -> tuple[int, str] | None:
+    """Give the line of the first region and its separator, unless a table's header comes first."""
+    for (index, line), separator in product(enumerate(lines), f"{SEPARATORS} "):
+        if not _NOT_A_REGION.match(line) and _is_region(_split(line, separator)):
+            header = find_header(lines[:index], (), _COLUMNS)
+            if len(header.cells) < 2 or not header.columns:
+                return index + 1, separator
+            # BED often has its header as a comment, but only a table has primers.
+            is_comment = _NOT_A_REGION.match(lines[header.line - 1])
+            has_primers = {"start", "forward"} <= header.columns.keys()
+            return (index + 1, separator) if is_comment and not has_primers else None
+    return None
+
+
+def _read_bed(path: StrPath, text: str, first: int, separator: str) -> pl.DataFrame:
+    lines = enumerate(text.split("\n"), start=1)
+    rows = {n: _split(line, separator) for n, line in lines if not _NOT_A_REGION.match(line)}
     # Above the first region, a line with few cells is a title.
     rows = {number: row for number, row in rows.items() if number >= first or any(row[2:3])}
     cells = [[*row, "", "", ""][:4] for row in rows.values()]
@@ -99,15 +105,14 @@ def _read_bed(path: StrPath) -> pl.DataFrame | None:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return line.replace('"', "").split(separator.strip(" ") or None)
+    if separator == " ":
+        return line.split()
+    cells = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    return next(cells, [])
 
 
 def _is_region(cells: list[str]) -> bool:
     return sum(bool(re.fullmatch(r"\s*-?\d[\d\s,.'eE+]*", cell)) for cell in cells[1:3]) == 2
-
-
-def _is_headed_bed(path: StrPath) -> bool:
-    return ".bed" in map(str.lower, Path(path).suffixes) or has_header(path, ["chromStart"])
 
 
 def _check(source: TableSource, table: pl.DataFrame) -> None:

@@ -38,8 +38,11 @@ def _is_converted(letters: bytes) -> bool:
         return False
     if b"YG" in letters:
         return True
-    # Rich in A and T, a strand has fewer still: about as many C to each T as G to each A.
-    a, t, cpgs = letters.count(b"A"), letters.count(b"T"), letters.count(b"CG")
+    t, cpgs = letters.count(b"T"), letters.count(b"CG")
+    if not cpgs:
+        return False
     lone_g = letters.count(b"G") - cpgs
-    c_share = min(C_SHARE, lone_g / (a + lone_g + 1))
-    return cpgs > 0 and (1 - c_share) ** t < CHANCE
+    all_t = (1 - C_SHARE) ** t
+    # DNA that is rich in A and T may lack C too, but then it has few G as well.
+    all_g = (1 - t / len(letters)) ** lone_g
+    return max(all_t, all_g) < CHANCE

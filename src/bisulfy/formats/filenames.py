@@ -25,9 +25,9 @@ _EXTENSIONS = re.compile(
 )
 _NEVER_MATES = re.compile(r"\.(u?bam|cram|sam|sff|ab[1i])(\.gz)?$", re.IGNORECASE)
 # Each splits a name into what comes before the mate's number, the number, and what follows.
-_NUMBERED = re.compile(r"(.+)[._-]([12])()(?:_val_\2)?")
+_NUMBERED = re.compile(r"(.+)(?:_|(?<!\d)\.)([12])()(?:_val_\2)?")
 _MARKED = re.compile(r"(.+)[._-](?:R|read)([12])((?:[._-].*?)??)(?:_val_\2)?", re.IGNORECASE)
-_NUMBERED_INSIDE = re.compile(r"(.+)[._]([12])([._].*)")
+_NUMBERED_INSIDE = re.compile(r"(.+)_([12])([._](?!R[12]).*)")
 _LANE = re.compile(r"(?<=.)[._-]L0\d\d(?:[._-]R1)?(?:_\d{3})?(?=$|[._-])")
 _CHUNK = re.compile(r"^_\d{3}(?=$|[._-])")
 _INDEX_READS = re.compile(r"_I[12](?=_\d{3}$|$)")

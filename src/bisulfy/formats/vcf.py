@@ -40,10 +40,10 @@ def read_variant_spans(
         for name, rows in spans.items()
         for excerpt, start, end in excerpts.on(name)
     }
-    if not placed:
-        names = match_contigs(spans, contigs, path, missing_ok=True)
-        placed = {known: spans[name] for name, known in names.items()}
-    return placed
+    if placed and set(map(contig_key, spans)).isdisjoint(map(contig_key, contigs)):
+        return placed
+    names = match_contigs(spans, contigs, path, missing_ok=True)
+    return placed | {known: spans[name] for name, known in names.items()}
 
 
 @contextmanager
