@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,9 +30,11 @@ def kernel(function: Function) -> Function:
     # numba notices edits to a kernel's own file only, not to the steps that it calls.
     numba.config.CACHE_DIR = str(Path(users_folder or package / "__pycache__", _digest(package)))
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+        compiled._cache = _QuickCache(function)
     finally:
         numba.config.CACHE_DIR = users_folder
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
@@ -47,6 +51,17 @@ def _digest(package: Path) -> str:
     sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
     compiled = b"".join(source for source in sources if b"bisulfy.jit" in source)
     return f"kernels-{zlib.crc32(compiled):08x}"
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing numba's whole compiler, and scipy with it.
+
+    That would be a third of the time of a small run.
+    """
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(signature, target_context)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -231,7 +231,8 @@ def _write_read(
 
     locus_length = index.ends[segment] - index.starts[segment]
     kept = (0, candidate["blocks"])
-    if candidate["weight"]:
+    # A read that equals the reference from end to end has nothing foreign in it.
+    if candidate["weight"] and candidate["matches"] < end - start:
         kept = trim_blocks(blocks[: kept[1]], reads.bases[start:end], flipped, locus_length)
     first = out.first_block[read]
     copy_blocks(blocks[kept[0] : kept[1]], bottom, end - start, locus_length, out.blocks[first:])

@@ -14,7 +14,7 @@ WORD = 8
 # Unknown in a reference. It differs from a read's N, so that the two never match.
 BLANK = ord("O")
 _U = ord("U")
-UPPER_CASE = 0xDF
+_UPPER_CASE = 0xDF
 
 
 class Text(NamedTuple):
@@ -40,7 +40,7 @@ def copy_strand(source: Bytes, copy: Bytes, flip: bool, cytosine: int, unknown: 
     a, c, g, t = (T, G, cytosine, A) if flip else (A, cytosine, G, T)
     last = len(source) - 1
     for i in range(len(source)):
-        base = np.uint8(source[np.uint64(last - i if flip else i)] & UPPER_CASE)
+        base = np.uint8(source[np.uint64(last - i if flip else i)] & _UPPER_CASE)
         letter = np.uint8(a if base == A else unknown)
         letter = np.uint8(c) if base == C else letter
         letter = np.uint8(g) if base == G else letter
@@ -60,7 +60,7 @@ def stray_cytosines(read: Bytes) -> tuple[int, int]:
     forward = backward = np.int32(0)
     following = read[1:]
     for i in range(len(following)):
-        is_c, then_g = (read[i] & UPPER_CASE) == C, (following[i] & UPPER_CASE) == G
+        is_c, then_g = (read[i] & _UPPER_CASE) == C, (following[i] & _UPPER_CASE) == G
         forward = np.int32(forward + (is_c & ~then_g))
         backward = np.int32(backward + (then_g & ~is_c))
     return int(forward), int(backward)

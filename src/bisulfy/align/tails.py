@@ -4,15 +4,19 @@ Every read of an amplicon meets the same foreign bases at the same place, so suc
 match would not be noise: it would give a deep, wrong level at a CpG that was never sequenced.
 """
 
+from functools import reduce
+
 import numpy as np
 
-from bisulfy.align.letters import UPPER_CASE
 from bisulfy.arrays import Bytes, Ints
 from bisulfy.jit import step
 
-# TruSeq, Nextera and Ion Torrent's P1, as a read runs into them.
-_ADAPTERS = np.array([list(a) for a in (b"AGATCGGAAGAG", b"CTGTCTCTTATA", b"ATCACCGACTGC")])
-_LEAST_ADAPTER = 8
+# These start the adapters that a read runs into: TruSeq, Nextera, Ion Torrent and three of 454's.
+_STARTS = b"AGATCGGAAGAG CTGTCTCTTATA ATCACCGACTGC CTGAGCGGGCTG CTGATGGCGCGA CTGAGACTGCCA".split()
+_ADAPTER_LENGTH, _LEAST_ADAPTER = 12, 7
+# The low five bits tell letters apart in either case, and twelve of those fit one number.
+_BITS = 5
+_ADAPTERS = np.array([reduce(lambda word, base: word << _BITS | base & 31, s, 0) for s in _STARTS])
 # A longer unaligned end than this is not a mere sequencing error.
 _LONGEST_ERROR_TAIL = 5
 _DOUBTFUL_BASES = 8
@@ -48,22 +52,26 @@ def trim_blocks(
 @step
 def _untrusted(sequenced: Bytes, unaligned: int, at_3p: bool) -> int:
     """Give how many bases at one end of a read are, or could be, foreign."""
-    if unaligned and at_3p:
+    if at_3p:
         end = len(sequenced) - unaligned
-        last_start = min(end + _LONGEST_ERROR_TAIL, len(sequenced) - _LEAST_ADAPTER)
-        for start in range(max(end - _ADAPTER_REACH, 0), last_start + 1):
-            if _starts_with_adapter(sequenced[start:]):
-                return max(unaligned, len(sequenced) - start)
+        adapter = _find_adapter(sequenced, max(end - _ADAPTER_REACH, 0), end + _LONGEST_ERROR_TAIL)
+        if adapter < len(sequenced):
+            return max(unaligned, len(sequenced) - adapter)
     return unaligned + _DOUBTFUL_BASES * (unaligned > _LONGEST_ERROR_TAIL)
 
 
 @step
-def _starts_with_adapter(bases: Bytes) -> bool:
-    needed = min(len(bases), _ADAPTERS.shape[1])
-    for adapter in range(len(_ADAPTERS)):
-        matched = 0
-        while matched < needed and bases[matched] & UPPER_CASE == _ADAPTERS[adapter, matched]:
-            matched += 1
-        if matched == needed:
-            return True
-    return False
+def _find_adapter(read: Bytes, first: int, last: int) -> int:
+    """Give where, from `first` to `last`, an adapter starts, or else the read's length."""
+    word = 0
+    for end in range(first + 1, last + _ADAPTER_LENGTH + 1):
+        missing = max(end - len(read), 0)
+        if missing > _ADAPTER_LENGTH - _LEAST_ADAPTER:
+            break
+        word = (word << _BITS) & ((1 << _BITS * _ADAPTER_LENGTH) - 1)
+        if not missing:
+            word |= read[end - 1] & ((1 << _BITS) - 1)
+        for adapter in _ADAPTERS:
+            if (word ^ adapter) >> (_BITS * missing) == 0:
+                return end - _ADAPTER_LENGTH
+    return len(read)

@@ -1,5 +1,6 @@
 """The `bisulfy` command, and the one place where errors become a line and an exit status."""
 
+import gc
 import importlib
 import logging
 import signal
@@ -17,6 +18,7 @@ COMMANDS = (
     "run", "call", "label", "evaluate", "words", "train", "predict", "serve",
     "compare", "report", "export", "demo", "simulate",
 )  # fmt: skip
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 log = logging.getLogger("bisulfy")
 
@@ -72,7 +74,11 @@ def main() -> None:
     """Run the command line of this process."""
     # A scheduler's polite kill cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(invoke())
+    # Importing makes many objects and no garbage, and nothing needs collecting at exit.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    status = invoke()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
