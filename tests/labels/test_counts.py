@@ -74,6 +74,11 @@ def test_a_workbook(tmp_path):
     assert rows(tmp_path / "x.xlsx") == [("chr1", 100, 2, 1)]
 
 
+def test_a_quoted_colour_is_one_cell(tmp_path):
+    (tmp_path / "x.csv").write_text('chr1,100,101,.,3,+,100,101,"255,0,0",3,67\n')
+    assert rows(tmp_path / "x.csv") == [("chr1", 100, 2, 1)]
+
+
 def test_bedmethyl_depth_is_not_the_capped_score(write):
     path = write("x.bed", [("chr1", 100, 101, ".", 1000, "+", 100, 101, "0,0,0", 5000, 40)])
     assert rows(path) == [("chr1", 100, 2000, 3000)]
@@ -98,6 +103,7 @@ def test_bedmethyl_depth_is_not_the_capped_score(write):
         ("chr,base,strand,coverage,freqC,freqT\nchr1,5,up,4,50,50\n", "the strand 'up'"),
         ("c,s,e,meth,unmeth,percent\nchr1,5,5,3,1,75\n", "line 2: the percentage does not fit"),
         (f"{BED.format('.')} 3 0.67", "line 1: .* not fractions"),
+        ("chr1\tNA\t+\t2\t1\tCG\tCGA\nchr1\t9\t+\t2\t1\tCG\tCGA\n", "line 1: does not show"),
         (">chr1\nACGT\n", "does not show .* counts"),
     ],
 )
@@ -191,5 +197,5 @@ def test_public_tables(public_data, name, caplog):
     ],
 )
 def test_public_tables_without_clear_counts_are_refused(public_data, name):
-    with pytest.raises(InputError, match="does not show methylated and unmethylated counts"):
+    with pytest.raises(InputError, match="does not show a position with its two counts"):
         read_counts(public_data / "formats/calls" / f"{name}.gz")

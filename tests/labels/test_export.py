@@ -11,7 +11,7 @@ from bisulfy.formats.counts import read_counts
 from bisulfy.formats.folder import open_results
 from bisulfy.formats.schema import SITES
 
-COLUMNS = "sample contig pos methylated unmethylated methylated_minus unmethylated_minus".split()
+COLUMNS = [name for name, kind in SITES.columns.items() if kind is not float and name != "flags"]
 PER_SAMPLE = ["cov", "cpg-report", "bedgraph", "bedmethyl", "methylkit"]
 
 
@@ -130,13 +130,20 @@ def test_output_is_a_folder_or_one_file_and_never_an_input(cli, small, large, tm
     assert "is an input" in onto_input.error
 
 
+def test_flags_that_are_lost_are_named(small, caplog):
+    text = (small / "sites.tsv").read_text()
+    (small / "sites.tsv").write_text(text.replace("\t\t1500", "\tvariant,gpc\t1500"))
+    export(small, "cov")
+    assert "1 flagged rows (gpc, variant)" in caplog.text
+
+
 def test_impossible_counts_are_refused(tmp_path, genome):
     with pytest.raises(InputError, match="impossible counts"):
         export(called(tmp_path / "r", genome.path, [("s", "chr2", 1, 1, 1, 2, 0)]), "cov")
 
 
 def test_flanks_as_arff_and_fasta_go_when_labels_are_replaced(small, tmp_path):
-    with pytest.raises(InputError, match="has no flanks.tsv"):
+    with pytest.raises(InputError, match="has no flanks"):
         export(small, "arff")
     options = LabelOptions(
         rule="extremes", flank=4, label_depth=1, susceptible_level=0.7, resistant_level=0.6

@@ -76,6 +76,12 @@ def test_many_shallow_rows_off_the_cpgs_of_a_deep_amplicon_are_left_out(genome, 
     assert f"left out {len(others) - 15} of {len(others)} rows" in caplog.text
 
 
+def test_one_stray_row_beside_a_cpg_is_no_shift(genome, cov):
+    beside = genome.contigs["chr1"].index("CCG") + 1
+    rows = [*strands(genome, 9, 0, sites=slice(20)), ("chr1", beside, 0, 9)]
+    assert levels(genome.path, cov(rows)) == [("chr1", pos, 1) for pos in genome.cpgs()[:20]]
+
+
 def test_a_cov_of_every_context_gives_its_cpgs_unless_shifted(genome, cov):
     cytosines = [i + 1 for i, base in enumerate(genome.contigs["chr1"][:-1]) if base in "CG"]
     found = levels(genome.path, cov([("chr1", pos, 1, 9) for pos in cytosines]))

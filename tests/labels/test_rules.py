@@ -88,6 +88,11 @@ def test_the_background_rescues_unmethylated_sites():
     assert chance_of("resistant", 0, 2500, 0.01, raw_levels=True) < 0.01
 
 
+def test_a_background_is_assumed_only_where_none_is_known():
+    assert outcome(25, 2500, None, assumed_background=0.015) == "resistant"
+    assert outcome(25, 2500, 0.0, assumed_background=0.015) != "resistant"
+
+
 def test_p_values_are_those_of_scipy():
     high, low = verdict(540, 1000, 0.01), verdict(12, 1000, 0.01)
     assert high["p_susceptible"] == pytest.approx(stats.norm.cdf(0.505, high["mean"], high["sd"]))

@@ -53,19 +53,20 @@ def _cumulative_chances(drawn: Floats, methylated: Ints, unmethylated: Ints, siz
     k = drawn[:, :-1]
     ratios[:, 1:] = (methylated - k) * (size - k) / ((k + 1) * (unmethylated - size + 1 + k))
     cumulative = ratios.cumprod(axis=1).cumsum(axis=1)
-    return cumulative / cumulative[:, -1:]
+    return np.divide(cumulative, cumulative[:, -1:])
 
 
 def _invert(cumulative: Floats, uniforms: Floats) -> Ints:
     """Count the entries of each row that are at most each of its uniforms, by bisection."""
     rows, width = cumulative.shape
     starts = np.arange(rows)[:, None] * width
-    found = np.broadcast_to(starts, uniforms.shape).copy()
+    found: Ints = np.broadcast_to(starts, uniforms.shape).copy()
     while width > 1:
         half = width // 2
         found += half * (cumulative.take(found + (half - 1)) <= uniforms)
         width -= half
-    return found - starts
+    found -= starts
+    return found
 
 
 def _uniforms(methylated: Ints, unmethylated: Ints, repeats: int, seed: int) -> Floats:
@@ -77,7 +78,7 @@ def _uniforms(methylated: Ints, unmethylated: Ints, repeats: int, seed: int) -> 
 
 def _mix(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64 (Steele, Lea and Flood, 2014), taking the state as a position in its stream."""
-    state = (state + 1) * 0x9E3779B97F4A7C15
-    state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
-    state = (state ^ (state >> 27)) * 0x94D049BB133111EB
-    return state ^ (state >> 31)
+    state = (state + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 # Shares of a table's reads. Rows that are rightly not on a CpG are still on a cytosine.
 MAX_OFF_CPG = 0.2
 MAX_OFF_CYTOSINE = 0.03
-NOISE = 0.01
+# So small a share of the reads, or so few rows, is no sign of a shift.
+NOISE, ODD_ROWS = 0.01, 2
 # Fewer rows than this may fit, or fail to, by chance.
 TELLING_ROWS = 20
 # Rows on Gs alone, over more of the reference than a few amplicons cover, suggest a shift.
@@ -43,15 +44,17 @@ class _Cytosines:
     weights: Ints
 
     def on_cytosine(self) -> Bools:
-        here = self.bases[self.places]
-        return (self.plus & (here == C)) | (self.minus & (here == G))
+        return (self.plus & self._is(C, 0)) | (self.minus & self._is(G, 0))
 
     def on_cpg(self, shift: int = 0) -> Bools:
-        before, here, after = (self.bases[self.places + (shift + step)] for step in (-1, 0, 1))
-        return (self.plus & (here == C) & (after == G)) | (self.minus & (before == C) & (here == G))
+        top = self.plus & self._is(C, shift) & self._is(G, shift + 1)
+        return top | (self.minus & self._is(G, shift) & self._is(C, shift - 1))
 
     def share(self, rows: Bools) -> float:
         return float(self.weights.sum(where=rows) / self.weights.sum())
+
+    def _is(self, base: int, step: int) -> Bools:
+        return np.equal(self.bases[self.places + step], base)
 
 
 def place_counts(
@@ -69,7 +72,8 @@ def place_counts(
     on_cpg = cytosines.on_cpg()
     rows = rows.with_columns(on_g=excerpt.bases[cytosines.places] == G)
     if not on_cpg.all():
-        _check_strays(counts, rows, cytosines, on_cpg)
+        _check_shifts(counts, cytosines, on_cpg)
+        _check_build(counts, rows, cytosines, on_cpg)
         _log_left_out(counts, logging.INFO, int((~on_cpg).sum()), "not on a CpG of the reference")
         rows = rows.filter(on_cpg)
     if not (bottom_strand or counts.layout.may_be_merged):
@@ -98,29 +102,38 @@ def _log_left_out(counts: Counts, level: int, number: int, why: str) -> None:
     log.log(level, f"{source}: left out {number:,} of {total:,} rows, which are {why}.")
 
 
-def _check_strays(counts: Counts, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools) -> None:
-    """Refuse a table with rows off the CpGs, unless they are few or it covers every context."""
-    off_cpg, on_cytosine = cytosines.share(~on_cpg), cytosines.on_cytosine()
+def _check_shifts(counts: Counts, cytosines: _Cytosines, on_cpg: Bools) -> None:
+    """Refuse a table that would fit the CpGs far better if it were moved by one base."""
+    off_cpg = cytosines.share(~on_cpg)
+    if off_cpg <= NOISE or (off_cpg <= MAX_OFF_CPG and (~on_cpg).sum() <= ODD_ROWS):
+        return
     for shift, side in ((1, "before"), (-1, "after")):
-        if off_cpg > NOISE and cytosines.share(~cytosines.on_cpg(shift)) < off_cpg / 4:
+        if cytosines.share(~cytosines.on_cpg(shift)) < off_cpg / 4:
             problem = (
                 f"read as {counts.layout.name}, positions lie one base {side} the reference's "
                 f"CpGs; shift them by {shift:+}, and check whether they count from 0 or 1"
             )
             raise InputError(source_name(counts.source), problem)
 
-    rows = rows.with_columns(weight=cytosines.weights, on_cpg=on_cpg, on_cytosine=on_cytosine)
-    stray = pl.col("weight").filter(~pl.col("on_cpg")).sum() / pl.col("weight").sum()
-    wrong = pl.col("weight").filter(~pl.col("on_cytosine")).sum() / pl.col("weight").sum()
-    many_wrong = (wrong > MAX_OFF_CYTOSINE) & ((~pl.col("on_cytosine")).sum() >= TELLING_ROWS / 2)
-    all_contexts = (wrong <= MAX_OFF_CYTOSINE) & (pl.len() >= TELLING_ROWS) & bool(on_cpg.any())
-    unfit = many_wrong | ((stray > MAX_OFF_CPG) & ~all_contexts)
+
+def _check_build(counts: Counts, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools) -> None:
+    """Refuse a table, or one of its contigs, that has too many reads off the CpGs."""
+    rows = rows.with_columns(
+        weight=cytosines.weights, off_cpg=~on_cpg, off_cytosine=~cytosines.on_cytosine()
+    )
+    off_cpg, off_cytosine = (
+        pl.col("weight").dot(name) / pl.col("weight").sum() for name in ("off_cpg", "off_cytosine")
+    )
+    is_large, on_cytosines = pl.len() >= TELLING_ROWS, off_cytosine <= MAX_OFF_CYTOSINE
+    covers_every_context = is_large & on_cytosines & bool(on_cpg.any())
+    unfit = (off_cpg > MAX_OFF_CPG) & ~covers_every_context
+    unfit |= ~on_cytosines & (pl.col("off_cytosine").sum() >= TELLING_ROWS / 2)
     if not (counts.layout.only_cpgs or rows.select(unfit).item()):
-        rows = rows.filter((unfit & (pl.len() >= TELLING_ROWS)).over("contig"))
-    if len(strays := rows.filter(~pl.col("on_cpg"))):
+        rows = rows.filter((unfit & is_large).over("contig"))
+    if len(strays := rows.filter("off_cpg")):
         problem = (
-            f"{strays['contig'][0]} has no CpG here, nor at {len(strays) - 1:,} more of "
-            f"{len(rows):,} rows, read as {counts.layout.name}; {_SAME_BUILD}"
+            f"{strays['contig'][0]} has no CpG here; read as {counts.layout.name}, "
+            f"{len(strays):,} of {len(rows):,} rows miss; {_SAME_BUILD}"
         )
         raise row_error(counts.source, strays[LINE][0], problem)
 

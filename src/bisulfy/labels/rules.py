@@ -8,7 +8,15 @@ from scipy import special
 
 from bisulfy.arrays import Floats
 from bisulfy.formats.label_table import VERDICT
-from bisulfy.labels.classes import CLASSES, RESISTANT, SUSCEPTIBLE, UNDETERMINED
+from bisulfy.labels.classes import (
+    BETWEEN,
+    CLASSES,
+    RESISTANT,
+    SUSCEPTIBLE,
+    TOO_NEAR,
+    TOO_SHALLOW,
+    UNDETERMINED,
+)
 from bisulfy.labels.draws import draw_methylated, draw_sizes
 from bisulfy.options.label import LabelOptions
 
@@ -65,7 +73,7 @@ def _unfit_cases(flags: pl.Series, options: LabelOptions) -> list[_Case]:
 
 
 def _decide(sites: pl.DataFrame, cases: list[_Case]) -> pl.DataFrame:
-    cases = [*cases, _Case(pl.lit(True), reason="level between the thresholds")]
+    cases = [*cases, _Case(pl.lit(True), reason=BETWEEN)]
     first = pl.coalesce(pl.when(case.condition).then(index) for index, case in enumerate(cases))
     chosen = sites.with_columns(case=first)["case"]
     reasons = pl.Series([case.reason for case in cases])
@@ -86,7 +94,8 @@ def _by_extremes(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFra
 def _by_subsampling(sites: pl.DataFrame, options: LabelOptions) -> tuple[pl.DataFrame, list[_Case]]:
     estimates = _estimate_levels(sites.select(_COUNTS).unique().filter(_DEPTH > 0), options)
     # Rounded as in sites.tsv, so that labels are the same from the file as from memory.
-    background = pl.col("background").cast(pl.Float64).fill_nan(0).fill_null(0).round_sig_figs(6)
+    background = pl.col("background").cast(pl.Float64).fill_nan(None).round_sig_figs(6)
+    background = background.fill_null(options.assumed_background)
     sites = sites.join(estimates, on=_COUNTS, how="left").with_columns(
         allowance=background.clip(0, 0 if options.raw_levels else MAX_BACKGROUND)
     )
@@ -121,8 +130,8 @@ def _tested_cases(label: str, options: LabelOptions) -> list[_Case]:
     past = pl.col(f"past_{label}")
     return [
         _Case(passes, label),
-        _Case(past & too_shallow, reason=f"too few reads for {label}"),
-        _Case(past, reason=f"too near the {label} threshold"),
+        _Case(past & too_shallow, reason=TOO_SHALLOW.format(label)),
+        _Case(past, reason=TOO_NEAR.format(label)),
     ]
 
 

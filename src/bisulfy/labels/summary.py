@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from bisulfy.labels.classes import CLASSES, UNDETERMINED
+from bisulfy.labels.classes import BETWEEN, CLASSES, TOO_NEAR, TOO_SHALLOW, UNDETERMINED
 from bisulfy.options.label import LabelOptions
 
 
@@ -54,13 +54,24 @@ def _why_none(
     if _count(labels, label):
         return f"only controls, or samples outside --group, have {label} sites"
 
-    reasons = dict(ballots["reason"].value_counts().sort("count", "reason", descending=True).rows())
-    near = {reason: count for reason, count in reasons.items() if reason and label in reason}
-    for reason, count in near.items():
-        remedy = "; --rule extremes suits shallow data" if "reads" in reason else ""
-        return f'{count:,} sites reach the level, but are undetermined: "{reason}"{remedy}'
-    judged = {reason for reason in reasons if reason is None or "threshold" in reason}
-    if not judged and "too few" not in (commonest := next(iter(reasons))):
-        return f'no site could be judged; the commonest reason is "{commonest}"'
-    limit = getattr(options.thresholds, label)
-    return f"no site that could be judged reaches the level of {limit:g}"
+    return _what_sites_lacked(label, ballots["reason"], options)
+
+
+def _what_sites_lacked(label: str, reasons: pl.Series, options: LabelOptions) -> str:
+    counts = dict(reasons.value_counts().sort("count", "reason", descending=True).rows())
+    for reason, remedy in (
+        (TOO_SHALLOW.format(label), "; --rule extremes suits shallow data"),
+        (TOO_NEAR.format(label), ""),
+    ):
+        if reason in counts:
+            return (
+                f'{counts[reason]:,} sites reach the level, but have the reason "{reason}"{remedy}'
+            )
+    judged = {
+        None,
+        BETWEEN,
+        *(text.format(name) for text in (TOO_SHALLOW, TOO_NEAR) for name in CLASSES),
+    }
+    if judged.isdisjoint(counts):
+        return f'no site could be judged; the commonest reason is "{next(iter(counts))}"'
+    return f"no site that was judged reaches the level of {getattr(options.thresholds, label):g}"

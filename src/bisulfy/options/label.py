@@ -47,6 +47,9 @@ class LabelOptions(Options):
         True, "A label also needs the exact binomial test. Kim's test alone is wrong at low depth."
     )
     raw_levels: bool = option(False, "Make no allowance for unconverted cytosines, as in Kim.")
+    assumed_background: float = option(
+        0.0, "Unconverted share where it is not known, as in other tools' counts.", low=0, high=0.02
+    )
     group: str | None = option(None, "Only the samples of this group vote on flanks.tsv.")
     max_identity: float | None = option(
         None, "Drop flanks more alike than this to one that is kept (Lu: 0.8).", low=0.8, high=1

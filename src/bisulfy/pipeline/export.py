@@ -91,8 +91,9 @@ def _sites(folder: Path) -> pl.DataFrame:
     )
     if not sites.select(sound.fill_null(False).all()).item():
         raise InputError(path, "has repeated rows or impossible counts; run `bisulfy call` again")
-    if flagged := sites["flags"].count():
-        log.warning(f"{flagged:,} rows of {path} have flags, which exports cannot carry.")
+    if len(flags := sites["flags"].drop_nulls()):
+        kinds = ", ".join(flags.str.split(",").explode().unique().sort())
+        log.warning(f"{len(flags):,} flagged rows ({kinds}) are exported without their flags.")
     return sites
 
 

@@ -1,8 +1,10 @@
 """Reads count tables whose columns are known by their order, with or without a header."""
 
+import csv
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import polars as pl
 
@@ -10,6 +12,8 @@ from bisulfy.arrays import StrPath
 from bisulfy.formats.delimited import TYPES, split_rows
 from bisulfy.formats.headers import SEPARATORS, Header
 from bisulfy.formats.tables import convert_cells
+
+_NUMBER = re.compile(r"-?\d[\d,.eE+-]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +26,17 @@ class FirstRow:
 
 
 def find_first_row(lines: Sequence[str]) -> FirstRow | None:
-    """Pass over track lines, titles and headers, to a line with a position as 2nd or 3rd cell."""
-    for number, line in enumerate(lines, start=1):
+    """Pass over comments, titles and headers, to the first line that holds data."""
+    for number, (line, following) in enumerate(pairwise([*lines, ""]), start=1):
         rows = [FirstRow(number, mark, _cells(line, mark)) for mark in (*SEPARATORS, None)]
         row = max(rows, key=lambda row: len(row.cells))
-        numbers = [re.fullmatch(r"-?\d[\d,.e+]*", cell) for cell in row.cells]
-        if any(numbers[1:3]) and sum(map(bool, numbers)) > 2 and not line.startswith("#"):
+        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
+        has_position_and_counts = any(numbers[1:3]) and sum(numbers) > 2
+        # A damaged first row must not pass for a title.
+        is_like_the_next = sum(numbers) > 1 and len(_cells(following, row.separator)) == len(
+            numbers
+        )
+        if (has_position_and_counts or is_like_the_next) and not line.startswith("#"):
             return row
     return None
 
@@ -50,4 +59,6 @@ def read_rows(
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
-    return [cell.strip().strip('"') for cell in line.rstrip(f"{SEPARATORS} ").split(separator)]
+    line = line.rstrip(f"{SEPARATORS} ")
+    cells = next(csv.reader([line], delimiter=separator), []) if separator else line.split()
+    return [cell.strip() for cell in cells]

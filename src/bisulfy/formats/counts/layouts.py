@@ -42,7 +42,7 @@ _FROM_ONE = {"pos": pl.col("base") - 1}
 _FROM_ZERO = {"pos": pl.col("start")}
 _REST = {"unmethylated": pl.col("coverage") - pl.col("methylated")}
 _STRAND = columns(str, "strand")
-_IN_CPG = pl.col("context").str.contains("^(CG|CpG)")
+_IN_CPG = pl.col("context").str.contains("(?i)^Cp?G")
 # modkit writes "m", "m,CG,0" if given several motifs, and "C" for all modifications together.
 _IS_5MC = pl.col("code").str.contains("^(m|C|5mC)(,|$)")
 _SPAN = pl.col("end") - pl.col("start")
@@ -117,19 +117,31 @@ SITES = Layout(
     only_cpgs=True,
 )
 
-# Known by their header. In these, `read_table` has made `pos` and `start` 0-based.
-HEADED = (
-    SITES,
-    replace(SITES, name="table of counts", kinds=_kinds("pos methylated unmethylated"), values={},
-            optional={**SITES.optional, **_STRAND}, only_cpgs=False),
+PLAIN = Layout(
+    "table of counts",
+    _kinds("pos methylated unmethylated"),
+    optional={**SITES.optional, **_STRAND},
+    faults=SITES.faults,
+)
+METHYLKIT_BY_START = replace(
     METHYLKIT,
-    replace(METHYLKIT, kinds=_kinds("start coverage", real="freqC freqT"),
-            values={**METHYLKIT.values, **_FROM_ZERO}),
-    Layout("methylKit table", _kinds("start numCs numTs"),
-           _FROM_ZERO | {"methylated": pl.col("numCs"), "unmethylated": pl.col("numTs")}, _STRAND),
-    Layout("DSS table", _kinds("pos N X"),
-           {"methylated": pl.col("X"), "unmethylated": pl.col("N") - pl.col("X")}),
-)  # fmt: skip
+    kinds=_kinds("start coverage", real="freqC freqT"),
+    values={**METHYLKIT.values, **_FROM_ZERO},
+)
+METHYLKIT_OBJECT = Layout(
+    "methylKit table",
+    _kinds("start numCs numTs"),
+    _FROM_ZERO | {"methylated": pl.col("numCs"), "unmethylated": pl.col("numTs")},
+    optional=_STRAND,
+)
+DSS = Layout(
+    "DSS table",
+    _kinds("pos N X"),
+    {"methylated": pl.col("X"), "unmethylated": pl.col("N") - pl.col("X")},
+)
+
+# Known by their header. In these, `read_table` has made `pos` and `start` 0-based.
+HEADED = (SITES, PLAIN, METHYLKIT, METHYLKIT_BY_START, METHYLKIT_OBJECT, DSS)
 
 # Known by the shape of a row, in which 9 is a number, + a strand, and a any other cell.
 _BED = "contig start _ code _ strand _ _ _"
@@ -137,8 +149,8 @@ _SHAPES = (
     (r".9\+99aa?", REPORT, "contig base strand methylated unmethylated context"),
     (r".9\+a99.*", ALLC, "contig base strand context methylated coverage"),
     (r".a9aa.99", CGMAP, "contig strand base context _ _ methylated coverage"),
-    (r".99..\+...9{12}", MODKIT, f"{_BED} _ _ _ coverage _ methylated"),
-    (r".99..\+...9{9}", MODKIT, f"{_BED} coverage _ methylated"),
+    (r".99..\+...9{4}.9{7}", MODKIT, f"{_BED} _ _ _ coverage _ methylated"),
+    (r".99..\+...9.9{7}", MODKIT, f"{_BED} coverage _ methylated"),
     (r".99..\+...9.9{3,5}", MODBAM2BED, f"{_BED} _ _ unmethylated methylated"),
     (r".99..\+...99(aa.)?", ENCODE, f"{_BED} coverage percent"),
 )

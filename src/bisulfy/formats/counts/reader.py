@@ -89,7 +89,8 @@ def _read_file(path: StrPath) -> tuple[Layout, pl.DataFrame]:
     if first is None and not has_title:
         return COV, pl.DataFrame(schema=COV.kinds).with_row_index(LINE)
     if first is None or not (found := bare_layout(first.cells, has_track_line)):
-        raise InputError(path, f"does not show methylated and unmethylated counts; {_FORMATS}")
+        problem = f"does not show a position with its two counts; {_FORMATS}"
+        raise InputError(path, problem, f"line {first.line}" if first else "")
     layout, names = found
     if _PERCENT_AND_COUNTS.keys() <= set(names):
         # The last of the top lines may be cut.
