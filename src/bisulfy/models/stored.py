@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.models.boost.features import word_counts
+from bisulfy.models.boost.counting import word_counts
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.scorer import Scorer
 from bisulfy.models.encoding import one_hot

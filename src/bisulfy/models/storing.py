@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from bisulfy.arrays import Bools, Floats
 from bisulfy.models.boost.classifier import BoostClassifier
 from bisulfy.models.kim import BayesClassifier, KnnClassifier, MlpClassifier, SvmClassifier
+from bisulfy.models.selection import SelectedWordsClassifier
 from bisulfy.models.stored import WORD_LENGTH, Form, Linear, NearestBases, NearestWords, Network
 from bisulfy.models.words import WordsClassifier, word_value
 
@@ -31,6 +32,8 @@ def stored_form(fitted: Any, held_out: Floats, truth: Bools) -> Form:
             return Network(weights[0], biases[0], weights[1], biases[1])
         case KnnClassifier():
             return NearestBases(fitted.bases_, fitted.second_)
+        case SelectedWordsClassifier():
+            return stored_form(fitted.classifier_, held_out, truth)
         case WordsClassifier(counter_=counter, neighbour_=neighbour) if counter.k == WORD_LENGTH:
             words = np.array([word_value(word) for word in counter.get_feature_names_out()])
             resistant, susceptible = (

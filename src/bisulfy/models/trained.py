@@ -12,8 +12,8 @@ from bisulfy.formats.model_file import ModelCard, damage_blamed_on, read_model, 
 from bisulfy.models.stored import FORMS, Form
 
 MAX_WIDTH = 100_000
-# The features of so many flanks stay in the processor's cache.
-FLANKS_AT_ONCE = 256
+# Bounds the tables of features, or of distances to the training flanks, that a form makes.
+FLANKS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)

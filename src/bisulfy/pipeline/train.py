@@ -4,7 +4,7 @@ import hashlib
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from bisulfy.formats.model_file import ModelCard
 from bisulfy.formats.predictions import IMPORTANCES
 from bisulfy.formats.tables import TableSource, source_name
 from bisulfy.models.catalogue import make_model
+from bisulfy.models.limits import threads_for_search
 from bisulfy.models.stored import FORMS
 from bisulfy.models.trained import MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
@@ -72,6 +73,8 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
 
     estimator = make_model(options.model, options.seed)
     flanks, truth, regions = study.flanks, study.susceptible, study.regions
+    if options.model == "selected-words":
+        threads = threads_for_search(len(truth), 4**estimator.k, threads)
     # Random folds are never quoted, but may still set the scale of the probabilities.
     grouped = "grouped" in study.splits
     splits = study.splits["grouped" if grouped else "random"]
@@ -97,7 +100,7 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
     return TrainedModel(card, form)
 
 
-def _describe_importances(importances: dict[str, Any]) -> list[str]:
+def _describe_importances(importances: dict[str, float]) -> list[str]:
     shown = list(importances.items())[:IMPORTANCES_SHOWN]
     lines = [f"  {rise:.4f}  {name}" for name, rise in shown if rise >= 0.0001]
     heading = "What matters most (rise in held-out log loss when it is shuffled):"

@@ -3,24 +3,25 @@
 A model file holds weights for exactly these columns: changing them needs a new format version.
 """
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Floats, Ints
-from bisulfy.models.boost.kernels import Singles, tally_words
+from bisulfy.arrays import Bytes
+from bisulfy.models.boost.counting import binned_counts, unstranded_counts, word_counts
+from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.motifs import MOTIFS, affinities
 from bisulfy.models.encoding import UNKNOWN, crop
 
 A, C, G, T = range(4)
-# The length of the words, and the distance over which their weight falls by a factor of e.
-WORDS = ((3, 20), (4, 60), (5, 200))
+# The innermost window reaches this far, and each further one twice as far.
 SMALLEST_RADIUS = 8
-# The preferences of the methyltransferases reach a few bases, and those of a nucleosome 80.
-CONTEXT_BASES, CONTEXT_PAIRS, SPACING = 10, 4, 80
+# About half of the DNA on a nucleosome, and the bases in one turn of its helix.
+NUCLEOSOME_REACH, HELICAL_TURN = 80, 10.2
 NEIGHBOURS = (1, 2, 4, 8)
+# The weights of A, C, G and T in four kinds of imbalance between the strands.
+_SKEWS = np.array([[-1, 0, 0, 1], [0, -1, 1, 0], [-1, -1, 1, 1], [1, -1, 1, -1]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -39,82 +40,90 @@ class Family:
 
 def describe(codes: Bytes) -> list[Family]:
     """Give the families for flanks of an even width, with those that have a likeness first."""
-    codes = np.ascontiguousarray(codes)
     arms = _arms(codes)
-    families = [*_composition(arms), *_context(arms), *_motifs(codes), *_words(codes)]
+    families = [
+        *_composition(arms),
+        *_context(arms),
+        *_spacing(arms),
+        *_motifs(codes),
+        *_words(codes),
+    ]
     return sorted(families, key=lambda family: not family.likeness)
 
 
-def word_counts(codes: Bytes, k: int) -> Singles:
-    """Count the words of `k` bases in each row. A word's column is its value in base 4."""
-    return _tally(codes, k, np.arange(4**k), np.zeros(codes.shape[1], int), 1, 4**k)
-
-
 def _arms(codes: Bytes) -> Bytes:
-    """Give what follows the CpG on each strand, in the shape (flank, strand, distance)."""
+    """Give what follows the CpG on each strand, in the shape (strand, flank, distance)."""
     half = codes.shape[1] // 2
-    before = codes[:, : half - 1][:, ::-1]
-    return np.stack([codes[:, half + 1 :], before ^ (before != UNKNOWN) * np.uint8(3)], axis=1)
+    arms = np.stack([codes[:, half + 1 :], codes[:, : half - 1][:, ::-1]])
+    arms[1] ^= (arms[1] != UNKNOWN) * np.uint8(A ^ T)
+    return arms
 
 
 def _composition(arms: Bytes) -> Iterator[Family]:
     """Describe nested windows about the CpG, and the rings between them on either side."""
-    reach = np.arange(arms.shape[2]) // SMALLEST_RADIUS
-    ring_of = np.frexp(reach)[1]
-    rings = ring_of.max(initial=0) + 1
-    pairs = _tally(arms, 2, np.arange(16), 16 * ring_of, 1, 16 * rings)
-    sides = pairs.reshape(len(arms), 2, rings, 4, 4)
-    windows = sides.sum(axis=1).cumsum(axis=1)
+    ring_of = np.frexp(np.arange(arms.shape[2]) // SMALLEST_RADIUS)[1].astype(int)
+    counts = binned_counts(arms, 2, ring_of).reshape(*arms.shape[:2], -1, 4, 4)
+    # Axes: base, next base, strand, ring, flank. NumPy sums fastest over the outer ones.
+    rings = counts.transpose(3, 4, 0, 2, 1).copy()
+    windows = rings.sum(axis=2).cumsum(axis=2)
 
     cpgs, strong = _cpg_density(windows), _gc_content(windows)
-    decayed = (windows[..., T, G] + windows[..., C, A] + 1) / (windows[..., C, G] + 1)
-    yield Family("CpG density", cpgs, 0.4, 0.3)
-    yield Family("G+C content", strong, 0.4, 0.3)
-    yield Family("CpG observed/expected", cpgs - 2 * np.log(strong), 0.4, 0.3)
-    yield Family("CpG decay to TpG and CpA", np.log(decayed), 0.4, 0.3)
-    yield Family("CpG density by side", _unsided(_cpg_density(sides)), 0.4, 0.35)
-    yield Family("G+C content by side", _unsided(_gc_content(sides)), 0.4, 0.35)
+    decayed = (windows[T, G] + windows[C, A] + 1) / (windows[C, G] + 1)
+    yield Family("CpG density", cpgs.T, 0.4, 0.3)
+    yield Family("G+C content", strong.T, 0.4, 0.3)
+    yield Family("CpG observed/expected", (cpgs - 2 * np.log(strong)).T, 0.4, 0.3)
+    yield Family("CpG decay to TpG and CpA", np.log(decayed).T, 0.4, 0.3)
+    yield Family("CpG density by side", _unsided(_cpg_density(rings)), 0.4, 0.35)
+    yield Family("G+C content by side", _unsided(_gc_content(rings)), 0.4, 0.35)
 
     # Transcription leaves more G and T than C and A on its coding strand.
-    bases = sides.sum(axis=4).cumsum(axis=2)
-    one_strand = bases[:, 0] + bases[:, 1, :, ::-1]
-    skews = np.float32([[-1, 0, 0, 1], [0, -1, 1, 0], [-1, -1, 1, 1], [1, -1, 1, -1]])
-    skewed = abs(one_strand @ skews.T) / np.sqrt(one_strand.sum(axis=2, keepdims=True) + 1)
-    yield Family("strand skew", skewed[:, -3:].reshape(len(arms), -1), 0.3, 0.3)
+    bases = rings.sum(axis=1)
+    widest = (bases[:, 0] + bases[::-1, 1]).cumsum(axis=1)[:, -3:]
+    skews = abs(np.tensordot(_SKEWS, widest, 1)) / np.sqrt(widest.sum(axis=0) + 1)
+    yield Family("strand skew", np.vstack(skews).T, 0.3, 0.3)
 
 
 def _cpg_density(pairs: Singles) -> Singles:
     # The pseudocounts are those of 50 bases of a mammal's genome.
-    return np.log((pairs[..., C, G] + 0.5) / (pairs.sum(axis=(-2, -1)) + 50))
+    return np.log((pairs[C, G] + 0.5) / (pairs.sum(axis=(0, 1)) + 50))
 
 
 def _gc_content(pairs: Singles) -> Singles:
-    return (pairs[..., C : G + 1, :].sum(axis=(-2, -1)) + 1) / (pairs.sum(axis=(-2, -1)) + 2)
+    return (pairs[C : G + 1].sum(axis=(0, 1)) + 1) / (pairs.sum(axis=(0, 1)) + 2)
 
 
 def _unsided(values: Singles) -> Singles:
-    """Replace each feature of the two sides by the smaller and the larger."""
-    return np.hstack([values.min(axis=1), values.max(axis=1)])
+    """Turn (strand, feature, flank) into each flank's smaller and larger value of each feature."""
+    return np.vstack([np.minimum(*values), np.maximum(*values)]).T
 
 
 def _context(arms: Bytes) -> Iterator[Family]:
-    """Describe the bases and the CpGs at each distance."""
-    adjacent = _by_distance(arms, 1, CONTEXT_BASES)
-    yield Family("adjacent bases", adjacent[:, :12], 0.3, 0.55)
-    yield Family("nearby bases", adjacent[:, 12:], 0.3)
-    yield Family("nearby base pairs", _by_distance(arms, 2, CONTEXT_PAIRS), 0.3)
-    near = arms[:, :, : SPACING + 1]
-    cpgs = (near[..., :-1] == C) & (near[..., 1:] == G)
-    yield Family("CpG spacing", cpgs.sum(axis=1, dtype=np.float32), 0.3)
-    passed = cpgs.cumsum(axis=2, dtype=np.uint8)
-    distances = np.stack([(passed < count).sum(axis=2) for count in NEIGHBOURS], axis=2)
-    yield Family("nearest CpGs", np.log1p(_unsided(distances.astype(np.float32))), 0.4, 0.4)
+    """Describe what lies at each distance, to which the methyltransferases are sensitive."""
+    bases = binned_counts(arms, 1, np.arange(10)).sum(axis=0)
+    yield Family("adjacent bases", bases[:, :12], 0.3, 0.55)
+    yield Family("nearby bases", bases[:, 12:], 0.3)
+    yield Family("adjacent triplets", binned_counts(arms, 3, np.arange(2)).sum(axis=0), 0.3)
+    both_sides = np.hstack([*arms[:, :, :2]])
+    swapped = np.hstack([*arms[::-1, :, :2]])
+    contexts = word_counts(both_sides, 4) + word_counts(swapped, 4)
+    yield Family("NNCGNN context", contexts, 0.2)
+
+    # Words in step with the helix decide whether the CpG faces into a nucleosome or out of it.
+    near = arms[:, :, : 2 * NUCLEOSOME_REACH]
+    distances = np.arange(near.shape[2])
+    for k, reach in ((2, 50), (3, 30)):
+        wave = np.exp(2j * np.pi * distances / HELICAL_TURN - distances / reach)
+        phases = [word_counts(near, k, part).sum(axis=0) for part in (wave.real, wave.imag)]
+        yield Family(f"helical phase of {k}-mers", np.hstack(phases), 0.3)
 
 
-def _by_distance(arms: Bytes, k: int, distances: int) -> Singles:
-    near = arms[:, :, : distances + k - 1]
-    offsets = 4**k * np.arange(distances)
-    return _tally(near, k, np.arange(4**k), offsets, 1, 4**k * distances).sum(axis=1)
+def _spacing(arms: Bytes) -> Iterator[Family]:
+    near = arms[:, :, : NUCLEOSOME_REACH + 1].transpose(2, 0, 1).copy()
+    cpgs = (near[:-1] == C) & (near[1:] == G)
+    yield Family("CpG spacing", cpgs.sum(axis=1, dtype=np.float32).T, 0.3)
+    passed = cpgs.cumsum(axis=0, dtype=np.uint8)
+    distances = [(passed < count).sum(axis=0, dtype=np.float32) for count in NEIGHBOURS]
+    yield Family("nearest CpGs", np.log1p(_unsided(np.stack(distances, axis=1))), 0.4, 0.4)
 
 
 def _motifs(codes: Bytes) -> Iterator[Family]:
@@ -124,36 +133,13 @@ def _motifs(codes: Bytes) -> Iterator[Family]:
 
 def _words(codes: Bytes) -> Iterator[Family]:
     yield Family("4-mers of the whole flank", _word_roots(codes, 4, np.inf), 0.5, 1.0)
-    for k, reach in WORDS:
-        roots = _word_roots(crop(codes, 8 * reach), k, reach)
-        yield Family(f"{k}-mers within about {reach} bases", roots, 0.4)
+    yield Family("3-mers within 100 bases", _word_roots(codes, 3, 100), 0.3, 0.7)
+    for k, reach in ((3, 20), (4, 60), (5, 200)):
+        yield Family(f"{k}-mers within {reach} bases", _word_roots(codes, k, reach), 0.4)
 
 
 def _word_roots(codes: Bytes, k: int, reach: float) -> Singles:
     """Give the root of each word's share, which makes rare and common words equally noisy."""
-    starts = max(codes.shape[1] - k + 1, 0)
-    weights = np.exp(-abs(np.arange(starts) - (starts - 1) / 2) / reach)
-    columns = _either_strand(k)
-    tallies = _tally(codes, k, columns, np.zeros(starts, int), weights, columns.max() + 1)
-    tallies /= tallies.sum(axis=1, keepdims=True) + 1
-    return np.sqrt(tallies, out=tallies)
-
-
-@functools.cache
-def _either_strand(k: int) -> Ints:
-    """Number the words so that each shares its number with its reverse complement."""
-    words = np.arange(4**k)
-    mirrored = words[::-1].reshape((4,) * k).T.ravel()
-    return np.unique(np.minimum(words, mirrored), return_inverse=True)[1]
-
-
-def _tally(
-    codes: Bytes, k: int, columns: Ints, offsets: Ints, weights: Floats | float, size: int
-) -> Singles:
-    """Replace the last axis of `codes` by `size` tallies, as `tally_words` makes them."""
-    *shape, width = codes.shape
-    rows = np.ascontiguousarray(codes).reshape(np.prod(shape), width)
-    tallies = np.zeros((len(rows), size), np.float32)
-    spread = np.full(len(offsets), weights, np.float32)
-    tally_words(rows, k, columns.astype(np.uint32), offsets.astype(np.uint32), spread, tallies)
-    return tallies.reshape(*shape, size)
+    counts = unstranded_counts(crop(codes, int(min(8 * reach, codes.shape[1]))), k, reach)
+    counts /= counts.sum(axis=1, keepdims=True) + 1
+    return np.sqrt(counts, out=counts)

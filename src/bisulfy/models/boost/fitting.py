@@ -48,11 +48,13 @@ class Basis:
 
 
 def fit(
-    families: list[Family], truth: Bools, folds: Ints, rng: np.random.Generator
+    families: list[Family], truth: Bools, held_out: Bools, rng: np.random.Generator
 ) -> tuple[Scorer, dict[str, float]]:
-    """Give the calibrated model, and the rise in held-out log loss as each family is shuffled."""
+    """Give the calibrated model, and the rise in held-out log loss as each family is shuffled.
+
+    `held_out` has a column for each fold, and marks every site in one of them.
+    """
     basis, design = _expand(families, rng)
-    held_out = folds[:, None] == np.unique(folds)
     coefficients = _regress(design, truth, ~held_out)
 
     # Axes: site, freedom. Each site is scored by the fits that did not see it.
@@ -86,8 +88,8 @@ def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Si
 
     points = features[:, : len(scales)] * scales
     landmarks = rng.permutation(points)[:LANDMARKS]
-    sizes, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
-    projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(sizes, 1e-3))).astype(np.float32)
+    variances, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
+    projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(variances, 1e-3))).astype(np.float32)
     alike = likeness(points, landmarks)
     basis = Basis(centre, priors, scales, landmarks, projection, alike.mean(axis=0))
 

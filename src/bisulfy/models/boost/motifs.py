@@ -6,6 +6,7 @@ import numpy as np
 
 from bisulfy.arrays import Bytes
 from bisulfy.dna import BASES
+from bisulfy.models.boost.counting import falling_weights
 from bisulfy.models.boost.kernels import MOTIF_LENGTH, PIECE, Singles, sum_odds
 
 # Consensus sites of the factors of insulators and CpG island promoters, which all tissues have,
@@ -37,12 +38,11 @@ _AMBIGUOUS = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "N": BASES}
 
 def affinities(codes: Bytes) -> Singles:
     """Give the log of one plus each motif's mean odds, in the shape (flank, reach, motif)."""
-    starts = max(codes.shape[1] - MOTIF_LENGTH + 1, 0)
-    distances = abs(np.arange(starts) - (starts - 1) / 2)
-    weights = np.exp(-distances / np.c_[list(REACHES)])
+    weights = np.array([falling_weights(codes.shape[1], MOTIF_LENGTH, reach) for reach in REACHES])
     weights /= 2 * weights.sum(axis=1, keepdims=True)
     sums = np.zeros((len(codes), len(REACHES), 2 * len(MOTIFS)), np.float32)
-    sum_odds(codes, _piece_odds(), weights.astype(np.float32), np.empty_like(codes[0], "u4"), sums)
+    rows, pieces = np.require(codes, requirements="CW"), np.empty(codes.shape[1], np.uint32)
+    sum_odds(rows, _piece_odds(), weights.astype(np.float32), pieces, sums)
     return np.log1p(sums[..., : len(MOTIFS)] + sums[..., len(MOTIFS) :])
 
 

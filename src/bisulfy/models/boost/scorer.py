@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Floats
+from bisulfy.arrays import Bytes
 from bisulfy.models.boost.features import describe
 from bisulfy.models.boost.kernels import Singles
-
-# So many flanks' features stay in the processor's cache.
-FLANKS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -26,14 +23,11 @@ class Scorer:
     landmark_weights: Singles
     intercept: Singles
 
-    def log_odds(self, codes: Bytes) -> Floats:
+    def log_odds(self, codes: Bytes) -> Singles:
         """Give the log odds of the second class for each row of base codes."""
-        odds = np.empty(len(codes))
-        for start in range(0, len(codes), FLANKS_AT_ONCE):
-            rows = slice(start, start + FLANKS_AT_ONCE)
-            features = np.hstack([family.values for family in describe(codes[rows])])
-            odds[rows] = self.weigh(features - self.centre)
-        return odds
+        features = np.hstack([family.values for family in describe(codes)])
+        features -= self.centre
+        return self.weigh(features)
 
     def weigh(self, centred: Singles) -> Singles:
         """Give the log odds for rows of features from which `centre` has been taken."""
