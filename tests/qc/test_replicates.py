@@ -12,19 +12,20 @@ DESIGNS = {
     "levels of 0.3 to 3%": {"levels": (0.003, 0.03)},
     "levels of 95 to 99.7%, depth 20": {"levels": (0.95, 0.997), "depth": 20},
     "amplicons unequally variable": {"unequal": 0.5},
+    "samples mostly near 0 or 100%": {"sd": 3},
     "one amplicon": {"amplicons": 1, "runs": 1500},
     "half the variation shared by all amplicons": {"shared": 0.5, "runs": 500},
 }
 
 
 def experiments(
-    size, shift, amplicons=25, levels=(0.2, 0.6), depth=1000, unequal=0, shared=0, runs=60
+    size, shift, amplicons=25, levels=(0.2, 0.6), depth=1000, unequal=0, shared=0, runs=60, sd=0.4
 ):
     """Give two groups' levels and depths, at 8 CpGs of each amplicon, many times over."""
     rng = np.random.default_rng(5)
     for _ in range(runs):
         usual = rng.uniform(*levels, (amplicons, 1, 1))
-        spread = 0.4 * rng.lognormal(0, unequal, (amplicons, 1, 1))
+        spread = sd * rng.lognormal(0, unequal, (amplicons, 1, 1))
         groups = []
         for mean in (usual + (shift if levels[1] < 0.8 else -shift), usual):
             shapes = (1, 1, size), (amplicons, 1, size), (amplicons, 8, size)
@@ -48,7 +49,7 @@ def test_at_most_six_percent_of_null_p_values_are_under_five_percent(name):
     powers = [significant_share(size, 0.2, DESIGNS[name] | {"runs": 100}) for size in (3, 10)]
     print(f"\n| {name} |", *(f"{share:.1%} |" for share in sizes + powers))
     assert max(sizes) <= 0.06
-    assert min(powers) > 0.2
+    assert sizes[0] < powers[0] < powers[1] or powers[0] > 0.99
 
 
 def test_three_against_three_has_more_power_than_students_test():

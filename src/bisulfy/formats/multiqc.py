@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from bisulfy.formats.safe_names import safe_file_names
+
 _PERCENT = {"min": 0, "max": 100, "suffix": "%", "scale": "Blues", "format": "{:,.1f}"}
 _VERDICT_RULES = {status: [{"s_eq": status}] for status in ("pass", "warn", "fail")}
 _HEADERS = {
@@ -55,7 +57,9 @@ def multiqc_files(samples: pl.DataFrame, fate_colours: Mapping[str, str]) -> dic
 
 
 def _by_sample(frame: pl.DataFrame) -> dict[str, dict[str, object]]:
+    # MultiQC reads a sample's name as a path, and would keep only what follows its last slash.
+    names = safe_file_names(frame["sample"])
     return {
-        sample: {name: value for name, value in row.items() if value is not None}
+        names[sample]: {name: value for name, value in row.items() if value is not None}
         for sample, row in frame.rows_by_key("sample", named=True, unique=True).items()
     }

@@ -20,12 +20,20 @@ _WEIGHING_DISPERSION = 0.02
 
 
 class GroupMean(NamedTuple):
-    """A group's mean level, with its variance and degrees of freedom, NaN under two samples."""
+    """A group's mean level and what is known of its variance, which is NaN under two samples."""
 
     samples: Ints
     level: Floats
-    variance: Floats
     freedom: Floats
+    own_variance: Floats
+    # To be multiplied by the binomial variance of a level.
+    borrowed_variance: Floats
+    # No agreement between samples makes a mean more certain than its reads allow.
+    least_variance: Floats
+
+    def variance_at(self, level: Floats) -> Floats:
+        borrowed = self.borrowed_variance * level * (1 - level)
+        return np.maximum(self.own_variance + borrowed, self.least_variance)
 
 
 class Difference(NamedTuple):
@@ -57,19 +65,27 @@ def group_mean(levels: Floats, depths: Floats) -> GroupMean:
     sampling = np.where(covered, weights**2 / depths, 0).sum(axis=1) / weight
 
     expected, borrowed = _prior(residuals, spread, sampling, own)
-    spread = (own * spread + borrowed * expected) / (own + borrowed)
-    # No agreement between samples makes a mean more certain than its reads allow.
-    variance = binomial * np.maximum(spread, sampling) / weight
-    return GroupMean(samples, level, variance, own + borrowed)
+    freedom = own + borrowed
+    return GroupMean(
+        samples,
+        level,
+        freedom,
+        own_variance=own / freedom * spread * binomial / weight,
+        borrowed_variance=borrowed / freedom * expected / weight,
+        least_variance=sampling * binomial / weight,
+    )
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def welch_test(group: GroupMean, baseline: GroupMean) -> Difference:
     """Test `group` less `baseline`."""
     difference = group.level - baseline.level
-    variance = group.variance + baseline.variance
+    # Under no difference both groups lie at this level, even if one is at 0 or 1 by chance.
+    share_of_baseline = baseline.samples / (group.samples + baseline.samples)
+    pooled = group.level - share_of_baseline * difference
+    variance = group.variance_at(pooled) + baseline.variance_at(pooled)
     # A small group that happens to vary little must not pass for a well-known one.
-    shares = (group.variance / variance, baseline.samples / (group.samples + baseline.samples))
+    shares = (group.variance_at(pooled) / variance, share_of_baseline)
     freedom = np.minimum(
         *(1 / (share**2 / group.freedom + (1 - share) ** 2 / baseline.freedom) for share in shares)
     )
@@ -95,7 +111,7 @@ def _prior(
     varied = spread > 0
     if not varied.any():
         return sampling, 0
-    biological = max(np.nanmean(spread - sampling), 0)
+    biological = max(float(np.nanmean(spread - sampling)), 0)
     expected = sampling + biological
     ratio = (spread / expected)[varied]
     # What is left of the ratios' scatter once that of a chi-squared variable is taken out.
