@@ -141,6 +141,11 @@ def test_mate_files_must_be_in_step(save, names, message):
         read(save(fastq(*"abc"), "one.fq"), save(fastq(*names), "two.fq"))
 
 
+def test_names_that_differ_only_in_a_last_digit_are_not_mates(save):
+    with pytest.raises(InputError, match="read 2: is out of step"):
+        read(save(fastq("r0", "r1", "r2"), "one.fq"), save(fastq("r0", "r2", "r1"), "two.fq"))
+
+
 @pytest.mark.parametrize(
     ("names", "mates", "lengths"),
     [
@@ -149,7 +154,7 @@ def test_mate_files_must_be_in_step(save, names, message):
         ("S.1.1 S.1.2 S.2.1 S.2.2", 2, "4444"),
         ("S.1 S.2 S.3", 1, "444"),
         ("read1 read2", 1, "44"),
-        ("r r r r", 1, "4444"),
+        ("r s s r r", 1, "44444"),
     ],
 )
 def test_interleaved_mates_are_pairs(save, names, mates, lengths):

@@ -7,7 +7,7 @@ import numpy as np
 from bisulfy.arrays import Bytes, Ints
 from bisulfy.batches import NO_QUALITY, PHRED_OFFSET
 from bisulfy.dna import COMPLEMENT, C, G, N, T, as_array
-from bisulfy.formats.hts import FIXED_FIELDS
+from bisulfy.formats.hts import FIXED_FIELDS, MISSING_QUALITY
 from bisulfy.jit import kernel, step
 
 DELETED = ord("-")
@@ -17,7 +17,6 @@ BYTES_PER_RECORD = 128
 
 _FIXED_BYTES = FIXED_FIELDS.itemsize
 _MATCH, _DELETION = 0, 2
-_NO_QUALITIES = 0xFF
 _NIBBLES = np.full(256, 15, np.uint8)
 _NIBBLES[list(b"ACGT")] = [1, 2, 4, 8]
 _ZERO, _CARET, _NO_CALL = b"0^."
@@ -129,7 +128,7 @@ def _put_sequence(out: Bytes, at: int, columns: Bytes, qualities: Bytes, length:
             unknown |= qualities[column] == NO_QUALITY
             count += 1
     for base in range(length if unknown else 0):
-        scores[base] = _NO_QUALITIES
+        scores[base] = MISSING_QUALITY
     return at + (length + 1) // 2 + length
 
 

@@ -84,7 +84,7 @@ def finish_bams(
             index = stage(f"bam/{file_names[name]}.bam.bai").absolute()
             try:
                 pysam.index("-b", str(path), str(index))
-            except pysam.SamtoolsError as error:
+            except pysam.utils.SamtoolsError as error:
                 raise OSError("its BAM files could not be indexed") from error
 
 

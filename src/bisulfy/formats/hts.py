@@ -26,6 +26,10 @@ QC_FAILED = 0x200
 DUPLICATE = 0x400
 SUPPLEMENTARY = 0x800
 
+# The highest quality that text can spell, and BAM's byte for a base that has none.
+MAX_PHRED = 93
+MISSING_QUALITY = 0xFF
+
 # How every BAM record begins (SAM specification, section 4.2).
 FIXED_FIELDS = np.dtype(
     [
@@ -83,6 +87,15 @@ def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
             problem = "cannot be decoded; give the very reference that it was aligned to"
             raise InputError(path, problem) from error
         raise damaged(path) from error
+
+
+def share_read(file: "AlignmentFile") -> float:
+    """Give the share of a file that has been read, or 0 where htslib cannot tell."""
+    if file.compression not in ("BGZF", "NONE") and not file.is_cram:
+        return 0.0
+    # In BGZF, the low 16 bits of a position count within a block.
+    position = file.tell() >> 16 * (file.compression == "BGZF")
+    return min(position / Path(os.fsdecode(file.filename)).stat().st_size, 1.0)
 
 
 def damaged(path: Path) -> InputError:

@@ -6,11 +6,9 @@ from math import comb
 
 import numpy as np
 
+from bisulfy.align.barcodes.owners import AMBIGUOUS_BARCODE, NO_BARCODE, Label, Owners, read_labels
 from bisulfy.align.barcodes.search import (
-    KEY,
-    MAX_BARCODE_LENGTH,
     NONE,
-    TIED,
     Hits,
     build_index,
     find_barcodes,
@@ -19,11 +17,7 @@ from bisulfy.align.barcodes.search import (
 from bisulfy.arrays import Bools, Floats, Ints
 from bisulfy.batches import Reads
 from bisulfy.dna import reverse_complement
-from bisulfy.errors import OptionError
 from bisulfy.samples import Member
-
-NO_BARCODE = -1
-AMBIGUOUS_BARCODE = -2
 
 # An end with no barcode can still come close to one. These bound how often random sequence may
 # do so, for an inexact match to name a sample from the far end alone, or to veto a better match.
@@ -34,9 +28,6 @@ SLACK = 3
 # One error can be any of about this many changes to each base, weighted by their likelihood.
 _CHANGES_PER_BASE = 8
 
-# A sample and its barcodes. The second is empty if it has only one.
-_Label = tuple[int, bytes, bytes]
-
 log = logging.getLogger(__name__)
 
 
@@ -44,29 +35,24 @@ class Demultiplexer:
     """Splits the reads of one pool. `names` are those of the samples that its members point to."""
 
     def __init__(self, members: Sequence[Member], errors: int, names: Sequence[str]) -> None:
-        labels = _labels(members, names)
+        labels = read_labels(members, names)
         listed = list(dict.fromkeys(code for _, *codes in labels for code in codes if code))
         flipped = _flipped(labels, listed, errors)
         barcodes = listed + flipped
         self._index = build_index(barcodes, errors)
         self._chances = _chances(self._index.lengths, errors)
         self._slack = SLACK if self._chances[errors] * SLACK <= CHANCE_TO_VETO else 0
-        # These tables have two more entries, so that NONE and TIED can index them.
+        # The last two entries are for TIED and NONE.
         self._allowed = np.full(len(barcodes) + 2, errors)
         self._allowed[_too_alike(listed, errors)] = 0
-        self._alone = np.full(len(barcodes) + 2, NO_BARCODE)
-        self._alone[TIED] = AMBIGUOUS_BARCODE
-        self._has_partner = np.zeros(len(barcodes) + 2, bool)
-        self._tabulate(
-            labels, {barcode: number for number, barcode in enumerate(barcodes)}, flipped
-        )
+        self._owners = Owners(labels, listed, flipped)
 
     def split(self, reads: Reads) -> tuple[Reads, Ints]:
         """Give the reads without their barcodes, and each fragment's sample or why it has none."""
         paired = reads.mates == 2
         near = self._find(reads, mate=0, backward=False)
         far = self._find(reads, mate=reads.mates - 1, backward=not paired)
-        together = self._look_up(near.barcodes, far.barcodes)
+        together = self._owners.of_both(near.barcodes, far.barcodes)
         agree = together != NO_BARCODE
         far_convinces = (far.errors == 0) | (self._chances[far.errors] <= CHANCE_TO_NAME)
         use_near = (near.barcodes != NONE) & (agree | ~self._overrules(far, near))
@@ -75,39 +61,12 @@ class Demultiplexer:
 
         lone = np.where(use_near, near.barcodes, np.where(use_far, far.barcodes, NONE))
         # A single read may stop short of its far barcode, but a mate starts with its own.
-        samples = np.where(paired & self._has_partner[lone], NO_BARCODE, self._alone[lone])
+        samples = np.where(
+            paired & self._owners.has_partner[lone], NO_BARCODE, self._owners.of_one[lone]
+        )
         samples[use_near & use_far] = AMBIGUOUS_BARCODE
         samples[agree] = together[agree]
         return _trimmed(reads, near.stops * use_near, far.stops * use_far), samples
-
-    def _tabulate(
-        self, labels: list[_Label], numbers: dict[bytes, int], flipped: list[bytes]
-    ) -> None:
-        """Note the sample that each barcode names alone, and that each two name together."""
-        owners: dict[int, set[int]] = {}
-        couples: dict[int, set[int]] = {}
-        for sample, first, second in labels:
-            for barcode in filter(None, (first, second)):
-                owners.setdefault(numbers[barcode], set()).add(sample)
-                self._has_partner[numbers[barcode]] |= bool(second)
-            partners = [second or first]
-            if (other_way := reverse_complement(second)) in (first, *flipped):
-                partners.append(other_way)
-            for partner in partners:
-                couple = self._couple(np.array(numbers[first]), np.array(numbers[partner]))
-                couples.setdefault(int(couple), set()).add(sample)
-        self._alone[list(owners)] = [_only(samples) for samples in owners.values()]
-        self._couples = np.array(sorted(couples))
-        self._together = np.array([_only(couples[couple]) for couple in sorted(couples)])
-
-    def _couple(self, near: Ints, far: Ints) -> Ints:
-        """Give one number for two barcodes, whichever end each is at."""
-        return np.minimum(near, far) * len(self._alone) + np.maximum(near, far)
-
-    def _look_up(self, near: Ints, far: Ints) -> Ints:
-        couples = self._couple(near, far)
-        places = self._couples[:-1].searchsorted(couples)
-        return np.where(self._couples[places] == couples, self._together[places], NO_BARCODE)
 
     def _find(self, reads: Reads, mate: int, backward: bool) -> Hits:
         starts, ends = reads.starts[mate :: reads.mates], reads.ends[mate :: reads.mates]
@@ -119,45 +78,16 @@ class Demultiplexer:
 
     def _overrules(self, hits: Hits, others: Hits) -> Bools:
         """Tell where a barcode that needs no partner outweighs what may be a chance match."""
-        return (
+        overrules: Bools = (
             (hits.barcodes != NONE)
-            & ~self._has_partner[hits.barcodes]
+            & ~self._owners.has_partner[hits.barcodes]
             & (hits.errors < others.errors)
             & (self._chances[others.errors] > CHANCE_TO_VETO)
         )
+        return overrules
 
 
-def _labels(members: Sequence[Member], names: Sequence[str]) -> list[_Label]:
-    labels = [
-        (
-            member.sample,
-            (member.barcode or "").upper().encode(),
-            (member.barcode2 or "").upper().encode(),
-        )
-        for member in members
-    ]
-    # Some sheets spell the key before every barcode, though the reads may have lost it.
-    codes = {code for _, *codes in labels for code in codes if code}
-    if all(code.startswith(KEY) and len(code) >= 2 * len(KEY) + 2 for code in codes):
-        labels = [
-            (sample, first[len(KEY) :], second[len(KEY) :]) for sample, first, second in labels
-        ]
-
-    owners: dict[tuple[bytes, bytes], int] = {}
-    for sample, first, second in labels:
-        if max(len(first), len(second)) > MAX_BARCODE_LENGTH:
-            problem = f"a barcode of sample {names[sample]!r} is over {MAX_BARCODE_LENGTH} bases"
-            raise OptionError(f"{problem}; give it without its adapter and primer")
-        if (other := owners.setdefault((first, second), sample)) != sample:
-            problem = f"samples {names[other]!r} and {names[sample]!r} have the same barcodes"
-            raise OptionError(f"{problem} in one pool; mend the sample sheet")
-        if (other := owners.get((second, first), sample)) != sample:
-            problem = "Samples %r and %r have the same two barcodes, swapped. Neither gets a read."
-            log.warning(problem, names[other], names[sample])
-    return labels
-
-
-def _flipped(labels: list[_Label], listed: list[bytes], errors: int) -> list[bytes]:
+def _flipped(labels: list[Label], listed: list[bytes], errors: int) -> list[bytes]:
     """Give the reverse complements of second barcodes, as sheets list them either way round."""
     flipped = list(dict.fromkeys(reverse_complement(second) for _, _, second in labels if second))
     if not flipped:
@@ -193,10 +123,6 @@ def _chances(lengths: Ints, errors: int) -> Floats:
             for edits in range(errors + 2)
         ]
     )
-
-
-def _only(samples: set[int]) -> int:
-    return min(samples) if len(samples) == 1 else AMBIGUOUS_BARCODE
 
 
 def _trimmed(reads: Reads, near: Ints, far: Ints) -> Reads:

@@ -6,7 +6,7 @@ the barcodes with every such deletion gives the few candidates, and edit distanc
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -107,12 +107,14 @@ def _deletion_masks(width: int, errors: int) -> Ints:
 
 
 @step
-def _delete(word: int, masks: Ints) -> int:
-    return word & masks[0] | word >> 2 & masks[1] | word >> 4 & masks[2]  # type: ignore[no-any-return]
+def _delete(word: Any, masks: Ints) -> Any:
+    """Take bases out of a word, or out of each word of an array."""
+    return word & masks[0] | word >> 2 & masks[1] | word >> 4 & masks[2]
 
 
 @step
-def _bucket(word: int, size: int) -> int:
+def _bucket(word: Any, size: int) -> Any:
+    """Hash a word, or each word of an array, to below `size`, which is a power of two."""
     return (word ^ word >> 29) * 0x2545F4914F6CDD1D >> 32 & size - 1
 
 

@@ -6,6 +6,7 @@ most reads: all the left mates come before the first right one.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,8 @@ def collate(
     chunks: Iterable[Records], prefix: Path, depth: int = 0
 ) -> Iterator[tuple[Records, Ints]]:
     """Give chunks with their fragments: rows of read 1's and read 2's record, or `ABSENT`."""
-    piles: dict[int, Path] = {}
+    pile_path = cache(lambda number: Path(f"{prefix}-{number}"))
+    piles: set[int] = set()
     for records in chunks:
         keys = _name_keys(records)
         fragments, waiting = _fragments(records, keys, last_chance=depth == MAX_DEPTH)
@@ -35,9 +37,10 @@ def collate(
             yield records, fragments
         numbers = keys[waiting] >> PILE_BITS * depth & (1 << PILE_BITS) - 1
         for number, content in _dealt(records, waiting, numbers):
-            with piles.setdefault(number, Path(f"{prefix}-{number}")).open("ab") as pile:
+            piles.add(number)
+            with pile_path(number).open("ab") as pile:
                 pile.write(content.data)
-    for path in piles.values():
+    for path in map(pile_path, sorted(piles)):
         is_one_chunk = path.stat().st_size <= CHUNK_BYTES
         with path.open("rb") as stream:
             yield from collate(read_records(stream), path, MAX_DEPTH if is_one_chunk else depth + 1)

@@ -9,10 +9,8 @@ from bisulfy.arrays import Bytes, Ints
 from bisulfy.batches import NO_QUALITY, PHRED_OFFSET
 from bisulfy.dna import CLEAN, as_array
 from bisulfy.formats.aligned.records import Records, read_u32
+from bisulfy.formats.hts import MAX_PHRED, MISSING_QUALITY
 from bisulfy.jit import kernel, step
-
-MAX_PHRED = 93
-_MISSING_QUALITY = 0xFF
 
 # Bit `n` is set for the CIGAR operations, numbered as in MIDNSHP=X, that move along each sequence.
 _ALONG_READ = 0b110010011
@@ -132,7 +130,7 @@ def _unpack(
             pairs[place] = _BASE_PAIRS[packed[place]]
         scores, codes = packed[half:], qualities[starts[read] :]
         for place in range(lengths[read]):
-            missing = scores[place] == _MISSING_QUALITY
+            missing = scores[place] == MISSING_QUALITY
             codes[place] = NO_QUALITY if missing else min(scores[place], MAX_PHRED) + PHRED_OFFSET
 
 

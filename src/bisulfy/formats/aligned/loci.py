@@ -47,12 +47,12 @@ class LocusMap:
 
     def overlaps(self, loci: Ints, lefts: Ints, rights: Ints) -> Ints:
         """Give the number of bases that each range shares with its locus."""
-        shared = np.minimum(rights, self.ends[loci]) - np.maximum(lefts, self.starts[loci])
-        return np.maximum(shared, 0)
+        shared: Ints = np.minimum(rights, self.ends[loci]) - np.maximum(lefts, self.starts[loci])
+        return shared.clip(min=0)
 
     def nearest(self, lefts: Ints, rights: Ints) -> Ints:
         """Give the locus that each range overlaps most, or any locus if it overlaps none."""
-        best = self.ends[:-1].searchsorted(lefts, "right")
+        best: Ints = self.ends[:-1].searchsorted(lefts, "right")
         reaching, loci = np.arange(len(best)), best
         while len(reaching):
             loci = loci + 1

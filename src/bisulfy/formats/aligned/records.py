@@ -82,7 +82,7 @@ def read_u32(data: Bytes, at: int) -> int:
 def _find_starts(data: Bytes, starts: Ints) -> tuple[int, int]:
     count = at = 0
     while at + _FIXED_BYTES <= len(data):
-        size = SIZE_BYTES + np.int64(read_u32(data, at))
+        size = SIZE_BYTES + read_u32(data, at)
         if size < _FIXED_BYTES or at + size > len(data):
             break
         starts[count] = at

@@ -1,7 +1,7 @@
 """Gives the records of a BAM, CRAM or SAM file in BAM's own layout."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -17,22 +17,29 @@ CONVERTED_RECORDS = 20_000
 
 
 class RecordStream:
-    """The records of an open file. While they are being read, `share_read()` tells how far."""
+    """The records of an open file, and how much of the file they make up."""
 
     def __init__(self, file: AlignmentFile, path: Path, scratch: Path) -> None:
         self._file, self._path, self._scratch = file, path, scratch
-        self.share_read: Callable[[], float] = lambda: 0.0
+        self._records_read = 0
+        self._share_read = 0.0
 
     def __iter__(self) -> Iterator[Records]:
-        if self._file.is_bam:
-            with open_binary(self._path) as stream:
-                self.share_read = lambda: share_read(stream)
-                yield from _read_bam(stream)
-        else:
-            yield from self._converted()
-        self.share_read = lambda: 1.0
+        for records, share in self._direct() if self._file.is_bam else self._converted():
+            self._share_read = share
+            self._records_read += len(records)
+            yield records
 
-    def _converted(self) -> Iterator[Records]:
+    def share_of(self, records: int) -> float:
+        """Estimate the share of the file that this many of the records read so far take."""
+        return self._share_read * records / self._records_read
+
+    def _direct(self) -> Iterator[tuple[Records, float]]:
+        with open_binary(self._path) as stream:
+            for records in _read_bam(stream):
+                yield records, share_read(stream)
+
+    def _converted(self) -> Iterator[tuple[Records, float]]:
         """Have htslib turn CRAM or SAM into BAM, a piece at a time."""
         piece = self._scratch / "piece.bam"
         records = hts.records_of(self._file, self._path)
@@ -41,7 +48,8 @@ class RecordStream:
                 for record in some:
                     writer.write(record)
             with open_binary(piece) as stream:
-                yield from _read_bam(stream)
+                for chunk in _read_bam(stream):
+                    yield chunk, hts.share_read(self._file)
 
 
 def _read_bam(stream: BinaryIO) -> Iterator[Records]:

@@ -14,12 +14,11 @@ from pathlib import Path
 import numpy as np
 from dnaio import SequenceRecord
 
-from bisulfy.arrays import Bytes
 from bisulfy.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
 from bisulfy.dna import as_array
 from bisulfy.errors import InputError
-from bisulfy.formats.reads.kinds import Kind
-from bisulfy.formats.reads.mates import is_interleaved, pair_neighbours
+from bisulfy.formats.reads.kinds import HTS_KINDS, Kind
+from bisulfy.formats.reads.mates import first_out_of_step, is_interleaved, pair_neighbours
 from bisulfy.formats.reads.qualities import old_encoding
 from bisulfy.formats.reads.sources import ReadsSource
 
@@ -30,7 +29,6 @@ HANDFUL_BASES = 500_000
 # How many records show what kind of FASTQ a file is.
 HEAD_RECORDS = 256
 
-_MAY_INTERLEAVE = (Kind.FASTQ, Kind.BAM, Kind.CRAM, Kind.SAM)
 _ABSENT = SequenceRecord("\0", "", "")
 _bases_of = attrgetter("sequence")
 _qualities_of = attrgetter("qualities")
@@ -45,45 +43,47 @@ def read_batches(
 
     `pooled` keeps the barcodes that an SFF file would clip off.
     """
-    files = [ReadsSource(name, pooled) for name in (path, mate_path) if name is not None]
+    sources = [ReadsSource(name, pooled) for name in (path, mate_path) if name is not None]
     with ExitStack() as stack:
-        streams = [stack.enter_context(closing(file.records())) for file in files]
-        records: Iterator[SequenceRecord] = streams[0]
-        if mate_path:
-            records = chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
-        head = list(islice(records, HEAD_RECORDS))
-        records = chain(head, records)
-        interleaved = not mate_path and files[0].kind in _MAY_INTERLEAVE and is_interleaved(head)
-        if interleaved:
-            log.info("%s holds interleaved pairs.", path)
-            records = pair_neighbours(records)
-        recoding = old_encoding(head) if files[0].kind is Kind.FASTQ else None
-        if recoding is not None:
-            log.info("%s has Phred+64 or Solexa qualities.", path)
-
-        packer = _Packer(path, mate_path, 2 if mate_path or interleaved else 1, recoding)
+        streams = [stack.enter_context(closing(source.records())) for source in sources]
+        in_turn = chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
+        packer = _Packer(in_turn if mate_path else streams[0], sources[0].kind, path, mate_path)
         done = 0.0
-        while reads := packer.pack(records, batch_size):
-            before, done = done, max(done, files[0].share_read())
+        while reads := packer.pack(batch_size):
+            before, done = done, max(done, sources[0].share_read())
             yield reads, done - before
 
 
 class _Packer:
-    """Checks and packs the records of one source, batch after batch."""
+    """Checks and packs the records of one source, whose first few show how it is written."""
 
     def __init__(
-        self, path: Path, mate_path: Path | None, mates: int, recoding: Bytes | None
+        self,
+        records: Iterator[SequenceRecord],
+        kind: Kind | None,
+        path: Path,
+        mate_path: Path | None,
     ) -> None:
-        self._path, self._mate_path, self._mates, self._recoding = path, mate_path, mates, recoding
+        head = list(islice(records, HEAD_RECORDS))
+        self._records: Iterator[SequenceRecord] = chain(head, records)
+        self._path, self._mate_path = path, mate_path
+        self._mates = 2 if mate_path else 1
+        self._same_names = len({record.id for record in head[:2]}) == 1
+        if not mate_path and kind in (Kind.FASTQ, *HTS_KINDS) and is_interleaved(head):
+            log.info("%s holds interleaved pairs.", path)
+            self._records, self._mates = pair_neighbours(self._records), 2
+        self._recoding = old_encoding(head) if kind is Kind.FASTQ else None
+        if self._recoding is not None:
+            log.info("%s has Phred+64 or Solexa qualities.", path)
         self._packed = 0
         self._handful = 16
 
-    def pack(self, records: Iterator[SequenceRecord], batch_size: int) -> Reads | None:
+    def pack(self, batch_size: int) -> Reads | None:
         bases, qualities = io.BytesIO(), io.BytesIO()
         lengths: list[int] = []
         wanted = batch_size * self._mates
         while bases.tell() < BATCH_BASES and (
-            handful := list(islice(records, min(self._handful, wanted - len(lengths))))
+            handful := list(islice(self._records, min(self._handful, wanted - len(lengths))))
         ):
             if self._mate_path:
                 self._check_mates(handful, self._packed + len(lengths))
@@ -113,10 +113,9 @@ class _Packer:
         return InputError(path, problem, f"read {fragment + 1}")
 
     def _check_mates(self, handful: list[SequenceRecord], before: int) -> None:
-        in_step = list(map(SequenceRecord.is_mate, handful[::2], handful[1::2]))
-        if all(in_step):
+        pair = first_out_of_step(handful[::2], handful[1::2], self._same_names)
+        if pair is None:
             return
-        pair = in_step.index(False)
         first, second = handful[2 * pair : 2 * pair + 2]
         if first is _ABSENT or second is _ABSENT:
             problem = f"has {'fewer' if first is _ABSENT else 'more'} reads than {self._mate_path}"

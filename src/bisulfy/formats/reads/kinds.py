@@ -25,6 +25,9 @@ class Kind(Enum):
     BARE = r"(?i)[\s\d]*+([ACGTUN][ACGTUNRYSWKMBDHV\s\d*-]*+)?\Z"
 
 
+HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
+
+
 def detect_kind(path: Path) -> Kind | None:
     """Give the format of a file, if it is one of ours."""
     with open_binary(path) as stream:

@@ -26,6 +26,6 @@ def old_encoding(records: Iterable[SequenceRecord]) -> Bytes | None:
     if codes.min() < OLD_OFFSET:
         # Solexa scored the odds of an error, not its probability.
         scores = 10 * np.log10(1 + 10 ** (scores / 10))
-    table = (scores.round().clip(0) + PHRED_OFFSET).astype(np.uint8)
+    table: Bytes = (scores.round().clip(0) + PHRED_OFFSET).astype(np.uint8)
     table[:LOWEST_OLD_CODE] = 0
     return table

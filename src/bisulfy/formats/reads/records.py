@@ -5,8 +5,8 @@ from dnaio import SequenceRecord
 from numpy.typing import ArrayLike
 
 from bisulfy.batches import PHRED_OFFSET
+from bisulfy.formats.hts import MAX_PHRED
 
-MAX_PHRED = 93
 COMPRESSED_SUFFIXES = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 
 

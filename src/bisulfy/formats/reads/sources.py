@@ -13,17 +13,16 @@ from typing import BinaryIO
 from dnaio import SequenceRecord
 
 from bisulfy.errors import InputError
+from bisulfy.formats import hts
 from bisulfy.formats.reads.clones import find_clones
 from bisulfy.formats.reads.fasta import read_bare, read_fasta
 from bisulfy.formats.reads.fastq import read_fastq
-from bisulfy.formats.reads.kinds import Kind, detect_kind
+from bisulfy.formats.reads.kinds import HTS_KINDS, Kind, detect_kind
 from bisulfy.formats.reads.mates import fragment_name
 from bisulfy.formats.reads.traces import read_ab1, read_sff
 from bisulfy.formats.reads.unaligned import holds_alignments, read_unaligned
 from bisulfy.formats.share import share_read
 from bisulfy.formats.text import open_binary, open_text
-
-HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
 
 
 class ReadsSource:
@@ -51,7 +50,9 @@ class ReadsSource:
                 self.share_read = lambda: share_read(text.buffer)
                 yield from text_readers[self.kind](text, path)
         elif self.kind in HTS_KINDS:
-            yield from read_unaligned(path)
+            with hts.open_hts(path) as file:
+                self.share_read = lambda: hts.share_read(file)
+                yield from read_unaligned(hts.records_of(file, path), path)
         elif self.kind is Kind.ZIP:
             yield from _read_zip(path)
         elif path.is_dir():
