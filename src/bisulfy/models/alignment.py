@@ -8,22 +8,28 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from bisulfy.arrays import Bytes, Floats
-from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
+from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties
 from bisulfy.models.encoding import Flanks, encode
-from bisulfy.models.seeds import decode, other_strand, seeds_of
+from bisulfy.models.extension import (
+    MATCH,
+    MISMATCH,
+    index_seeds,
+    ungapped_scores,
+    without_simple_repeats,
+)
+from bisulfy.models.seeds import SEED_LENGTH, decode, other_strand
+from bisulfy.models.words import word_values
 
-# blastn's defaults. Its gap of n bases costs 5 + 2n.
-_MATRIX = parasail.matrix_create("ACGT", 2, -3)
+_MATRIX = parasail.matrix_create("ACGT", MATCH, MISMATCH)
+# blastn's gap of n bases costs 5 + 2n.
 _GAP_OPEN, _GAP_EXTEND = 7, 2
-# A seed in more flanks than this is part of a repeat, and would make the time quadratic.
-_MOST_FLANKS_TO_A_SEED = 100
 
 
 class AlignmentClassifier(TakesFlanks, TwoClassClassifier):
     """Gives each flank the class of the training flank that it aligns to best, on either strand.
 
-    For each class and strand, the `candidates` flanks that share most seeds are aligned. The
-    decision is the second class's best score less the first's; a tie goes to the larger class.
+    For each class and strand, the `candidates` flanks with the best ungapped hits are aligned.
+    The decision is the second class's best score less the first's; the larger class wins a tie.
     """
 
     def __init__(self, candidates: int = 3) -> None:
@@ -31,12 +37,7 @@ class AlignmentClassifier(TakesFlanks, TwoClassClassifier):
 
     def fit(self, X: Flanks, y: ArrayLike) -> Self:
         self.second_ = self._learn_classes(X, y)
-        codes = encode(X)
-        self.subjects_ = decode(codes)
-        self.index_ = seeds_of(codes).T.tocsr()
-        flanks_with_seed = np.diff(self.index_.indptr)
-        self.index_.data *= np.repeat(flanks_with_seed <= _MOST_FLANKS_TO_A_SEED, flanks_with_seed)
-        self.index_.eliminate_zeros()
+        self.index_ = index_seeds(encode(X))
         return self
 
     def decision_function(self, X: Flanks) -> Floats:
@@ -48,14 +49,15 @@ class AlignmentClassifier(TakesFlanks, TwoClassClassifier):
     def _best_scores(self, codes: Bytes) -> Floats:
         """Give each flank's best score in each class, or 0 where it has no hit."""
         best = np.zeros((len(codes), 2))
-        for rows in row_batches(len(codes), len(self.subjects_)):
-            shared = seeds_of(codes[rows]) @ self.index_
-            for row, (query, hits) in enumerate(zip(decode(codes[rows]), shared, strict=True)):
-                subjects = hits.indices[np.argsort(-hits.data, kind="stable")]
-                for label in (0, 1):
-                    chosen = subjects[self.second_[subjects] == label][: self.candidates]
-                    scores = (_local_score(query, self.subjects_[subject]) for subject in chosen)
-                    best[rows.start + row, label] = max(scores, default=0)
+        seeds = word_values(without_simple_repeats(codes), SEED_LENGTH)
+        for row, query in enumerate(decode(codes)):
+            ungapped = ungapped_scores(codes[row], seeds[row], self.index_)
+            hits = np.flatnonzero(ungapped)
+            hits = hits[np.argsort(-ungapped[hits], kind="stable")]
+            for label in (0, 1):
+                chosen = hits[self.second_[hits] == label][: self.candidates]
+                subjects = decode(self.index_.subjects[chosen])
+                best[row, label] = max((_local_score(query, s) for s in subjects), default=0)
         return best
 
 

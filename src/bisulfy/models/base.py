@@ -59,6 +59,6 @@ def row_batches(rows: int, columns: int) -> list[slice]:
     return list(gen_batches(rows, max(_CELLS_AT_ONCE // columns, 1)))
 
 
-def break_ties(margins: Floats, second_is_larger: bool) -> Floats:
-    """Give a margin of zero the sign of the larger class."""
-    return np.where(margins == 0, np.finfo(float).tiny * (1 if second_is_larger else -1), margins)
+def break_ties(margins: Floats, to_second: bool) -> Floats:
+    """Give a margin of zero the sign of the second class, or else of the first."""
+    return np.where(margins == 0, np.finfo(float).tiny * (1 if to_second else -1), margins)

@@ -6,9 +6,9 @@ from scipy import special, stats
 
 from bisulfy.arrays import Floats, Ints
 from bisulfy.dna import BASES
+from bisulfy.labels.classes import CLASSES
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import base_counts, crop, encode
-from bisulfy.models.shortage import CLASSES
 
 
 def counts_by_class(flanks: pl.DataFrame) -> dict[str, Ints]:

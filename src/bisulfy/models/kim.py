@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bisulfy.arrays import Bools, Floats, Ints
-from bisulfy.models.base import TakesFlanks, TwoClassClassifier, row_batches
+from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import Flanks, crop, encode, one_hot
 from bisulfy.options.base import DEFAULT_SEED
@@ -97,7 +97,8 @@ class KnnClassifier(_GivesLogOdds):
             nearest = matches == matches.max(axis=1, keepdims=True)
             votes = (nearest & self.second_).sum(axis=1)
             log_odds[rows] = np.log((votes + prior) / (nearest.sum(axis=1) - votes + prior))
-        return log_odds
+        # WEKA gives an even vote to the class that is declared first, which is susceptible.
+        return break_ties(log_odds, to_second=True)
 
 
 class MlpClassifier(_GivesLogOdds):

@@ -20,7 +20,7 @@ _SHARE_OF_EXPECTED_SEEDS = 1 / 8
 
 
 def drop_redundant(flanks: Flanks, max_identity: float = 0.8) -> Bools:
-    """Mark the flanks to keep: in order, each that is not too like one already kept.
+    """Mark the flanks to keep: in order, each under `max_identity` to all that are kept.
 
     Identity is the matches in an alignment with free end gaps, on either strand, over the
     length of the shorter flank. Ns that pad a flank's ends do not count.
@@ -37,11 +37,11 @@ def drop_redundant(flanks: Flanks, max_identity: float = 0.8) -> Bools:
     kept = np.zeros(len(codes), bool)
     for flank in range(len(codes)):
         needed = np.minimum(seeds_needed, seeds_needed[flank])
-        most_matches = np.floor(max_identity * np.minimum(lengths, lengths[flank]) + 1e-9)
+        limits = np.ceil(max_identity * np.minimum(lengths, lengths[flank]) - 1e-9).clip(1)
         for strand_letters, strand_seeds in zip(letters, seeds, strict=True):
             shared = (strand_seeds[flank : flank + 1] @ index).toarray()[0] if needed.any() else 0
             others = np.flatnonzero(kept & (shared >= needed))
-            if _matches_any(strand_letters[flank], letters[0][others], most_matches[others]):
+            if _matches_any(strand_letters[flank], letters[0][others], limits[others]):
                 break
         else:
             kept[flank] = True
@@ -53,16 +53,14 @@ def _seeds_needed(lengths: Ints, identity: float) -> Floats:
     return np.where(lengths >= _SEEDED_FROM, expected * _SHARE_OF_EXPECTED_SEEDS, 0)
 
 
-def _matches_any(flank: bytes, others: NDArray[np.object_], most_matches: Floats) -> bool:
-    """Tell whether a flank has more matches than allowed with any of the others."""
+def _matches_any(flank: bytes, others: NDArray[np.object_], limits: Floats) -> bool:
+    """Tell whether a flank reaches its limit of matches with any of the others."""
     if len(others) == 0:
         return False
     # No alignment has more matches than the longest common subsequence, which is far cheaper.
-    (bounds,) = cdist(
-        [flank], others, scorer=LCSseq.similarity, score_cutoff=int(most_matches.min())
-    )
+    (bounds,) = cdist([flank], others, scorer=LCSseq.similarity, score_cutoff=int(limits.min()))
     return any(
         parasail.sg_stats_scan_sat(flank, others[i], _GAP_OPEN, _GAP_EXTEND, _MATRIX).matches
-        > most_matches[i]
-        for i in np.flatnonzero(bounds > most_matches)
+        >= limits[i]
+        for i in np.flatnonzero(bounds >= limits)
     )

@@ -18,6 +18,8 @@ BLOCK_SIZES = (100_000, 10_000, 1)
 ENOUGH_REGIONS = 10
 # So many bases in common show that two amplicons cover the same DNA.
 AMPLICON_OVERLAP = 24
+# The search's automaton grows with its patterns, so the rest of a match is checked afterwards.
+_SEARCHED_BASES = 24
 
 
 def find_regions(sites: pl.DataFrame) -> Ints:
@@ -40,7 +42,9 @@ def find_regions(sites: pl.DataFrame) -> Ints:
 def regions_by_sequence(flanks: Flanks) -> Ints:
     """Number the chains of flanks that overlap, on either strand."""
     strings = pl.Series(as_strings(flanks).tolist(), dtype=pl.String)
-    return _components(len(strings), _shared_ends(strings, 0))
+    # In wide flanks a shorter match is more often a common repeat than an overlap.
+    least = len(strings[0]) // 10 if len(strings) else 0
+    return _components(len(strings), _shared_ends(strings, least))
 
 
 def has_positions(sites: pl.DataFrame) -> bool:
@@ -83,9 +87,9 @@ def _shared_ends(flanks: pl.Series, least: int) -> Ints:
     if flanks.is_empty():
         return np.empty((0, 2), np.int64)
     width = len(flanks[0])
-    # Long enough that neither chance nor a common repeat joins unrelated flanks.
+    # Matches this long join unrelated flanks about once in ten tables.
     by_chance = math.ceil(math.log(40 * len(flanks) ** 2 * width, 4))
-    length = min(max(least, by_chance, width // 10), width)
+    length = min(max(least, by_chance), width)
 
     known = flanks.str.to_uppercase().str.strip_chars("N")
     table = pl.DataFrame({"site": np.arange(len(flanks)), "bases": known})
@@ -98,8 +102,10 @@ def _shared_ends(flanks: pl.Series, least: int) -> Ints:
     )
     ends = ends.filter(pl.col("end").str.contains(f"^[ACGT]{{{length}}}$"))
     ends = ends.unique("end", keep="first", maintain_order=True)
-    held = table.select("site", end=bases.str.extract_many(ends["end"].implode(), overlapping=True))
-    links = held.explode("end").join(ends, on="end").select("site", "owner")
+    beginnings = ends["end"].str.head(_SEARCHED_BASES).unique().implode()
+    found = table.with_columns(start=bases.str.find_many(beginnings, overlapping=True))
+    held = found.explode("start").select("site", end=bases.str.slice("start", length))
+    links = held.join(ends, on="end").select("site", "owner")
     return links.to_numpy().astype(np.int64)
 
 

@@ -19,6 +19,8 @@ Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any
 
 MEASURES = ("accuracy", "balanced_accuracy", "auroc")
 RESAMPLES = 1_000
+# Resampling fewer would give an interval that is far too narrow.
+FEWEST_RESAMPLED_REGIONS = 5
 _WEIGHTS_AT_ONCE = 1 << 20
 
 
@@ -27,7 +29,7 @@ class Predictions:
     """What was said of each site by a model that had not seen it. True is susceptible."""
 
     labels: Bools
-    # Larger means more surely susceptible: a probability, or else a decision function.
+    # Larger means more surely susceptible.
     confidence: Floats
 
 
@@ -48,19 +50,15 @@ def out_of_fold(
     """Predict each fold from its training sites. `y` is true, or 1, for susceptible."""
     flanks, truth = as_strings(X), np.asarray(y, bool)
 
-    def predict(split: Split) -> tuple[Bools, Floats]:
+    def decide(split: Split) -> Any:
         train, test = split
         model = fit_by_region(estimator, flanks[train], truth[train], regions[train])
-        if hasattr(model, "predict_proba"):
-            probability = model.predict_proba(flanks[test])[:, 1]
-            return probability > 0.5, probability
-        decision = model.decision_function(flanks[test])
-        return decision > 0, decision
+        return model.decision_function(flanks[test])
 
-    predictions = Predictions(np.zeros(len(truth), bool), np.zeros(len(truth)))
-    for (_, test), predicted in zip(splits, mapper(predict, splits), strict=True):
-        predictions.labels[test], predictions.confidence[test] = predicted
-    return predictions
+    confidence = np.zeros(len(truth))
+    for (_, test), decisions in zip(splits, mapper(decide, splits), strict=True):
+        confidence[test] = decisions
+    return Predictions(confidence > 0, confidence)
 
 
 def score(y: ArrayLike, predictions: Predictions, regions: Ints, seed: int) -> dict[str, Any]:
@@ -78,12 +76,12 @@ def score(y: ArrayLike, predictions: Predictions, regions: Ints, seed: int) -> d
             for left in range(RESAMPLES, 0, -at_once)
         ]
     )
+    enough = count >= FEWEST_RESAMPLED_REGIONS
     row: dict[str, Any] = {"sites": len(truth), "regions": count}
     for name, (value,), values in zip(
         MEASURES, measure(np.ones((count, 1))), resampled, strict=True
     ):
-        # One region resamples only to itself, which says nothing of the spread.
-        low, high = np.nanquantile(values, [0.025, 0.975]).tolist() if count > 1 else (None, None)
+        low, high = np.nanquantile(values, [0.025, 0.975]).tolist() if enough else (None, None)
         row |= {name: float(value), f"{name}_low": low, f"{name}_high": high}
     return row | {"majority": float(max(truth.mean(), 1 - truth.mean()))}
 

@@ -3,8 +3,7 @@
 import polars as pl
 
 from bisulfy.errors import BisulfyError
-
-CLASSES = ("susceptible", "resistant")
+from bisulfy.labels.classes import CLASSES
 
 
 class NotEnoughData(BisulfyError):  # noqa: N818

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 from bisulfy.arrays import Bools, Ints
+from bisulfy.labels.classes import RESISTANT, SUSCEPTIBLE
 from bisulfy.models.encoding import as_strings
 from bisulfy.models.folds import RegionKFold, Split
 from bisulfy.models.kim import KimClassifier
@@ -34,7 +35,7 @@ class Study:
     def of(cls, sites: pl.DataFrame, folds: int, seed: int) -> Self:
         """Split a table of flanks that has at least `folds` sites of each class."""
         flanks = as_strings(sites["flank"])
-        susceptible = (sites["label"] == "susceptible").to_numpy()
+        susceptible = (sites["label"] == SUSCEPTIBLE).to_numpy()
         regions = find_regions(sites)
         splits, notes = _grouped_splits(sites, susceptible, regions, folds, seed)
         at_random = StratifiedKFold(folds, shuffle=True, random_state=seed)
@@ -74,7 +75,7 @@ def _grouped_splits(
     notes = [] if placed else ["The table has no positions, so regions are of flanks that overlap."]
     count = int(regions.max()) + 1
     remedy = "Random folds flatter a model; label sites in more amplicons or regions."
-    for label, members in (("susceptible", susceptible), ("resistant", ~susceptible)):
+    for label, members in ((SUSCEPTIBLE, susceptible), (RESISTANT, ~susceptible)):
         if len(np.unique(regions[members])) < 2:
             return [], [*notes, f"No grouped scores: all {label} sites lie in one region. {remedy}"]
 

@@ -15,7 +15,7 @@ class ScoringOptions(Options):
     folds: int = option(10, "Folds of cross-validation.", low=2, high=100)
     max_identity: float | None = option(
         None,
-        "First drop flanks more identical than this to an earlier one; Lu et al. used 0.8.",
+        "First drop flanks at least this identical to an earlier one; Lu et al. used 0.8.",
         low=0.75,
         high=1,
     )

@@ -1,0 +1,96 @@
+import numpy as np
+import polars as pl
+import pytest
+from flank_tables import overlapping_sites, random_bases, reverse_complement, unrelated_sites
+
+from bisulfy.models.folds import RegionKFold, assign_folds, inner_splits
+from bisulfy.models.regions import find_regions, regions_by_sequence
+
+
+def sites_at(positions, contig="chr1", width=30):
+    flanks = unrelated_sites(len(positions), width)["flank"].tolist()
+    return pl.DataFrame({"contig": contig, "pos": positions, "flank": flanks})
+
+
+def same_grouping(first, second):
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
+
+
+def test_a_genome_is_cut_into_blocks_of_100_kb():
+    positions = np.arange(200) * 7_001 + 20_000
+    assert same_grouping(find_regions(sites_at(positions)), positions // 100_000)
+
+
+def test_an_amplicon_across_the_edge_of_a_block_stays_whole():
+    positions = [*range(50_000, 1_500_000, 100_000), *range(299_000, 302_000, 500)]
+    assert len(set(find_regions(sites_at(positions))[15:])) == 1
+
+
+def test_a_panel_within_one_block_is_cut_into_its_amplicons():
+    amplicons = np.repeat(np.arange(12), 4)
+    positions = 500_000 + 3_000 * amplicons + np.tile([0, 20, 90, 300], 12)
+    assert same_grouping(find_regions(sites_at(positions)), amplicons)
+
+
+def test_a_contig_that_is_one_amplicon_is_one_region():
+    assert find_regions(sites_at([100, 2_000, 5_000])).tolist() == [0, 0, 0]
+
+
+def test_amplicons_that_overlap_are_one_region():
+    sites = overlapping_sites(regions=3, sites=6, width=30, spacing=4)
+    sites.loc[3:5, "contig"] = "same DNA, other strand"
+    sites.loc[3:5, "flank"] = sites.loc[3:5, "flank"].map(reverse_complement)
+    assert same_grouping(find_regions(pl.from_pandas(sites)), np.repeat([0, 1, 2], 6))
+
+
+@pytest.mark.parametrize(("width", "spacing"), [(30, 7), (30, 15), (200, 150), (1000, 850)])
+def test_without_positions_flanks_that_overlap_on_either_strand_are_one_region(width, spacing):
+    sites = overlapping_sites(25, 6, width, spacing).sample(frac=1, random_state=0)
+    flanks = [reverse_complement(f) if i % 2 else f for i, f in enumerate(sites["flank"])]
+    assert same_grouping(regions_by_sequence(flanks), sites["contig"])
+
+
+def test_padding_and_a_shared_repeat_join_nothing():
+    rng = np.random.default_rng(0)
+    repeat = random_bases(rng, 300)
+    flanks = [
+        "N" * 400 + random_bases(rng, 150) + repeat + random_bases(rng, 150) for _ in range(5)
+    ]
+    assert regions_by_sequence([*flanks, "N" * 1000]).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize(("width", "reach"), [(30, 1_000), (3_000, 3_000)])
+def test_training_sites_are_all_those_out_of_reach_of_the_test_sites(width, reach):
+    positions = np.random.default_rng(0).choice(150_000, 500, replace=False)
+    sites = sites_at(positions, ["chr1", "chr2"] * 250, width)
+    contigs = sites["contig"].to_numpy()
+    near = (np.abs(positions - positions[:, None]) <= reach) & (contigs == contigs[:, None])
+    splits = list(RegionKFold(5, sites=sites).split(sites["flank"]))
+    assert sorted(np.concatenate([test for _, test in splits])) == list(range(500))
+    assert any(len(train) + len(test) < 500 for train, test in splits)
+    for train, test in splits:
+        assert train.tolist() == np.flatnonzero(~near[test].any(axis=0)).tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_keep_groups_whole_and_classes_even(seed):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(200, size=2_000)
+    y = (rng.random(200) < 0.2)[groups]
+    folds = assign_folds(groups, y, 10, seed)
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+    for members in (y, ~y):
+        assert np.ptp(np.bincount(folds[members])) <= np.bincount(groups).max()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_class_in_two_regions_is_in_every_training_set(seed):
+    rng = np.random.default_rng(seed)
+    regions = rng.integers(15, size=200)
+    y = (regions < 2) & (rng.random(200) < 0.7)
+    assert all(y[train].any() for train, _ in inner_splits(y, regions, 3, seed))
+
+
+def test_more_folds_than_regions_are_refused():
+    with pytest.raises(ValueError, match="10 folds of 2 regions"):
+        list(RegionKFold().split(["CG"] * 4, groups=[0, 0, 1, 1]))
