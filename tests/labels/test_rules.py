@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from scipy import stats
 
 from bisulfy import LabelOptions, OptionError
-from bisulfy.formats.label_table import write_labels
+from bisulfy.formats.label_table import labels_to_pandas, write_labels
 from bisulfy.formats.schema import LABELS
 from bisulfy.labels.rules import judge
 
@@ -160,7 +161,7 @@ def test_options_that_cannot_work_are_refused(options):
 
 @pytest.mark.parametrize("sample", ["007", 'a "b"', "a\tb"])
 @pytest.mark.parametrize("rule", ["subsample", "extremes"])
-def test_the_quick_writer_gives_the_bytes_of_the_plain_one(tmp_path, sample, rule):
+def test_the_quick_file_and_frame_equal_the_plain_ones(tmp_path, sample, rule):
     random = np.random.default_rng(1)
     depth = (10 ** random.uniform(-0.2, 4, 500)).astype(int)
     flags = random.choice([None, None, "variant", 'x"y'], 500)
@@ -169,3 +170,6 @@ def test_the_quick_writer_gives_the_bytes_of_the_plain_one(tmp_path, sample, rul
     write_labels(labels, tmp_path / "quick")
     LABELS.write(labels, tmp_path / "plain")
     assert (tmp_path / "quick").read_bytes() == (tmp_path / "plain").read_bytes()
+    pd.testing.assert_frame_equal(
+        labels_to_pandas(labels), LABELS.to_pandas(labels), check_exact=True
+    )

@@ -1,46 +1,57 @@
-"""Writes labels.tsv as `LABELS.write` would, but spelling each distinct verdict only once.
+"""Writes and shows labels as `LABELS` would, but working on each distinct verdict only once.
 
 Millions of sites share a few thousand verdicts, and rounding and spelling their numbers row by
-row would take longer than all the rest of `label`.
+row would take as long as all the rest of `label`.
 """
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from bisulfy.formats.schema import LABELS
 
-# A column that numbers the rows' distinct verdicts from 0, without gaps.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A column, beside those of `LABELS`, that numbers the distinct verdicts from 0, without gaps.
 VERDICT = "verdict"
 
-_SITE = ("sample", "contig", "pos")
+_NAMES = ("sample", "contig")
+_POS = pl.col("pos") + 1
 _BLOCK_ROWS = 1 << 18
 
 
+def labels_to_pandas(labels: pl.DataFrame) -> "pd.DataFrame":
+    """Give the frame that users see."""
+    sites = labels.select(pl.col(_NAMES).cast(pl.String), _POS)
+    return sites.hstack(_verdicts(labels)[labels[VERDICT]]).to_pandas()
+
+
 def write_labels(labels: pl.DataFrame, path: Path) -> None:
-    """Write a frame that has the columns of `LABELS`, and `VERDICT`."""
-    distinct = LABELS.publish(labels[labels[VERDICT].arg_unique()].sort(VERDICT)).drop(_SITE)
-    cells = (
-        _cell(pl.col(name)) if LABELS.columns[name] is str else name for name in distinct.columns
-    )
-    verdicts = distinct.select(cells).cast(pl.String).fill_null("")
-    spelt = verdicts.select(pl.concat_str(pl.all(), separator="\t")).to_series()
-    names = [_quoted_where_needed(labels[name]) for name in ("sample", "contig")]
+    """Write labels.tsv."""
+    cells = _verdicts(labels).with_columns(_cell("label"), _cell("reason")).cast(pl.String)
+    spelt = cells.select(pl.concat_str(pl.all().fill_null(""), separator="\t")).to_series()
+    sites = labels.select(*(_quoted_if_needed(labels[name]) for name in _NAMES), _POS, VERDICT)
     with path.open("wb") as file:
         file.write("\t".join(LABELS.columns).encode() + b"\n")
-        for block in labels.select(*names, "pos", VERDICT).iter_slices(_BLOCK_ROWS):
-            rows = block.with_columns(
-                pl.col("pos") + 1, spelt.gather(block[VERDICT]).alias(VERDICT)
-            )
+        for block in sites.iter_slices(_BLOCK_ROWS):
+            rows = block.with_columns(spelt.gather(block[VERDICT]).alias(VERDICT))
             rows.write_csv(file, separator="\t", include_header=False, quote_style="never")
 
 
-def _cell(column: pl.Expr) -> pl.Expr:
-    text = column.cast(pl.String)
+def _verdicts(labels: pl.DataFrame) -> pl.DataFrame:
+    """Give each distinct verdict's columns as users see them, in the order of their numbers."""
+    distinct = labels[labels[VERDICT].arg_unique()].sort(VERDICT)
+    return LABELS.publish(distinct).drop(*_NAMES, "pos").cast({pl.Enum: pl.String})
+
+
+def _cell(name: str) -> pl.Expr:
+    text = pl.col(name).cast(pl.String)
     quoted = pl.format('"{}"', text.str.replace_all('"', '""'))
     return pl.when(~text.str.contains('["\t\r\n]')).then(text).otherwise(quoted)
 
 
-def _quoted_where_needed(names: pl.Series) -> pl.Expr:
-    column, distinct = pl.col(names.name), names.unique().cast(pl.String).to_frame()
-    return column if distinct.select(_cell(column)).equals(distinct) else _cell(column)
+def _quoted_if_needed(names: pl.Series) -> pl.Series | pl.Expr:
+    distinct = names.unique().cast(pl.String).to_frame()
+    return names if distinct.select(_cell(names.name)).equals(distinct) else _cell(names.name)

@@ -52,8 +52,9 @@ def _cumulative_chances(drawn: Floats, methylated: Ints, unmethylated: Ints, siz
     ratios = np.ones_like(drawn)
     k = drawn[:, :-1]
     ratios[:, 1:] = (methylated - k) * (size - k) / ((k + 1) * (unmethylated - size + 1 + k))
-    cumulative = ratios.cumprod(axis=1).cumsum(axis=1)
-    return np.divide(cumulative, cumulative[:, -1:])
+    cumulative: Floats = ratios.cumprod(axis=1).cumsum(axis=1)
+    cumulative /= cumulative[:, -1:].copy()
+    return cumulative
 
 
 def _invert(cumulative: Floats, uniforms: Floats) -> Ints:

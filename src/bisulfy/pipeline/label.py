@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -14,7 +16,7 @@ from bisulfy.errors import InputError, OptionError
 from bisulfy.formats.counts import Counts, read_counts
 from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.label_table import write_labels
+from bisulfy.formats.label_table import labels_to_pandas, write_labels
 from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.schema import FLANKS, LABELS, SAMPLES, SITES
 from bisulfy.formats.sheets import read_sample_info
@@ -28,6 +30,9 @@ from bisulfy.options.label import LabelOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.samples import Sample
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 log = logging.getLogger(__name__)
 
 STEP = "label"
@@ -36,8 +41,11 @@ STEP = "label"
 class LabelResult(Result):
     """The tables of labels.tsv and flanks.tsv."""
 
-    labels = View(LABELS)
     flanks = View(FLANKS)
+
+    @cached_property
+    def labels(self) -> "pd.DataFrame":
+        return labels_to_pandas(self.tables[LABELS])
 
 
 def label(
