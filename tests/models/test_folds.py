@@ -61,7 +61,7 @@ def test_padding_and_a_shared_repeat_join_nothing():
 
 @pytest.mark.parametrize(("width", "reach"), [(30, 1_000), (3_000, 3_000)])
 def test_training_sites_are_all_those_out_of_reach_of_the_test_sites(width, reach):
-    positions = np.random.default_rng(0).choice(150_000, 500, replace=False)
+    positions = np.random.default_rng(0).choice(60_000, 500, replace=False)
     sites = sites_at(positions, ["chr1", "chr2"] * 250, width)
     contigs = sites["contig"].to_numpy()
     near = (np.abs(positions - positions[:, None]) <= reach) & (contigs == contigs[:, None])

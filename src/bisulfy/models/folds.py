@@ -89,9 +89,8 @@ def _near(sites: pl.DataFrame, tested: Bools) -> Bools:
     positions = sites["pos"].to_numpy()
     line = contigs * (positions.max() + 2 * distance) + positions
     marks = np.sort(line[tested])
-    return np.searchsorted(marks, line + distance, "right") > np.searchsorted(
-        marks, line - distance
-    )
+    first, end = marks.searchsorted(line - distance), marks.searchsorted(line + distance, "right")
+    return np.asarray(first < end)
 
 
 def inner_splits(y: Bools, regions: ArrayLike, n_splits: int, seed: int | None) -> list[Split]:

@@ -122,7 +122,8 @@ class MlpClassifier(_GivesLogOdds):
             self.network_.coefs_,
             self.network_.intercepts_,
         )
-        return np.ravel(expit((2 * bases - 1) @ to_hidden + hidden_bias) @ to_output + output_bias)
+        hidden: Floats = expit((2 * bases - 1) @ to_hidden + hidden_bias)
+        return np.asarray(hidden @ to_output + output_bias)[:, 0]
 
 
 class BayesClassifier(_GivesLogOdds):

@@ -12,7 +12,7 @@ It orders them as the cosine does, and as a ratio of whole numbers it ties exact
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,8 @@ from bisulfy.jit import kernel, step
 from bisulfy.models.folds import Split
 from bisulfy.models.limits import check_search_size
 
-Singles = NDArray[np.float32]
+Single: TypeAlias = np.float32
+Singles: TypeAlias = NDArray[np.float32]
 
 # Bounds are in single precision, and this keeps their rounding on the safe side.
 _SLACK = np.float32(0.9999)
@@ -189,7 +190,7 @@ def _search_class(
 
 
 @step
-def _two_lowest(bars: Singles) -> tuple[int, float, float]:
+def _two_lowest(bars: Singles) -> tuple[int, Single, Single]:
     """Give the word with the lowest bar, that bar, and the next lowest."""
     weakest, lowest, second = 0, np.float32(np.inf), np.float32(np.inf)
     for word in range(len(bars)):
@@ -201,17 +202,17 @@ def _two_lowest(bars: Singles) -> tuple[int, float, float]:
 
 
 @step
-def _clears(dot: float, norm: float, ours: float, theirs: float, bar: float) -> bool:
+def _clears(dot: Single, norm: Single, ours: Single, theirs: Single, bar: Single) -> bool:
     """Tell whether a neighbour reaches the bar without a word that has these two counts."""
     rest = dot - ours * theirs
-    return rest * rest >= bar * max(norm - theirs * theirs, _ONE)
+    return bool(rest * rest >= bar * max(norm - theirs * theirs, _ONE))
 
 
 @step
 def _admit(
     site: int,
     other: int,
-    dot: float,
+    dot: Single,
     label: int,
     larger: int,
     candidates: _Candidates,

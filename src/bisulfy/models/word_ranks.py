@@ -39,7 +39,8 @@ def trace_lists(study: Study, k: int, start: int, mapper: Mapper = map) -> pl.Da
         return pl.DataFrame(columns)
 
     tasks = [(method, folds) for method in METHODS for folds in study.splits]
-    return pl.concat(list(mapper(trace, tasks)))
+    lists: list[pl.DataFrame] = list(mapper(trace, tasks))
+    return pl.concat(lists)
 
 
 def chosen_words(ranks: pl.DataFrame, folds: str) -> pl.DataFrame:

@@ -16,7 +16,7 @@ class ScoringOptions(Options):
     max_identity: float | None = option(
         None,
         "First drop flanks at least this identical to an earlier one; Lu et al. used 0.8.",
-        low=0.75,
+        low=0.8,
         high=1,
     )
     word_length: int = option(5, "Bases in a word.", low=1, high=LONGEST_WORD)

@@ -11,7 +11,7 @@ from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.folder import ResultFolder
 from bisulfy.formats.model_tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
 from bisulfy.formats.tables import TableSource
-from bisulfy.formats.word_sets import read_words
+from bisulfy.formats.word_sets import LU_2010, read_words
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
 from bisulfy.models.limits import threads_for_search
 from bisulfy.models.shortage import NotEnoughData as NotEnoughData
@@ -55,6 +55,8 @@ def evaluate(
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
     inputs = files_of(flanks)
+    if options.word_set and options.word_set != LU_2010:
+        inputs.append(options.word_set)
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
         return evaluate_flanks(read_flanks(flanks), options, folder, threads, inputs)
 
