@@ -17,6 +17,8 @@ from bisulfy.models.boost.scorer import Scorer
 from bisulfy.models.encoding import one_hot
 
 WORD_LENGTH = 5
+# Log odds that settle a tie, and show in no probability.
+_SLIGHTLY = 1e-300
 
 
 class Form(Protocol):
@@ -62,7 +64,8 @@ class NearestBases:
         nearest = matches == matches.max(axis=1, keepdims=True)
         votes = (nearest & self.susceptible).sum(axis=1)
         prior = 1 / len(self.bases)
-        return np.asarray(np.log((votes + prior) / (nearest.sum(axis=1) - votes + prior)))
+        log_odds = np.log((votes + prior) / (nearest.sum(axis=1) - votes + prior))
+        return np.where(log_odds == 0, _SLIGHTLY, log_odds)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class NearestWords:
             for members, squares in self._classes
         )
         margins = (susceptible - resistant) / np.sqrt(_squared_norms(counts))
-        to_larger_class = 1e-300 if len(self.susceptible) > len(self.resistant) else -1e-300
+        to_larger_class = _SLIGHTLY if len(self.susceptible) > len(self.resistant) else -_SLIGHTLY
         return np.asarray(self.slope * np.where(margins == 0, to_larger_class, margins))
 
     @cached_property

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,6 @@ from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import Result
-from bisulfy.pipeline.scoring import files_of
 from bisulfy.progress import progress
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def predict(
 ) -> PredictResult:
     """Give each CpG of `fasta`, or of its `regions`, its probability of being susceptible."""
     threads = usable_cpus(threads)
-    inputs = [fasta, *files_of(model), *files_of(regions)]
+    inputs = [given for given in (model, fasta, regions) if isinstance(given, str | PathLike)]
     model = open_model(model)
     stretches = whole_contigs(read_contigs(fasta)) if regions is None else _within(fasta, regions)
     held: list[pl.DataFrame] = []

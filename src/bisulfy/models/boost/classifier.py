@@ -37,11 +37,12 @@ class BoostClassifier(TakesFlanks, TwoClassClassifier):
         if self.width_ % 2 or not self.width_:
             raise ValueError(f"flanks must have a CG at their centre; these are {self.width_} wide")
 
-        regions = regions_by_sequence(X) if groups is None else groups
+        groups = regions_by_sequence(X) if groups is None else groups
+        regions = np.unique(groups, return_inverse=True)[1]
         splits = inner_splits(second, regions, INNER_FOLDS, self.random_state)
         held_out = np.column_stack([np.isin(range(len(codes)), test) for _, test in splits])
         rng = np.random.default_rng(self.random_state)
-        self.scorer_, importances = fit(describe(codes), second, held_out, rng)
+        self.scorer_, importances = fit(describe(codes), second, regions, held_out, rng)
         self.importances_ = dict(sorted(importances.items(), key=lambda item: -item[1]))
         return self
 

@@ -41,7 +41,7 @@ def _either_strand(k: int) -> Ints:
 
 def _tally(codes: Bytes, k: int, columns: Ints, bins: Ints, weights: Floats | float) -> Singles:
     *shape, width = codes.shape
-    rows = np.require(codes, requirements="CW").reshape(math.prod(shape), width)
+    rows = np.require(codes, requirements=["C", "W"]).reshape(math.prod(shape), width)
     words = columns.max() + 1
     tallies = np.zeros((len(rows), words * (bins.max(initial=0) + 1)), np.float32)
     offsets, spread = (words * bins).astype(np.uint32), np.full(len(bins), weights, np.float32)

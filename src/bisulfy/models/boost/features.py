@@ -85,11 +85,11 @@ def _composition(arms: Bytes) -> Iterator[Family]:
 
 def _cpg_density(pairs: Singles) -> Singles:
     # The pseudocounts are those of 50 bases of a mammal's genome.
-    return np.log((pairs[C, G] + 0.5) / (pairs.sum(axis=(0, 1)) + 50))
+    return np.asarray(np.log((pairs[C, G] + 0.5) / (pairs.sum(axis=(0, 1)) + 50)))
 
 
 def _gc_content(pairs: Singles) -> Singles:
-    return (pairs[C : G + 1].sum(axis=(0, 1)) + 1) / (pairs.sum(axis=(0, 1)) + 2)
+    return np.asarray((pairs[C : G + 1].sum(axis=(0, 1)) + 1) / (pairs.sum(axis=(0, 1)) + 2))
 
 
 def _unsided(values: Singles) -> Singles:

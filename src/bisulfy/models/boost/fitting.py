@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.models.boost.calibration import boosted, log_loss, platt_line
 from bisulfy.models.boost.features import Family
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.scorer import Scorer, likeness
@@ -19,8 +20,6 @@ KERNEL_PRIOR = 2.5
 # Each multiplies all the priors.
 FREEDOMS = (0.6, 1.0, 1.7)
 MAX_ITERATIONS = 60
-# With no signal the slope falls to this, and probabilities stay near the share of each class.
-LEAST_SLOPE = 0.05
 SITES_TO_CREDIT = 500
 
 
@@ -28,6 +27,7 @@ SITES_TO_CREDIT = 500
 class Basis:
     """Turns features into columns whose coefficients all have a standard normal prior."""
 
+    limits: Singles
     centre: Singles
     priors: Singles
     scales: Singles
@@ -43,12 +43,18 @@ class Basis:
         intercept = constant - self.mean_likeness @ landmark_weights
         weights = self.priors * linear
         return Scorer(
-            self.centre, weights, self.scales, self.landmarks, landmark_weights, intercept
+            self.limits,
+            self.centre,
+            weights,
+            self.scales,
+            self.landmarks,
+            landmark_weights,
+            intercept,
         )
 
 
 def fit(
-    families: list[Family], truth: Bools, held_out: Bools, rng: np.random.Generator
+    families: list[Family], truth: Bools, regions: Ints, held_out: Bools, rng: np.random.Generator
 ) -> tuple[Scorer, dict[str, float]]:
     """Give the calibrated model, and the rise in held-out log loss as each family is shuffled.
 
@@ -57,13 +63,14 @@ def fit(
     basis, design = _expand(families, rng)
     coefficients = _regress(design, truth, ~held_out)
 
-    # Axes: site, freedom. Each site is scored by the fits that did not see it.
-    odds = np.einsum("sfk,sk->sf", np.tensordot(design, coefficients, 1), held_out)
-    lines = [_calibrate(column, truth) for column in odds.T]
-    best = int(np.argmin([loss for loss, _, _ in lines]))
-    _, slope, shift = lines[best]
-    calibrated = slope * coefficients[:, best]
-    calibrated[-1] += shift
+    # The blocks of columns are the families, the kernel and the constant.
+    edges = [*_edges(families), design.shape[1] - 1, design.shape[1]]
+    parts = _held_out_parts(design, coefficients, held_out, edges)
+    lines = [platt_line(own.sum(axis=1), truth) for own in parts]
+    best = int(np.argmin([line.loss for line in lines]))
+    line = boosted(lines[best], parts[best], truth, regions)
+    calibrated = np.repeat(line.slopes, np.diff(edges))[:, None] * coefficients[:, best]
+    calibrated[-1] += line.shift
 
     rises = [
         _loss_rises(basis.scorer(fitted), families, truth, rng.permutation(np.flatnonzero(sites)))
@@ -79,19 +86,20 @@ def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Si
     """Give the basis, and the training sites' columns in it. The last column is constant."""
     features = np.hstack([family.values for family in families])
     centre = features.mean(axis=0, dtype=float).astype(np.float32)
+    limits = np.stack([features.min(axis=0), features.max(axis=0)])
     features -= centre
-    sizes = [family.values.shape[1] for family in families]
+    sizes = np.diff(_edges(families))
     spreads = np.sqrt([family.values.var(axis=0).sum() + 1e-6 for family in families])
     priors = np.repeat([family.prior for family in families] / spreads, sizes).astype(np.float32)
-    scales = np.repeat([family.likeness for family in families] / spreads, sizes) / KERNEL_WIDTH
-    scales = scales[scales > 0].astype(np.float32)
+    likenesses = np.repeat([family.likeness for family in families] / spreads, sizes)
+    scales = (likenesses[likenesses > 0] / KERNEL_WIDTH).astype(np.float32)
 
     points = features[:, : len(scales)] * scales
-    landmarks = rng.permutation(points)[:LANDMARKS]
+    landmarks = points[rng.permutation(len(points))[:LANDMARKS]]
     variances, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
     projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(variances, 1e-3))).astype(np.float32)
     alike = likeness(points, landmarks)
-    basis = Basis(centre, priors, scales, landmarks, projection, alike.mean(axis=0))
+    basis = Basis(limits, centre, priors, scales, landmarks, projection, alike.mean(axis=0))
 
     features *= priors
     constant = np.ones((len(features), 1), np.float32)
@@ -120,20 +128,22 @@ def _regress(design: Singles, truth: Bools, training: Bools) -> Singles:
         return loss, gradient.ravel()
 
     start = np.zeros(np.prod(shape))
-    options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-5}
-    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    found = minimize(
+        loss_and_gradient,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": MAX_ITERATIONS, "ftol": 1e-5},
+    )
     return found.x.reshape(shape).astype(np.float32)
 
 
-def _calibrate(odds: Floats, truth: Bools) -> tuple[float, float, float]:
-    """Give the loss, slope and shift of Platt's line, whose soft targets keep it finite."""
-    targets = np.where(truth, 1 - 1 / (truth.sum() + 2), 1 / ((~truth).sum() + 2))
-
-    def loss(line: Floats) -> float:
-        return float(_log_loss(line[0] * odds + line[1], targets).mean())
-
-    found = minimize(loss, [1.0, 0.0], bounds=[(LEAST_SLOPE, None), (None, None)])
-    return found.fun, found.x[0], found.x[1]
+def _held_out_parts(
+    design: Singles, coefficients: Singles, held_out: Bools, edges: list[int]
+) -> Floats:
+    """Give the log odds by freedom, site and block, from the fits that did not see the site."""
+    by_fold = (np.tensordot(design[:, a:b], coefficients[a:b], 1) for a, b in pairwise(edges))
+    return np.dstack([np.einsum("sfk,sk->fs", part, held_out, dtype=float) for part in by_fold])
 
 
 def _loss_rises(scorer: Scorer, families: list[Family], truth: Bools, sites: Ints) -> Floats:
@@ -141,12 +151,12 @@ def _loss_rises(scorer: Scorer, families: list[Family], truth: Bools, sites: Int
     sites = sites[:SITES_TO_CREDIT]
     centred = np.hstack([family.values[sites] for family in families]) - scorer.centre
     losses = []
-    for start, end in pairwise(np.cumsum([0, *(family.values.shape[1] for family in families)])):
+    for start, end in pairwise(_edges(families)):
         shuffled = centred.copy()
         shuffled[:, start:end] = np.roll(centred[:, start:end], 1, axis=0)
-        losses.append(_log_loss(scorer.weigh(shuffled), truth[sites]))
-    return (np.array(losses) - _log_loss(scorer.weigh(centred), truth[sites])).T
+        losses.append(log_loss(scorer.weigh(shuffled), truth[sites]))
+    return (np.array(losses) - log_loss(scorer.weigh(centred), truth[sites])).T
 
 
-def _log_loss(odds: Floats | Singles, targets: Floats | Bools) -> Floats:
-    return np.logaddexp(0, odds) - targets * odds
+def _edges(families: list[Family]) -> Ints:
+    return np.cumsum([0, *(family.values.shape[1] for family in families)])

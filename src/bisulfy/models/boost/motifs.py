@@ -41,9 +41,9 @@ def affinities(codes: Bytes) -> Singles:
     weights = np.array([falling_weights(codes.shape[1], MOTIF_LENGTH, reach) for reach in REACHES])
     weights /= 2 * weights.sum(axis=1, keepdims=True)
     sums = np.zeros((len(codes), len(REACHES), 2 * len(MOTIFS)), np.float32)
-    rows, pieces = np.require(codes, requirements="CW"), np.empty(codes.shape[1], np.uint32)
+    rows, pieces = np.require(codes, requirements=["C", "W"]), np.empty(codes.shape[1], np.uint32)
     sum_odds(rows, _piece_odds(), weights.astype(np.float32), pieces, sums)
-    return np.log1p(sums[..., : len(MOTIFS)] + sums[..., len(MOTIFS) :])
+    return np.asarray(np.log1p(sums[..., : len(MOTIFS)] + sums[..., len(MOTIFS) :]))
 
 
 @functools.cache

@@ -16,6 +16,8 @@ class Scorer:
     Likeness is judged on the first features, as many as there are `scales`.
     """
 
+    # The least and the most of each feature in training, beyond which nothing was learned.
+    limits: Singles
     centre: Singles
     weights: Singles
     scales: Singles
@@ -26,6 +28,7 @@ class Scorer:
     def log_odds(self, codes: Bytes) -> Singles:
         """Give the log odds of the second class for each row of base codes."""
         features = np.hstack([family.values for family in describe(codes)])
+        features.clip(*self.limits, out=features)
         features -= self.centre
         return self.weigh(features)
 
@@ -37,7 +40,8 @@ class Scorer:
 
 def likeness(points: Singles, landmarks: Singles) -> Singles:
     """Give the Gaussian kernel of each point with each landmark."""
-    exponent = points @ landmarks.T
+    exponent: Singles = points @ landmarks.T
     exponent -= np.einsum("ij,ij->i", points, points)[:, None] / 2
     exponent -= np.einsum("ij,ij->i", landmarks, landmarks) / 2
-    return np.exp(exponent, out=exponent)
+    np.exp(exponent, out=exponent)
+    return exponent

@@ -1,0 +1,61 @@
+"""Rescales a model's log odds, and the parts that add up to them, by how they did when held out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bisulfy.arrays import Bools, Floats, Ints
+
+# With no signal the slope falls to this, and probabilities stay near the share of each class.
+LEAST_SLOPE = 0.05
+# The spread expected of the factors by which the parts are boosted.
+BOOST_PRIOR = 0.5
+
+
+class Line(NamedTuple):
+    """Log odds as `columns @ slopes + shift`, and the loss that they reach."""
+
+    loss: float
+    slopes: Floats
+    shift: float
+
+
+def platt_line(odds: Floats, truth: Bools) -> Line:
+    """Fit Platt's line to held-out log odds."""
+    return _fit_line(odds[:, None], truth, LEAST_SLOPE, 0)
+
+
+def boosted(line: Line, parts: Floats, truth: Bools, regions: Ints) -> Line:
+    """Give each part a slope of its own, so that those that hold up gain on those that do not."""
+    scaled = parts * line.slopes
+    errors = expit(scaled.sum(axis=1) + line.shift) - truth
+    # Neighbours err together, so that it takes this many sites to tell as much as a lone one.
+    redundancy = max(np.square(np.bincount(regions, errors)).sum() / np.square(errors).sum(), 1)
+    boosts = _fit_line(scaled, truth, 0, redundancy / BOOST_PRIOR**2)
+    return boosts._replace(slopes=boosts.slopes * line.slopes)
+
+
+def log_loss(odds: NDArray[Any], targets: Floats | Bools) -> Floats:
+    """Give each site's log loss."""
+    return np.asarray(np.logaddexp(0, odds) - targets * odds)
+
+
+def _fit_line(columns: Floats, truth: Bools, least: float, penalty: float) -> Line:
+    """Fit slopes of at least `least`, which `penalty` pulls towards 1."""
+    # Soft targets keep the line finite where the classes do not overlap.
+    targets = np.where(truth, 1 - 1 / (truth.sum() + 2), 1 / ((~truth).sum() + 2))
+
+    def loss_and_gradient(line: Floats) -> tuple[float, Floats]:
+        slopes, shift = line[:-1], line[-1]
+        odds = columns @ slopes + shift
+        errors, pull = expit(odds) - targets, penalty * (slopes - 1)
+        loss = log_loss(odds, targets).sum() + pull @ (slopes - 1) / 2
+        return loss, np.append(errors @ columns + pull, errors.sum())
+
+    start = np.append(np.ones(columns.shape[1]), 0)
+    bounds = [(least, np.inf)] * columns.shape[1] + [(-np.inf, np.inf)]
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds)
+    return Line(found.fun, found.x[:-1], found.x[-1])

@@ -1,0 +1,175 @@
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from flank_tables import (
+    overlapping_sites,
+    random_bases,
+    real_sites,
+    reverse_complement,
+    unrelated_sites,
+)
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+
+from bisulfy.models.boost import BoostClassifier, fitting
+from bisulfy.models.boost.counting import unstranded_counts
+from bisulfy.models.boost.features import describe
+from bisulfy.models.boost.motifs import MOTIFS, REACHES, affinities
+from bisulfy.models.encoding import encode
+from bisulfy.models.folds import RegionKFold
+
+FITTING = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT"}
+
+
+def flanks_with_gaps(count, width):
+    rng = np.random.default_rng(width)
+    bases = rng.choice(list("ACGTN"), (count, width), p=[0.24] * 4 + [0.04])
+    bases[0] = "N"
+    bases[:, width // 2 - 1 : width // 2 + 1] = ["C", "G"]
+    return ["".join(row) for row in bases]
+
+
+def features_of(flanks):
+    return {family.name: family.values for family in describe(encode(flanks))}
+
+
+@pytest.mark.parametrize("width", [2, 4, 6, 16, 18, 30, 200, 1000, 2500])
+def test_features_are_finite_and_the_same_on_either_strand(width):
+    flanks = flanks_with_gaps(6, width)
+    mirrored = features_of([reverse_complement(flank) for flank in flanks])
+    for name, values in features_of(flanks).items():
+        assert np.isfinite(values).all(), name
+        np.testing.assert_allclose(values, mirrored[name], atol=1e-4, err_msg=name)
+
+
+def test_word_counts_equal_a_plain_count():
+    flank = flanks_with_gaps(2, 300)[1]
+    plain = Counter()
+    for start in range(298):
+        if "N" not in (word := flank[start : start + 3]):
+            plain[min(word, reverse_complement(word))] += math.exp(-abs(start - 148.5) / 40)
+    (counts,) = unstranded_counts(encode([flank]), 3, 40)
+    np.testing.assert_allclose(counts, [plain[word] for word in sorted(plain)], rtol=1e-5)
+
+
+def plain_odds(consensus, site):
+    odds = 1
+    for letter, base in zip(consensus.center(16, "N"), site, strict=True):
+        if "N" not in (letter, base):
+            fitting = FITTING.get(letter, letter)
+            odds *= 4 * (0.91 / len(fitting) if base in fitting else 0.09 / (4 - len(fitting)))
+    return odds
+
+
+def test_motif_affinities_equal_a_plain_scan():
+    flank = flanks_with_gaps(2, 100)[1]
+    flank = flank[:10] + "CCACCAGGGGGCGCT" + flank[25:]
+    sites = [
+        [strand[start : start + 16] for start in range(85)]
+        for strand in (flank, reverse_complement(flank))
+    ]
+    for reach, found in zip(REACHES, affinities(encode([flank]))[0], strict=True):
+        weights = np.exp(-abs(np.arange(85) - 42) / reach)
+        plain = [
+            np.average([[plain_odds(motif, site) for site in own] for own in sites], 1, weights)
+            for motif in MOTIFS.values()
+        ]
+        np.testing.assert_allclose(found, np.log1p(np.mean(plain, axis=1)), rtol=1e-4)
+
+
+def test_nearest_cpgs_are_measured_on_each_side():
+    flank = "CG" + "A" * 97 + "CG" + "TTTCGTTTTTCG".ljust(99, "T")
+    distances = np.expm1(features_of([flank])["nearest CpGs"][0])
+    # The 1st, 2nd, 4th and 8th on the nearer side, then on the farther; 80 means none in reach.
+    np.testing.assert_allclose(distances, [3, 10, 80, 80, 80, 80, 80, 80], rtol=1e-5)
+
+
+def test_the_joint_regressions_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(200, 8)).astype(np.float32)
+    truth = design[:, 0] + rng.logistic(size=200) > 0
+    training = rng.random((200, 3)) < 0.7
+    found = fitting._regress(design, truth, training)
+    for number, freedom in enumerate(fitting.FREEDOMS):
+        for fold, rows in enumerate(training.T):
+            plain = LogisticRegression(C=freedom**2, fit_intercept=False, tol=1e-8)
+            plain.fit(design[rows].astype(float), truth[rows])
+            np.testing.assert_allclose(found[:, number, fold], plain.coef_[0], atol=0.01)
+
+
+def test_probabilities_are_near_the_true_ones():
+    sites = unrelated_sites(2000, width=60, signal=0.1)
+    model = BoostClassifier().fit(sites["flank"][:1000], sites["label"][:1000])
+    flanks = sites["flank"][1000:]
+    # Each of the 58 free bases is C or G with a chance of 0.45 if susceptible, and else of 0.55.
+    strong = flanks.str.count("[CG]") - 2
+    true = 1 / (1 + (0.55 / 0.45) ** (2 * strong - 58))
+    found = model.predict_proba(flanks)[:, 1]
+    assert list(model.classes_) == ["resistant", "susceptible"]
+    assert abs(found - true).mean() < 0.08
+    assert np.polyfit(found, true, 1)[0] == pytest.approx(1, abs=0.15)
+
+
+def test_a_planted_motif_is_learned_and_credited():
+    rng = np.random.default_rng(1)
+    sites = unrelated_sites(300, width=200)
+    flanks = list(sites["flank"])
+    for row in np.flatnonzero(sites["label"] == "resistant"):
+        start = rng.integers(0, 80)
+        planted = flanks[row][:start] + "CCACCAGGGGGCGCT" + flanks[row][start + 15 :]
+        flanks[row] = planted if row % 2 else reverse_complement(planted)
+    model = BoostClassifier().fit(flanks[:200], sites["label"][:200])
+    assert model.score(flanks[200:], sites["label"][200:]) > 0.95
+    assert next(iter(model.importances_)) == "CTCF motif"
+
+
+def test_labels_drawn_by_region_give_no_confidence():
+    sites = overlapping_sites(regions=40, sites=8, width=200, spacing=6)
+    model = BoostClassifier().fit(sites["flank"], sites["label"])
+    unseen = overlapping_sites(regions=100, sites=8, width=200, spacing=6, seed=1)
+    assert abs(model.predict_proba(unseen["flank"]) - 0.5).mean() < 0.1
+
+
+def test_sequence_unlike_any_in_training_gives_no_certainty():
+    sites = unrelated_sites(40, width=60, signal=0.1)
+    model = BoostClassifier().fit(sites["flank"], sites["label"])
+    sites_of_motifs = [
+        motif.translate(str.maketrans("RYSWKN", "ACGTGA")) for motif in MOTIFS.values()
+    ]
+    flanks = [(site * 5)[:29] + "CG" + (site * 5)[:29] for site in sites_of_motifs]
+    assert abs(model.decision_function(flanks)).max() < math.log(1000)
+
+
+@pytest.mark.parametrize(("count", "width"), [(2, 30), (3, 2), (12, 4), (30, 30), (30, 1000)])
+def test_tiny_sets_give_probabilities(count, width):
+    sites = unrelated_sites(count, width)
+    model = BoostClassifier().fit(sites["flank"], sites["label"])
+    found = model.predict_proba(flanks_with_gaps(5, width))
+    assert ((found > 0) & (found < 1)).all()
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+
+
+def test_a_clone_predicts_the_same_and_crops_wider_flanks():
+    sites = unrelated_sites(60, signal=0.3)
+    model = BoostClassifier(random_state=3).fit(sites["flank"], sites["label"])
+    again = clone(model).fit(sites["flank"], sites["label"])
+    rng = np.random.default_rng(0)
+    wider = [random_bases(rng, 5) + flank.lower() + "NNNNN" for flank in sites["flank"]]
+    assert (again.decision_function(wider) == model.decision_function(sites["flank"])).all()
+    with pytest.raises(ValueError, match="30 bases wide, not 4"):
+        model.predict(["ACGT"])
+
+
+def test_blood_is_predicted_in_unseen_regions(public_data):
+    sites = real_sites(public_data)
+    truth = sites["label"] == "susceptible"
+    folds = RegionKFold(3, sites=sites)
+    found = cross_val_predict(
+        BoostClassifier(), sites["flank"], truth, cv=folds, method="predict_proba"
+    )[:, 1]
+    assert ((found > 0.5) == truth).mean() > 0.915
+    assert roc_auc_score(truth, found) > 0.97
