@@ -73,6 +73,7 @@ def test_odd_references_give_every_read(cli, tmp_path, bases, options):
         (["--paired"], "--platform illumina"),
         (["--off-target", 0.6, "--dimers", 0.6], "add up"),
         (["--targets", 10**7], "at most"),
+        (["--targets", 2000, "--samples", 1536], "fewer samples"),
         (["--amplicons", "a.bed"], "needs the reference"),
         (["missing.fa"], "missing.fa"),
     ],

@@ -60,7 +60,8 @@ def demo(
         folder.write(STEP, {ACCURACY: accuracy})
 
     sound = result.tables[SAMPLES].filter(pl.col("status") != FAIL)["sample"].to_list()
-    overall = score(*(table.filter(pl.col("sample").is_in(sound)) for table in (sites, truth)))
+    is_sound = pl.col("sample").is_in(sound)
+    overall = score(sites.filter(is_sound), truth.filter(is_sound))
     summary = [
         *result.summary,
         "",

@@ -6,6 +6,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from bisulfy.dna import BASES
+from bisulfy.errors import OptionError
 from bisulfy.options.simulate import SimulateOptions
 from bisulfy.samples import Sample
 from bisulfy.simulation.library import Library
@@ -14,6 +15,7 @@ from bisulfy.targets import Targets
 
 BARCODE_LENGTH = 14
 BARCODE_DISTANCE = 4
+MAX_TRUTH_ROWS = 50_000_000
 
 
 def design_run(options: SimulateOptions, targets: Targets | None = None) -> list[Library]:
@@ -23,6 +25,11 @@ def design_run(options: SimulateOptions, targets: Targets | None = None) -> list
         panel = random_panel(rng, random_lengths(rng, options.targets, options.target_length))
     else:
         panel = panel_of(rng, targets)
+    if options.samples * len(panel.cpgs) > MAX_TRUTH_ROWS:
+        raise OptionError(
+            f"{options.samples:,} samples by {len(panel.cpgs):,} CpGs is over the limit of "
+            f"{MAX_TRUTH_ROWS:,} known answers; simulate fewer samples or a smaller panel"
+        )
     levels = random_levels(rng, panel, options.samples)
     if options.level is not None:
         levels[:] = options.level

@@ -65,7 +65,8 @@ class Sequencing:
         if self._chemistry.levels.shape != panel.cpgs.shape:
             raise OptionError(f"the panel needs {len(panel.cpgs)} levels, one for each CpG")
         self._longest = _longest_molecule(library)
-        self._batch_size = max(1, batch_bases // self._longest)
+        runs_on = self._instrument.read_length if _reads_past_adapter(options) else 0
+        self._batch_size = max(1, batch_bases // max(self._longest, runs_on))
         self._counts = np.zeros((len(panel.cpgs), 2), np.int64)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -106,8 +107,7 @@ class Sequencing:
     def _read_lengths(self, sizes: Ints) -> Ints:
         options, ends = self.library.options, self._ends
         lengths = draw_lengths(self._rng, self._instrument, len(sizes))
-        # Only Illumina goes on past the end of the adapter.
-        if not (options.adapters and options.platform == "illumina"):
+        if not _reads_past_adapter(options):
             lengths = np.minimum(lengths, sizes + sum(part.shape[1] for part in ends))
         return np.repeat(lengths[:, None], options.mates, axis=1)
 
@@ -144,6 +144,10 @@ def _place(rng: np.random.Generator, library: Library, count: int) -> tuple[Ints
     lengths = np.minimum(lengths.astype(np.int64), sizes[chosen])
     starts = rng.integers(spans[:, 0], spans[:, 1] - lengths, endpoint=True)
     return np.stack([starts, starts + lengths] * 2, axis=1), coins, np.zeros(count, np.bool_)
+
+
+def _reads_past_adapter(options: SimulateOptions) -> bool:
+    return options.adapters and options.platform == "illumina"
 
 
 def _longest_molecule(library: Library) -> int:

@@ -51,7 +51,7 @@ class Panel:
         """For each amplicon, its start, end, insert start and insert end in `bases`."""
         amplicons = self.targets.amplicons
         spans = np.array([(a.start, a.end, a.insert_start, a.insert_end) for a in amplicons])
-        return spans + self._shifts[[a.locus for a in amplicons], None]
+        return np.asarray(spans + self._shifts[[a.locus for a in amplicons], None])
 
     @cached_property
     def sites(self) -> pl.DataFrame:
@@ -70,7 +70,7 @@ class Panel:
 
     @cached_property
     def _shifts(self) -> Ints:
-        return self._offsets - np.array([locus.start for locus in self.targets.loci])
+        return np.subtract(self._offsets, [locus.start for locus in self.targets.loci])
 
 
 def random_sequence(rng: np.random.Generator, length: int, kind: Composition = ISLAND) -> bytes:
@@ -123,4 +123,4 @@ def random_levels(rng: np.random.Generator, panel: Panel, samples: int = 1) -> F
 
 def logistic(log_odds: Floats) -> Floats:
     """Turn log odds into levels."""
-    return 1 / (1 + np.exp(-log_odds))
+    return np.asarray(1 / (1 + np.exp(-log_odds)))
