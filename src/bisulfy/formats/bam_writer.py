@@ -41,6 +41,8 @@ MAX_INDEXED_POSITION = 1 << 29
 _RUN = np.dtype(
     [("sample", "i4"), ("contig", "i4"), ("position", "i4"), ("size", "i4"), ("offset", "i8")]
 )
+# The fastest level. The default one takes longer than aligning the reads did.
+_BGZF_MODE = "wb1"
 _RUNS_AT_ONCE = 4096
 
 
@@ -77,7 +79,7 @@ def finish_bams(
         bounds = runs["sample"].searchsorted(np.arange(len(sample_names) + 1))
         for name, (first, last) in zip(sample_names, pairwise(bounds), strict=True):
             path = stage(f"bam/{file_names[name]}.bam").absolute()
-            with pysam.BGZFile(str(path), "wb", None) as file:
+            with pysam.BGZFile(str(path), _BGZF_MODE, None) as file:
                 file.write(header)
                 for content in _read_runs(joined, runs[first:last]):
                     file.write(content)

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from bisulfy.errors import InputError
+from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.reads.kinds import Kind, detect_kind
 
 # Of one clone's files, the trace is read, as it has the qualities.
 _PREFERENCE = [Kind.AB1, Kind.FASTQ, Kind.FASTA, Kind.BARE]
-_SUFFIXES = re.compile(r"(\.(ab1|abi?|seq|txt|f(ast)?[aq]|fas|fna|fsa|gz|bz2|xz|zst))+$", re.I)
 _JUNK = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|.*\.qual(\.\w+)?", re.I)
 
 log = logging.getLogger(__name__)
@@ -35,5 +35,5 @@ def find_clones(folder: Path, source: Path) -> list[Path]:
 
     clones: dict[str, Path] = {}
     for path in sorted(kinds, key=lambda path: _PREFERENCE.index(kinds[path])):
-        clones.setdefault(_SUFFIXES.sub("", path.name), path)
+        clones.setdefault(sample_name(path), path)
     return [clones[name] for name in sorted(clones)]

@@ -11,10 +11,11 @@ import numpy as np
 from dnaio import SequenceRecord
 
 from bisulfy.errors import InputError
-from bisulfy.formats.reads.records import COMPRESSED_SUFFIXES, make_record, phred_text
+from bisulfy.formats.reads.records import make_record, phred_text
 from bisulfy.formats.text import open_text
 
 BLOCK_CHARACTERS = 1 << 18
+COMPRESSED_SUFFIXES = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 
 _BASES = b"ACGTUNRYSWKMBDHVX.acgtunryswkmbdhvx"
 _LAYOUT = f"{string.whitespace}{string.digits}-*\N{NO-BREAK SPACE}".encode()

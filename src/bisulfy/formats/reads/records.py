@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 from bisulfy.batches import PHRED_OFFSET
 from bisulfy.formats.hts import MAX_PHRED
 
-COMPRESSED_SUFFIXES = (".gz", ".bgz", ".bz2", ".xz", ".zst")
-
 
 def make_record(name: str, bases: str, qualities: str | None = None) -> SequenceRecord:
     """Make a record, whose name dnaio wants in ASCII."""
