@@ -13,7 +13,7 @@ def test_multiqc_loads_our_values(tmp_path):
     wells = [
         Well("007", lost={"off_target": 1000}),
         Well("spoiled", conversion=0.9, lost={"unconverted": 4000}),
-        Well("<b>/007", 0, conversion=None),
+        Well("A<b>/007", 0, conversion=None),
     ]
     bisulfy.report(save(plate(wells), tmp_path / "results"))
     command = ["multiqc", "results", "--strict", "--no-version-check", "--no-ai"]
@@ -24,7 +24,7 @@ def test_multiqc_loads_our_values(tmp_path):
     assert general == {
         "007": {"status": "pass", "conversion": 99.5, "used": 4000, "used_percent": 80},
         "spoiled": {"status": "fail", "conversion": 90, "used": 4000, "used_percent": 50},
-        "_b__007": {"status": "fail", "used": 0},
+        "A_b__007": {"status": "fail", "used": 0},
     }
     (plot,) = loaded["report_plot_data"]["bisulfy_fates_plot"]["datasets"]
     fates = {c["name"]: dict(zip(plot["samples"], c["data"], strict=True)) for c in plot["cats"]}

@@ -122,6 +122,15 @@ def test_any_run_gets_a_small_report_with_well_formed_figures(tmp_path, wells, d
         assert not re.search(r"\b(nan|inf|None)\b", figure.read_text())
 
 
+def test_labels_alone_get_a_report_with_logos(tmp_path):
+    (tmp_path / "ref.fa").write_text(">gene\nAACGTTTTCGAA\n")
+    (tmp_path / "counts.cov").write_text("gene\t3\t3\t100\t900\t0\ngene\t9\t9\t0\t0\t900\n")
+    bisulfy.label(tmp_path / "ref.fa", tmp_path / "counts.cov", output=tmp_path)
+    bisulfy.report(tmp_path)
+    assert "agree on 1 susceptible and 1 resistant" in words_of(tmp_path)
+    assert "Resistant sites (1)" in texts_of(tmp_path / "figures/flank_logos.svg")
+
+
 def test_a_reference_without_cpgs_gets_a_report(tmp_path):
     tables = plate([Well("a"), Well("b")])
     tables |= {table: tables[table].clear() for table in (SITES, PATTERNS, CYCLES)}

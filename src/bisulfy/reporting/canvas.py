@@ -1,7 +1,7 @@
 """A thin layer for drawing SVG. matplotlib would take a minute over a large plate's panels."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 from xml.etree import ElementTree
@@ -12,7 +12,7 @@ from bisulfy.arrays import Floats
 from bisulfy.reporting.style import FAINT, GREY, INK
 
 WIDTH = 960
-LETTER_WIDTH = 7
+_LETTER_WIDTH = 7
 _LONGEST_LABEL = 28
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
@@ -28,6 +28,13 @@ def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
     """Cut the middle out of a long name, since its ends are what tell it from others."""
     half = longest // 2
     return label if len(label) <= longest else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def width_of(labels: Sequence[str]) -> float:
+    """Estimate the width of the widest label."""
+    # Capitals and digits, of which names are full, are wider than the average letter.
+    widths = (sum(1 + 0.25 * letter.isupper() for letter in label) for label in labels)
+    return _LETTER_WIDTH * max(widths, default=0)
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class Canvas:
         x, y = left, 10
         for name, colour in colours.items():
             label = shortened(name, 2 * _LONGEST_LABEL)
-            width = 26 + LETTER_WIDTH * len(label)
+            width = 26 + width_of([label])
             if x + width > WIDTH:
                 x, y = left, y + 20
             self.add("rect", x=x, y=y - 6, width=12, height=12, rx=2, fill=colour)

@@ -14,6 +14,7 @@ from bisulfy.options.label import RULES
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
 from bisulfy.reporting.canvas import percent
 from bisulfy.reporting.contents import Results
+from bisulfy.reporting.rows import MANY_ROWS
 from bisulfy.reporting.sections import methylation, quality, sequence
 from bisulfy.version import __version__
 
@@ -46,6 +47,7 @@ def report_files(results: Results, title: str, *, simulated: bool) -> dict[str, 
         verdicts=_verdicts(samples),
         amplicons=results[AMPLICONS]["amplicon"].n_unique(),
         sections=sections,
+        many_rows=MANY_ROWS,
         rules=RULES,
         compared=results[COMPARISON]["p"].count() > 0,
         scores=results[SCORES].to_dicts(),

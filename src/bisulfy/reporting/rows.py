@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import to_rgb
 
 from bisulfy.arrays import Floats
-from bisulfy.reporting.canvas import LETTER_WIDTH, WIDTH, Axis, Canvas, Scale, shortened
+from bisulfy.reporting.canvas import WIDTH, Axis, Canvas, Scale, shortened, width_of
 from bisulfy.reporting.style import FAINT, GREY, INK
 
 MANY_ROWS = 30
@@ -41,7 +41,7 @@ class _Rows:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = [shortened(name) for name in names]
-        self.left = 16 + _width_of(self.names)
+        self.left = 16 + width_of(self.names)
         self.step = 22 if len(names) <= MANY_ROWS else 14
 
     def draw(self, canvas: Canvas, top: float) -> tuple[Floats, float]:
@@ -83,7 +83,7 @@ def dot_chart(
     canvas, rows = Canvas(axis.title), _Rows([estimate.name for estimate in estimates])
     top = canvas.legend(key, rows.left) + _AXIS_HEIGHT
     middles, bottom = rows.draw(canvas, top)
-    scale = Scale(axis, rows.left + 6, WIDTH - 24 - _width_of([row.note for row in estimates]))
+    scale = Scale(axis, rows.left + 6, WIDTH - 24 - width_of([row.note for row in estimates]))
     canvas.x_axis(scale, top, bottom)
     for value in lines:
         canvas.line(scale(value), top, scale(value), bottom, GREY, stroke_dasharray="4 3")
@@ -107,7 +107,7 @@ def heat_map(
     """Draw a cell for each value that is not NaN, with its number where there is room."""
     canvas, rows = Canvas(title), _Rows(names)
     columns = [shortened(name) for name in columns]
-    width = min(max(_USUAL_CELL_WIDTH, _width_of(columns)), (WIDTH - rows.left - 4) / len(columns))
+    width = min(max(_USUAL_CELL_WIDTH, width_of(columns)), (WIDTH - rows.left - 4) / len(columns))
     top = _head_columns(canvas, columns, rows.left, width, canvas.legend(shades.colours, rows.left))
     middles, bottom = rows.draw(canvas, top)
     classes = np.where(np.isnan(values), -1, np.digitize(values, shades.edges))
@@ -128,9 +128,9 @@ def heat_map(
 def _head_columns(
     canvas: Canvas, names: Sequence[str], left: float, width: float, top: float
 ) -> float:
-    upright = _width_of(names) > width
+    upright = width_of(names) > width
     size = min(12, width + 1)
-    bottom = top + (_width_of(names) * size / 12 + 8 if upright else 20)
+    bottom = top + (width_of(names) * size / 12 + 8 if upright else 20)
     for index, name in enumerate(names):
         x, y = left + width * (index + 0.5), bottom - 6
         if upright:
@@ -138,9 +138,3 @@ def _head_columns(
         else:
             canvas.text(x, y - 4, name, "middle")
     return bottom
-
-
-def _width_of(labels: Sequence[str]) -> float:
-    # Capitals and digits, of which names are full, are wider than the average letter.
-    widths = (sum(1 + 0.25 * letter.isupper() for letter in label) for label in labels)
-    return LETTER_WIDTH * max(widths, default=0)

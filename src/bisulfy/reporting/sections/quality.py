@@ -169,6 +169,6 @@ def _filter_bias(results: Results) -> list[str]:
         return []
     names = name_some(biased["sample"].unique(maintain_order=True).to_list())
     return [
-        f"In {names}, the dropped reads would have moved an amplicon's level by more than "
-        f"{100 * _NOTABLE_BIAS:g} points. amplicons.tsv gives their level."
+        f"Reads that the filters dropped would have moved an amplicon's level by more than "
+        f"{100 * _NOTABLE_BIAS:g} points in: {names}. amplicons.tsv gives their level."
     ]
