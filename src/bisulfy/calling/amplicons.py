@@ -3,6 +3,7 @@
 from bisulfy.arrays import Records, records
 from bisulfy.batches import MAX_MATE_DISTANCE, Alignments, Fate
 from bisulfy.calling.layout import Layout
+from bisulfy.dna import C, G
 from bisulfy.jit import kernel, step
 from bisulfy.search import count_up_to
 
@@ -47,17 +48,30 @@ def _assign(alignments: Alignments, layout: Layout, molecules: Records) -> None:
             if slack > _PRIMER_SLACK or end - start < _SHORTEST_PRIMER:
                 molecule["fate"] = Fate.OFF_TARGET.value
             continue
-        left, right = amplicon["insert_start"], amplicon["insert_end"]
-        if left > amplicon["start"] or start >= left - _LONGEST_PRIMER:
-            start = max(start, left)
-        if right < amplicon["end"] or end <= right + _LONGEST_PRIMER:
-            end = min(end, right)
+        start, end = _callable_stretch(layout, chosen, start, end, alignments.strands[fragment])
         if start >= end:
             molecule["fate"] = Fate.PRIMER_DIMER.value
             continue
         molecule["amplicon"], molecule["strand"] = chosen, alignments.strands[fragment]
         molecule["start"], molecule["end"] = start, end
         molecule["first_site"] = count_up_to(layout.sites, start - 1)
+
+
+@step
+def _callable_stretch(
+    layout: Layout, chosen: int, start: int, end: int, bottom: int
+) -> tuple[int, int]:
+    """Clip a fragment to its amplicon's insert, once it has room for the G after a last C."""
+    bases, edge = layout.panel.bases, start if bottom else end
+    if bases[edge - 1] == C and bases[edge] == G:
+        start, end = start - bottom, end + 1 - bottom
+    amplicon = layout.amplicons[chosen]
+    left, right = amplicon["insert_start"], amplicon["insert_end"]
+    if left > amplicon["start"] or start >= left - _LONGEST_PRIMER:
+        start = max(start, left)
+    if right < amplicon["end"] or end <= right + _LONGEST_PRIMER:
+        end = min(end, right)
+    return start, end
 
 
 @step

@@ -83,25 +83,40 @@ def _project(alignments: Alignments, layout: Layout, molecules: Molecules) -> No
         shift = layout.panel.starts[alignments.loci[fragment]] - molecule["start"]
         first_read = fragment * alignments.mates
         for read in range(first_read, first_read + molecule["mates"]):
-            reached = len(row)
-            for block in alignments.blocks[
-                alignments.first_block[read] : alignments.first_block[read + 1]
-            ]:
-                left, right = max(block[1] + shift, 0), min(block[1] + block[2] + shift, len(row))
-                for column in range(max(reached, 0), min(left, len(row))):
-                    row[column] = DELETED if row[column] == N else row[column]
-                reached = right
-                if left < right:
-                    source = alignments.starts[read] + block[0] + left - block[1] - shift
-                    _merge(
-                        alignments.bases[source:],
-                        alignments.qualities[source:],
-                        row[left:right],
-                        row_qualities[left:],
-                    )
-        _count_controls(
-            row, layout.panel.bases[molecule["start"] - 1 :], molecules.records, fragment
-        )
+            _project_read(alignments, read, molecule["strand"], shift, row, row_qualities)
+        reference = layout.panel.bases[molecule["start"] - 1 :]
+        _count_controls(row, reference, molecules.records, fragment)
+
+
+@step
+def _project_read(
+    alignments: Alignments, read: int, bottom: int, shift: int, row: Bytes, row_qualities: Bytes
+) -> None:
+    """Add one mate to a row, in which its locus starts at `shift`."""
+    start, end = alignments.starts[read], alignments.ends[read]
+    blocks = alignments.blocks[alignments.first_block[read] : alignments.first_block[read + 1]]
+    if not len(blocks):
+        return
+    first, last = start + blocks[0, 0], start + blocks[-1, 0] + blocks[-1, 2] - 1
+    # A last aligned C is no CpG if the read goes on, with something other than the G.
+    edge, goes_on = (first, first > start) if bottom else (last, last + 1 < end)
+    if goes_on and alignments.bases[edge] in letters_of(bottom)[:2]:
+        first, last = first + bottom, last - 1 + bottom
+
+    reached = len(row)
+    for block in blocks:
+        to_row = block[1] + shift - start - block[0]
+        left = max(max(start + block[0], first) + to_row, 0)
+        right = min(min(start + block[0] + block[2], last + 1) + to_row, len(row))
+        for column in range(max(reached, 0), min(left, len(row))):
+            row[column] = DELETED if row[column] == N else row[column]
+        reached = right
+        if left < right:
+            bases, qualities = (
+                alignments.bases[left - to_row :],
+                alignments.qualities[left - to_row :],
+            )
+            _merge(bases, qualities, row[left:right], row_qualities[left:])
 
 
 @step

@@ -171,14 +171,14 @@ def _count(
 
 @step
 def _state(bases: Bytes, column: int, strand: int) -> int:
-    """Call the CpG at `column` only if it reads CG or TG on its converted strand."""
+    """Call the CpG at `column` only if its converted strand reads CG or TG, or ends at the C."""
     kept, converted, guanine = letters_of(strand)
     shown, partner, onward = bases[column + strand], column + 1 - strand, 1 - 2 * strand
     # A G lost from CGG leaves the CpG whole, though the gap is put in its column.
     while bases[partner] == DELETED and 0 <= partner + onward < len(bases):
         partner += onward
     state = METHYLATED * (shown == kept) + UNMETHYLATED * (shown == converted)
-    return int(state if bases[partner] == guanine else NOT_READ)
+    return int(state if bases[partner] in (guanine, N) else NOT_READ)
 
 
 @step

@@ -14,7 +14,7 @@ from bisulfy.options.label import LabelOptions
 @click.command(short_help="Go from reads to labels, scores and a report.")
 @call_parameters
 @options_from(LabelOptions, into="labelling")
-@options_from(EvaluateOptions, into="evaluation", shared=("seed",))
+@options_from(EvaluateOptions, into="evaluation", shared=("seed", "max_identity"))
 @options_from(CompareOptions, into="comparing")
 def run(**arguments: Any) -> None:
     """Do call, label, evaluate and report in one go, and compare if the sheet has groups.

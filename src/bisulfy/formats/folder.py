@@ -170,9 +170,11 @@ def _settle(path: Path) -> None:
     staging = path / STAGING_NAME
     if (staging / JOURNAL_NAME).exists():
         journal = json.loads((staging / JOURNAL_NAME).read_text())
-        for name in set(journal["stale"]) - set(journal["staged"]):
-            (path / name).unlink(missing_ok=True)
-            _remove_if_empty(path / folder for folder in Path(name).parents[:-1])
+        # All that is old goes first and run.json comes last, so old and new are never mixed.
+        for name in [RECORD_NAME, *journal["stale"]]:
+            if name not in journal["staged"] or (staging / journal["staged"][name]).exists():
+                (path / name).unlink(missing_ok=True)
+                _remove_if_empty(path / folder for folder in Path(name).parents[:-1])
         for name, part in journal["staged"].items():
             if (staging / part).exists():
                 (path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -129,7 +129,8 @@ def call_inputs(
     if inputs.variants is not None:
         from bisulfy.formats.vcf import read_variant_spans
 
-        variants = read_variant_spans(Path(inputs.variants), list(caller.targets.contig_lengths))
+        targets = caller.targets
+        variants = read_variant_spans(Path(inputs.variants), targets.contig_lengths, targets.loci)
 
     with _scratch(folder) as scratch:
         job = Job(caller, inputs.reference.absolute(), aligned, scratch)
@@ -139,7 +140,10 @@ def call_inputs(
     tables[SITES] = flag_failed(tables[SITES], failed)
 
     if folder is not None:
-        folder.describe(STEP, asdict(options) | asdict(quality), inputs.paths)
+        settings = asdict(options) | asdict(quality)
+        # How the work is cut changes no byte of the results.
+        del settings["batch_size"]
+        folder.describe(STEP, settings, inputs.paths)
         folder.write(STEP, tables)
         if options.bam:
             names = [sample.name for sample in run.samples]

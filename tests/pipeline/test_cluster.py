@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+import bisulfy
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+DASK = [sys.executable, "-m", "dask"]
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A client of a real scheduler, and the processes of its two workers by name."""
+    meeting = ["--scheduler-file", tmp_path / "scheduler.json"]
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            command = [*DASK, *arguments, *LOOPBACK, *meeting]
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", "0")
+        workers = {n: start("worker", "--no-nanny", "--nthreads", "1", "--name", n) for n in "ab"}
+        client = stack.enter_context(distributed.Client(scheduler_file=meeting[1], timeout=120))
+        client.wait_for_workers(2, timeout=120)
+        yield client, workers
+
+
+def results(run, output, scheduler=None):
+    options = bisulfy.CallOptions(bam=True, batch_size=20)
+    bisulfy.call(
+        run.reference, samples=run.sheet, output=output, options=options, scheduler=scheduler
+    )
+    return {p.relative_to(output): p.read_bytes() for p in output.rglob("*") if p.is_file()}
+
+
+def wait_for_a_busy_worker(client, output):
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        busy = [worker for worker, tasks in client.processing().items() if tasks]
+        if busy and any(output.glob(".unfinished/bam-*")):
+            return client.scheduler_info()["workers"][busy[0]]["name"]
+        time.sleep(0.01)
+    raise TimeoutError
+
+
+def test_a_cluster_gives_the_same_bytes_even_if_a_worker_dies(cluster, tmp_path):
+    client, workers = cluster
+    address = client.scheduler.address
+    pool = bisulfy.SimulateOptions(reads=1_000, samples=2, targets=3, barcodes=1)
+    run = bisulfy.simulate(output=tmp_path / "pool", options=pool)
+    assert results(run, tmp_path / "split", address) == results(run, tmp_path / "whole")
+
+    files = bisulfy.SimulateOptions(reads=3_000, samples=5, targets=3)
+    run = bisulfy.simulate(output=tmp_path / "files", options=files)
+    with ThreadPoolExecutor(1) as background:
+        remote = background.submit(results, run, tmp_path / "remote", address)
+        workers[wait_for_a_busy_worker(client, tmp_path / "remote")].kill()
+        assert remote.result() == results(run, tmp_path / "local")
+
+    run.reads[0].write_bytes(run.reads[0].read_bytes()[:-20])
+    with pytest.raises(bisulfy.InputError, match=run.reads[0].name):
+        results(run, tmp_path / "damaged", address)

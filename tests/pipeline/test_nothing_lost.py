@@ -1,0 +1,114 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from molecules import converted, random_dna, write_fasta, write_fastq
+
+from bisulfy.formats.folder import open_results
+
+GENE = random_dna(200, 61)
+BISULFY = [sys.executable, "-m", "bisulfy"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.fixture
+def earlier(cli, tmp_path):
+    """A folder with results, and the arguments that would replace them with others."""
+    reference, out = write_fasta(tmp_path / "ref.fa", gene=GENE), tmp_path / "out"
+    first = write_fastq(tmp_path / "first.fastq", [converted(GENE)] * 20)
+    second = write_fastq(tmp_path / "second.fastq", [converted(GENE, False)] * 20_000)
+    assert cli("call", reference, first, "-o", out).status == 0
+    return out, ["call", reference, second, "-o", out, "--force"]
+
+
+def test_earlier_results_go_only_with_force_and_take_what_derived_from_them(cli, earlier):
+    out, replace = earlier
+    assert cli("label", replace[1], out / "sites.tsv", "-o", out).status == 0
+    assert cli("export", out, "--format", "cov").status == 0
+    (out / "notes.txt").write_text("mine")
+    before = contents(out)
+    assert "--force" in cli(*replace[:-1]).error
+    assert contents(out) == before
+
+    assert cli(*replace).status == 0
+    assert b"second" in contents(out)["sites.tsv"]
+    assert set(before) - set(contents(out)) == {"labels.tsv", "flanks.tsv"}
+    assert not (out / "export").exists()
+
+
+def test_no_output_replaces_an_input(cli, earlier, tmp_path):
+    sheet = tmp_path / "samples.tsv"
+    sheet.write_text("sample\treads\na\tfirst.fastq\n")
+    outcome = cli("call", tmp_path / "ref.fa", "--samples", sheet, "-o", tmp_path, "--force")
+    assert "is an input" in outcome.error
+    assert sheet.read_text() == "sample\treads\na\tfirst.fastq\n"
+    assert not (tmp_path / "sites.tsv").exists()
+
+
+def test_two_commands_do_not_share_a_folder(cli, earlier):
+    out, replace = earlier
+    with open_results(out, [], force=False):
+        assert "another bisulfy command" in cli(*replace).error
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_earlier_results_whole(cli, earlier, stop):
+    out, replace = earlier
+    before = contents(out)
+    slowly = [*BISULFY, *replace, "--batch-size", "1"]
+    with subprocess.Popen(slowly, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c) as run:
+        while run.poll() is None and not (out / ".unfinished").exists():
+            time.sleep(0.01)
+        time.sleep(0.5)
+        run.send_signal(stop)
+        message = run.communicate()[1]
+    assert contents(out) == before
+    if stop != signal.SIGKILL:
+        assert (run.returncode, message.strip()) == (130, "bisulfy: error: interrupted")
+        assert not (out / ".unfinished").exists()
+    assert cli(*replace).status == 0
+
+
+def hear_ctrl_c():
+    # A shell starts background jobs, such as a CI run, with it ignored.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_a_kill_among_the_final_moves_is_made_good(cli, earlier):
+    out, replace = earlier
+    die_at_second_move = (
+        "import os, pathlib, sys; from bisulfy.cli.main import invoke\n"
+        "moves = iter([pathlib.Path.replace, lambda *_: os._exit(9)])\n"
+        "pathlib.Path.replace = lambda *paths: next(moves)(*paths)\n"
+        "invoke(sys.argv[1:])"
+    )
+    assert subprocess.run([sys.executable, "-c", die_at_second_move, *replace]).returncode == 9
+    assert "run.json" not in contents(out)
+    assert not any(b"first" in content for content in contents(out).values())
+
+    assert cli("export", out, "--format", "matrix").status == 0
+    assert b"second" in contents(out)["samples.tsv"]
+
+
+def test_a_full_disk_leaves_earlier_results_whole(earlier):
+    out, replace = earlier
+    before = contents(out)
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    outcome = subprocess.run(
+        [*BISULFY, *replace], capture_output=True, preexec_fn=limit_file_size, env=environment
+    )
+    assert outcome.returncode == 1
+    (line,) = outcome.stderr.splitlines()
+    assert b"cannot be written" in line
+    assert contents(out) == before
