@@ -110,6 +110,7 @@ def test_records_agree_with_the_molecules_and_with_samtools(tmp_path):
         ("ACGTCAGCTTCGAC", 0, ".Z..X..H..Z..U"),
         ("ATGTTAGTTTTGAT", 0, ".z..x..h..z..u"),
         ("AC-TAAGCTTCAAC", 0, "......H.....U"),
+        ("AC-GCAGCTTC", 0, ".Z.X..H..Z"),
         ("ACGTCAACTTCAAC", 1, "..Z...x....z.."),
     ],
 )

@@ -21,7 +21,7 @@ def counts(result):
 
 
 def counts_by_xm(path, reference):
-    """Count the aligner's own calls where read and reference show the CpG, once per molecule."""
+    """Count the aligner's own calls where neither read nor reference lacks the CpG, once per molecule."""
     contigs = {contig.name: contig.bases for contig in read_contigs(reference)}
     molecules = defaultdict(list)
     with pysam.AlignmentFile(path) as file:
@@ -31,7 +31,7 @@ def counts_by_xm(path, reference):
             for place, offset in offsets.items():
                 c, partner = place - bottom, offsets.get(place + 1 - 2 * bottom)
                 is_cpg = calls[offset] in "Zz" and contigs[read.reference_name][c : c + 2] == b"CG"
-                if is_cpg and partner is not None and read.query_sequence[partner] == "GC"[bottom]:
+                if is_cpg and (partner is None or read.query_sequence[partner] == "GC"[bottom]):
                     call = read.query_qualities[offset], calls[offset]
                     molecules[read.query_name, read.reference_name, c + 1].append(call)
     found = Counter()

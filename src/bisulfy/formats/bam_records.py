@@ -155,7 +155,7 @@ def _put_differences(out: Bytes, at: int, columns: Bytes, reference: Bytes) -> i
 
 @step
 def _put_calls(out: Bytes, at: int, columns: Bytes, locus: Bytes, start: int, bottom: int) -> int:
-    """Write XM. As in our counts, a CpG has a call only where the read shows its G too."""
+    """Write XM. As in our counts, a CpG has no call if the read has another base for its G."""
     at = _put(out, at, _XM)
     way = -1 if bottom else 1
     for column in range(len(columns)):
@@ -165,7 +165,7 @@ def _put_calls(out: Bytes, at: int, columns: Bytes, locus: Bytes, start: int, bo
         base = _along(columns, column, way)
         if _along(locus, start + column, way) == C and base in (C, T):
             context = _context(locus, start + column, way)
-            if context != _CPG or _along(columns, column + way, way) == G:
+            if context != _CPG or _next_base(columns, column, way) in (G, N):
                 out[at] = context + _LOWER_CASE * (base == T)
         at += 1
     return _put_end(out, at)
@@ -179,6 +179,14 @@ def _context(locus: Bytes, place: int, way: int) -> int:
     if second == N or third == N:
         return _UNKNOWN
     return _CHG if third == G else _CHH
+
+
+@step
+def _next_base(columns: Bytes, column: int, way: int) -> int:
+    column += way
+    while 0 <= column < len(columns) and columns[column] == DELETED:
+        column += way
+    return _along(columns, column, way)
 
 
 @step
