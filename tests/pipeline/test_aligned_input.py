@@ -21,7 +21,7 @@ def counts(result):
 
 
 def counts_by_xm(path, reference):
-    """Count the aligner's own calls where neither read nor reference lacks the CpG, once per molecule."""
+    """Count the aligner's own calls at intact CpGs, once per molecule."""
     contigs = {contig.name: contig.bases for contig in read_contigs(reference)}
     molecules = defaultdict(list)
     with pysam.AlignmentFile(path) as file:
