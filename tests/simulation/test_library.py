@@ -12,6 +12,7 @@ import pytest
 from bisulfy import OptionError, SimulateOptions
 from bisulfy.simulation.design import BARCODE_DISTANCE, design_run, random_barcodes
 from bisulfy.simulation.library import Sequencing
+from bisulfy.simulation.panel import FLANK
 
 ILLUMINA = {"platform": "illumina"}
 PAIRED = {"platform": "illumina", "paired": True}
@@ -41,10 +42,11 @@ def plain_calls(read, loci):
             for conversion in ("CT", "GA"):
                 start = reference.replace(*conversion).find(shown.replace(*conversion))
                 if start >= 0:
-                    cpgs = re.finditer("CG", reference[start : start + len(shown)])
+                    cytosine = conversion[0]
                     return {
-                        (locus.contig, start + cpg.start()): shown[slice(*cpg.span())] == "CG"
-                        for cpg in cpgs
+                        (locus.contig, cpg): base == cytosine
+                        for cpg, base in enumerate(shown, start - (cytosine == "G"))
+                        if reference.startswith("CG", cpg, len(reference) - FLANK) and cpg >= FLANK
                     }
     return {}
 

@@ -100,7 +100,9 @@ class Sequencing:
         from_right = (strands ^ flipped)[:, None] != np.arange(options.mates)
         lefts = np.where(from_right, ends[:, None] - reach, starts[:, None])
         windows = np.stack([lefts, lefts + reach], axis=-1)
-        windows = windows.clip(insert_starts[:, None, None], insert_ends[:, None, None])
+        # Only a CpG that lies wholly within the insert counts, whichever base is its cytosine.
+        first, end = insert_starts + strands, insert_ends + strands - 1
+        windows = windows.clip(first[:, None, None], end[:, None, None])
         windows[off_target | dimers | unconverted] = 0
         return Fragments(starts, ends, strands, flipped, unconverted, dimers, lengths, windows)
 
@@ -143,7 +145,8 @@ def _place(rng: np.random.Generator, library: Library, count: int) -> tuple[Ints
     lengths = rng.normal(mean, _FRAGMENT_SPREAD * mean, count).clip(mean / 2, 2 * mean)
     lengths = np.minimum(lengths.astype(np.int64), sizes[chosen])
     starts = rng.integers(spans[:, 0], spans[:, 1] - lengths, endpoint=True)
-    return np.stack([starts, starts + lengths] * 2, axis=1), coins, np.zeros(count, np.bool_)
+    spans[:, 0], spans[:, 1] = starts, starts + lengths
+    return spans, coins, np.zeros(count, np.bool_)
 
 
 def _reads_past_adapter(options: SimulateOptions) -> bool:

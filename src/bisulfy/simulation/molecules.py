@@ -15,7 +15,7 @@ class Fragments(NamedTuple):
     """A batch of molecules, as stretches of `Panel.bases`.
 
     `flipped` marks those whose first read runs against the converted strand. `lengths` has the
-    length of each mate, and `windows` the start and end of the stretch in which each gives calls.
+    length of each mate, and `windows` the start and end of the cytosines that each can call.
     """
 
     starts: Ints
@@ -106,8 +106,7 @@ def _methylate(
     # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
     draw = np.random.random()
     for site in range(_first_from(chemistry.cpgs, start - strand), len(chemistry.cpgs)):
-        cpg = chemistry.cpgs[site]
-        cytosine = cpg + strand
+        cytosine = chemistry.cpgs[site] + strand
         if cytosine >= fragments.ends[index]:
             break
         if np.random.random() >= chemistry.comethylation:
@@ -115,7 +114,7 @@ def _methylate(
         if draw < chemistry.levels[site]:
             molecule[cytosine - start] = chemistry.bases[cytosine]
         for mate in range(fragments.windows.shape[1]):
-            if fragments.windows[index, mate, 0] <= cpg < fragments.windows[index, mate, 1] - 1:
+            if fragments.windows[index, mate, 0] <= cytosine < fragments.windows[index, mate, 1]:
                 counts[site, int(molecule[cytosine - start] == chemistry.bases[cytosine])] += 1
                 break
 
