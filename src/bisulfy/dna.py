@@ -7,6 +7,8 @@ import numpy as np
 from bisulfy.arrays import Bytes, Ints
 
 A, C, G, T, N = b"ACGTN"
+# Stands for a base of the reference that a read lacks.
+DELETED = ord("-")
 BASES = "ACGT"
 
 

@@ -8,11 +8,10 @@ from bisulfy.arrays import Bytes, Ints, Records
 from bisulfy.batches import PHRED_OFFSET, Alignments, Fate
 from bisulfy.calling.amplicons import assign_amplicons
 from bisulfy.calling.layout import Layout
-from bisulfy.dna import A, C, G, N, T
+from bisulfy.dna import DELETED, A, C, G, N, T
 from bisulfy.jit import kernel, step
 from bisulfy.options.call import CallOptions
 
-DELETED = ord("-")
 # A read is unconverted if at least this many of its control cytosines, and over a tenth, remain.
 _LEAST_UNCONVERTED, _MOST_UNCONVERTED_SHARE = 3, 0.1
 

@@ -11,7 +11,7 @@ from bisulfy.arrays import Bytes, Ints, Records, records
 from bisulfy.batches import PHRED_OFFSET, Alignments, Fate
 from bisulfy.calling.amplicons import NO_AMPLICON
 from bisulfy.calling.layout import Layout
-from bisulfy.calling.molecules import DELETED, Molecules, letters_of
+from bisulfy.calling.molecules import Molecules, letters_of
 from bisulfy.calling.patterns import (
     METHYLATED,
     NOT_READ,
@@ -20,7 +20,7 @@ from bisulfy.calling.patterns import (
     has_patterns,
     set_state,
 )
-from bisulfy.dna import A, N, T
+from bisulfy.dna import DELETED, A, N, T
 from bisulfy.jit import kernel, step
 from bisulfy.samples import Run
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from bisulfy.arrays import Bytes, Ints
 from bisulfy.batches import NO_QUALITY, PHRED_OFFSET
-from bisulfy.dna import COMPLEMENT, C, G, N, T, as_array
+from bisulfy.dna import COMPLEMENT, DELETED, C, G, N, T, as_array
 from bisulfy.formats.hts import FIXED_FIELDS, MISSING_QUALITY
 from bisulfy.jit import kernel, step
 
-DELETED = ord("-")
 # No record is longer than this much for each column, and this much besides.
 BYTES_PER_COLUMN = 10
 BYTES_PER_RECORD = 128

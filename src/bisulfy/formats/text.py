@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from xopen import xopen
 
@@ -39,6 +39,11 @@ def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
     """Open a file of any size as text whose lines end in a line feed."""
     with open_binary(path) as file:
         yield io.TextIOWrapper(file, _encoding(file.peek(), path), errors="replace")
+
+
+def share_read(file: IO[bytes]) -> float:
+    """Give the share of its file on disk that a stream from `open_binary` has taken in."""
+    return os.lseek(file.fileno(), 0, os.SEEK_CUR) / max(os.fstat(file.fileno()).st_size, 1)
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -114,6 +119,9 @@ class _Blaming(io.RawIOBase):
 
     def __init__(self, stream: Any, path: StrPath) -> None:
         self._stream, self._path = stream, path
+
+    def fileno(self) -> int:
+        return int(self._stream.fileno())
 
     def readable(self) -> bool:
         return True

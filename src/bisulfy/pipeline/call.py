@@ -140,7 +140,7 @@ def call_inputs(
     tables[SITES] = flag_failed(tables[SITES], failed)
 
     if folder is not None:
-        settings = asdict(options) | asdict(quality)
+        settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
         # How the work is cut changes no byte of the results.
         del settings["batch_size"]
         folder.describe(STEP, settings, inputs.paths)

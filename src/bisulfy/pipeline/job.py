@@ -67,7 +67,9 @@ class Job:
     def _read(self, index: int) -> Iterator[tuple[Reads | Alignments, float, bool]]:
         source, options = self.caller.run.sources[index], self.caller.options
         if not self.aligned[index]:
-            for reads, progress in read_batches(source.path, source.mate_path, options.batch_size):
+            for reads, progress in read_batches(
+                source.path, source.mate_path, options.batch_size, pooled=source.pooled
+            ):
                 yield reads, progress, False
             return
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from bisulfy.arrays import StrPath
 from bisulfy.formats.schema import FLANKS, SITES
 from bisulfy.formats.tables import TableSource
+from bisulfy.labels.votes import choose_voters
 from bisulfy.models.shortage import NotEnoughData
 from bisulfy.options.call import CallOptions
 from bisulfy.options.compare import CompareOptions
@@ -48,6 +49,8 @@ def run(
     """
     inputs = gather_inputs(reference, reads, samples, amplicons, variants)
     members = inputs.run.samples
+    # A mistyped group should show before the reads are aligned, not after.
+    choose_voters(members, labelling.group)
     with optional_results(output, _STEPS, force=force, inputs=inputs.paths) as folder:
         called = call_inputs(inputs, options, quality, folder, threads, scheduler)
         labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)

@@ -10,8 +10,7 @@ from pysam import AlignmentFile
 
 from bisulfy.formats import hts
 from bisulfy.formats.aligned.records import Records, read_records
-from bisulfy.formats.share import share_read
-from bisulfy.formats.text import open_binary
+from bisulfy.formats.text import open_binary, share_read
 
 CONVERTED_RECORDS = 20_000
 

@@ -21,8 +21,7 @@ from bisulfy.formats.reads.kinds import HTS_KINDS, Kind, detect_kind
 from bisulfy.formats.reads.mates import fragment_name
 from bisulfy.formats.reads.traces import read_ab1, read_sff
 from bisulfy.formats.reads.unaligned import holds_alignments, read_unaligned
-from bisulfy.formats.share import share_read
-from bisulfy.formats.text import open_binary, open_text
+from bisulfy.formats.text import open_binary, open_text, share_read
 
 
 class ReadsSource:
