@@ -44,7 +44,7 @@ class PredictResult(Result):
 
 @dataclass
 class Tally:
-    """Counts the CpGs of each label, and those of which most of the flank is not known."""
+    """Counts the CpGs of each label, and those that lack much of their flank."""
 
     cpgs: int = 0
     susceptible: int = 0
@@ -53,15 +53,15 @@ class Tally:
     def add(self, predictions: pl.DataFrame) -> None:
         self.cpgs += len(predictions)
         self.susceptible += int((predictions["label"] == "susceptible").sum())
-        self.unsure += int((predictions["known"] < 0.5).sum())
+        self.unsure += int((predictions["known"] < 0.75).sum())
 
     def describe(self) -> list[str]:
         if not self.cpgs:
             return ["There is no CpG to predict."]
         labels = f"{self.susceptible:,} susceptible and {self.cpgs - self.susceptible:,} resistant"
         caution = (
-            f"For {self.unsure:,}, under half of the flank is known, so the scores do not hold; "
-            "give more sequence on either side."
+            f"For {self.unsure:,}, over a quarter of the flank is missing, so the scores "
+            "do not hold; give more sequence on either side."
         )
         return [f"Predicted {labels} CpGs.", *[caution] * bool(self.unsure)]
 

@@ -96,6 +96,11 @@ def _submitted_text() -> str:
     return decode(body, "the request")
 
 
+def _pasted() -> str:
+    """Give the text to put back in the box: none, if a file was used in its place."""
+    return "" if request.files.get("file") else request.form.get(SOURCE, "")
+
+
 def _page(contigs: list[Contig], predictions: pl.DataFrame) -> str:
     published = PREDICTIONS.publish(predictions)
     plots = [plot_of(contig, published) for contig in contigs[:PLOTS_SHOWN]]
@@ -109,7 +114,7 @@ def _page(contigs: list[Contig], predictions: pl.DataFrame) -> str:
         "rows": published.head(ROWS_SHOWN).to_dicts(),
         "table": base64.b64encode(spreadsheet_text(predictions).encode()).decode(),
     }
-    return render_template("page.html", result=result, text=request.form.get(SOURCE, ""))
+    return render_template("page.html", result=result, text=_pasted())
 
 
 def _refuse(error: Exception) -> ResponseReturnValue:
@@ -117,7 +122,7 @@ def _refuse(error: Exception) -> ResponseReturnValue:
         message = f"the limit is {LIMITS}; send less, or run `bisulfy predict`"
         status, text = 413, ""
     else:
-        message, status, text = str(error), 400, request.form.get(SOURCE, "")
+        message, status, text = str(error), 400, _pasted()
     if request.path == "/":
         return render_template("page.html", error=message, text=text), status
     return jsonify(error=message), status

@@ -94,7 +94,7 @@ def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Si
     likenesses = np.repeat([family.likeness for family in families] / spreads, sizes)
     scales = (likenesses[likenesses > 0] / KERNEL_WIDTH).astype(np.float32)
 
-    points = features[:, : len(scales)] * scales
+    points: Singles = features[:, : len(scales)] * scales
     landmarks = points[rng.permutation(len(points))[:LANDMARKS]]
     variances, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
     projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(variances, 1e-3))).astype(np.float32)
@@ -121,11 +121,9 @@ def _regress(design: Singles, truth: Bools, training: Bools) -> Singles:
         coefficients = flat.reshape(shape)
         errors = signs * np.tensordot(design, coefficients.astype(np.float32), 1)
         pull = penalties * coefficients
-        loss = (counted * np.logaddexp(0, errors)).sum(dtype=float) + (
-            pull * coefficients
-        ).sum() / 2
+        misfit = (counted * np.logaddexp(0, errors)).sum(dtype=float)
         gradient = np.tensordot(design.T, counted * signs * expit(errors), 1) + pull
-        return loss, gradient.ravel()
+        return misfit + (pull * coefficients).sum() / 2, gradient.ravel()
 
     start = np.zeros(np.prod(shape))
     found = minimize(
