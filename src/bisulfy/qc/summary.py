@@ -51,7 +51,7 @@ def _verdicts(samples: pl.DataFrame) -> list[str]:
         pl.col("status") != FAIL, maintain_order=True
     )
     shown = troubled.head(_SAMPLES_SHOWN).select("sample", "status", "reasons").iter_rows()
-    more = " The rest are in samples.tsv." * (len(troubled) > _SAMPLES_SHOWN)
+    more = " All reasons are in samples.tsv." * (len(troubled) > _SAMPLES_SHOWN)
     return [
         f"Samples: {counts}.{more}",
         *(f"  {name} ({status}): {why.split(REASON_SEPARATOR)[0]}." for name, status, why in shown),

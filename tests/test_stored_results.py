@@ -1,0 +1,42 @@
+"""A result folder of each released format must open, whole, for ever."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import bisulfy
+
+FOLDERS = sorted((Path(__file__).parent / "examples").glob("format-*-results"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "results")
+
+
+def test_it_can_be_labelled_again(stored):
+    labels = bisulfy.label(stored / "reference.fa", stored).labels
+    assert labels.label.tolist() == pd.read_table(stored / "labels.tsv").label.tolist()
+
+
+def test_it_can_be_compared_exported_and_reported(stored):
+    before = pd.read_table(stored / "comparison.tsv")
+    comparison = bisulfy.compare(stored, force=True).comparison
+    assert comparison.difference.tolist() == pytest.approx(before.difference.tolist(), abs=1e-5)
+
+    bisulfy.export(stored, "matrix", output=stored / "levels.tsv")
+    sites = pd.read_table(stored / "sites.tsv")
+    levels = pd.read_table(stored / "levels.tsv")
+    for sample, rows in sites.groupby("sample"):
+        assert levels[sample].tolist() == pytest.approx(rows.level.tolist())
+
+    page = bisulfy.report(stored).read_text()
+    assert all(name in page for name in sites["sample"].unique())
+
+
+def test_a_later_format_is_refused(cli, stored):
+    record = stored / "run.json"
+    record.write_text(record.read_text().replace('"format_version": ', '"format_version": 99'))
+    assert "upgrade" in cli("report", stored).error
