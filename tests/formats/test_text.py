@@ -69,3 +69,14 @@ def test_binary_is_not_text(tmp_path):
     (tmp_path / "a").write_bytes(b"BAM\1\0\0\0\0")
     with pytest.raises(InputError, match="is not text"):
         read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_any_text_comes_back_as_it_was_saved(tmp_path, encoding):
+    rng = random.Random(1)
+    pieces = ["ACGT" * 5, "\n", ">a b", "@r1", "+", "!I#", ",", "\t", '"', "007"]
+    for _ in range(200):
+        extra = rng.choice([[], ["µ"], ["é", "ü"]])
+        text = "".join(rng.choices(pieces + extra, k=rng.choice([1, 4, 60])))
+        (tmp_path / "file").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "file") == text

@@ -1,6 +1,7 @@
 """Opens input files, whatever their compression and encoding."""
 
 import io
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -89,9 +90,10 @@ def _encoding(content: bytes, path: StrPath) -> str:
         return "utf_8"
     import charset_normalizer
 
-    # A sample of one character turns off judging by language, which misreads names like β-actin.
+    # This turns off judging by language, which misreads DNA, qualities and names like β-actin.
+    unjudged: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf}
     match = charset_normalizer.from_bytes(
-        content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False
+        content, cp_isolation=ENCODINGS, preemptive_behaviour=False, **unjudged
     ).best()
     if match is None or "\0" in str(match):
         raise InputError(path, "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
