@@ -19,11 +19,13 @@ def counts_of(sites, k):
 
 
 def plain_accuracy(counts, y, splits):
-    right = (
-        bisulfy.CosineNeighbour().fit(counts[train], y[train]).predict(counts[test]) == y[test]
-        for train, test in splits
-    )
-    return sum(map(sum, right)) / len(y)
+    right = 0
+    for train, test in splits:
+        margins = (
+            bisulfy.CosineNeighbour().fit(counts[train], y[train]).decision_function(counts[test])
+        )
+        right += np.where(np.abs(margins) < 1e-100, 0.5, (margins > 0) == y[test]).sum()
+    return right / len(y)
 
 
 def test_mrmr_is_equation_4():
@@ -125,3 +127,10 @@ def test_a_planted_word_is_chosen():
 def test_the_search_refuses_what_it_cannot_do_exactly(counts, cv, message):
     with pytest.raises(ValueError, match=message):
         bisulfy.BackwardSelector(cv).fit(counts, np.arange(len(counts)) % 2)
+
+
+def test_the_search_does_not_settle_for_guessing_the_larger_class():
+    counts, _ = counts_of(unrelated_sites(200, width=100), k=2)
+    search = bisulfy.BackwardSelector(cv=2).fit(counts + 1, np.arange(200) % 10 == 0)
+    assert search.accuracies_[0] == 0.5
+    assert len(search.selected_) > 2

@@ -28,6 +28,9 @@ Singles: TypeAlias = NDArray[np.float32]
 # Bounds are in single precision, and this keeps their rounding on the safe side.
 _SLACK = np.float32(0.9999)
 _ONE, _ZERO, _TINY = np.float32(1), np.float32(0), np.float32(1e-20)
+# A site equally near both classes is half right. If the larger class won, as it does in
+# prediction, the search would favour so few words that every site ties.
+_TIED = 0.5
 
 
 class _Folds(NamedTuple):
@@ -37,7 +40,6 @@ class _Folds(NamedTuple):
     edges: Ints
     fold_of_site: Ints
     trains: Bools
-    larger_class: Ints
 
 
 class _Candidates(NamedTuple):
@@ -57,7 +59,8 @@ class _Leaders(NamedTuple):
     """For one site without each candidate word: its nearest neighbour's closeness and class."""
 
     closeness: Floats
-    winners: Ints
+    # Class 0 or 1, or `_TIED`.
+    winners: Floats
     # The closeness under which a further neighbour cannot matter.
     bars: Singles
 
@@ -72,9 +75,8 @@ class NeighbourSearch:
         trains = np.zeros((len(splits), len(y)), bool)
         for fold, (train, test) in enumerate(splits):
             fold_of_site[test], trains[fold, train] = fold, True
-        larger = np.array([y[train].mean() > 0.5 for train, _ in splits], np.int64)
         edges = np.array([0, np.count_nonzero(~y), len(y)])
-        self._folds = _Folds(edges, fold_of_site[order], trains.take(order, axis=1), larger)
+        self._folds = _Folds(edges, fold_of_site[order], trains.take(order, axis=1))
         self._counts = np.ascontiguousarray(counts[order], np.float32)
         self._dots = self._counts @ self._counts.T
 
@@ -105,8 +107,8 @@ class NeighbourSearch:
             np.maximum(norms - others.max(axis=1) ** 2, 1),
         )
         words = counts.shape[1]
-        leaders = _Leaders(np.empty(words), np.empty(words, np.int64), np.empty(words, np.float32))
-        correct = np.zeros(words, np.int64)
+        leaders = _Leaders(np.empty(words), np.empty(words), np.empty(words, np.float32))
+        correct = np.zeros(words)
         _count_correct(self._dots, candidates, self._folds, leaders, correct)
         return np.asarray(correct / len(counts))
 
@@ -123,27 +125,26 @@ def _subtract_products(dots: Singles, column: Singles) -> None:
 
 @kernel
 def _count_correct(
-    dots: Singles, candidates: _Candidates, folds: _Folds, leaders: _Leaders, correct: Ints
+    dots: Singles, candidates: _Candidates, folds: _Folds, leaders: _Leaders, correct: Floats
 ) -> None:
     """Add up, for each candidate word, the sites that are predicted rightly without it."""
     closeness, winners, bars = leaders
     for site in range(len(dots)):
         row, fold = dots[site], folds.fold_of_site[site]
-        larger = folds.larger_class[fold]
-        closeness[:], winners[:], bars[:] = 0, larger, _TINY
+        closeness[:], winners[:], bars[:] = 0, _TIED, _TINY
         nearest = _roughly_nearest(row, candidates.weights[fold])
         if nearest >= 0:
             home = int(nearest >= folds.edges[1])
-            _admit(site, nearest, row[nearest], home, larger, candidates, leaders)
+            _admit(site, nearest, row[nearest], home, candidates, leaders)
             _search_class(site, row, 1 - home, candidates, folds, leaders)
-            # Only where the other class has taken the lead can a better one of its own matter.
+            # Only where the other class has drawn level can a better one of its own matter.
             for word in range(len(bars)):
                 if winners[word] == home:
                     bars[word] = np.inf
             _search_class(site, row, home, candidates, folds, leaders)
         truth = int(site >= folds.edges[1])
         for word in range(len(bars)):
-            correct[word] += winners[word] == truth
+            correct[word] += 1 - abs(winners[word] - truth)
 
 
 @step
@@ -186,7 +187,7 @@ def _search_class(
         for word in range(len(bars)):
             cleared |= _clears(dot, norm, ours[word], theirs[word], bars[word])
         if cleared:
-            _admit(site, other, dot, label, folds.larger_class[fold], candidates, leaders)
+            _admit(site, other, dot, label, candidates, leaders)
 
 
 @step
@@ -210,21 +211,15 @@ def _clears(dot: Single, norm: Single, ours: Single, theirs: Single, bar: Single
 
 @step
 def _admit(
-    site: int,
-    other: int,
-    dot: Single,
-    label: int,
-    larger: int,
-    candidates: _Candidates,
-    leaders: _Leaders,
+    site: int, other: int, dot: Single, label: int, candidates: _Candidates, leaders: _Leaders
 ) -> None:
-    """Make `other` the leader for each word without which it is nearest. Ties go to `larger`."""
+    """Make `other` the leader for each word without which it is nearest."""
     ours, theirs, norm = candidates.counts[site], candidates.counts[other], candidates.norms[other]
     closeness, winners, bars = leaders
     for word in range(len(bars)):
         rest = np.float64(dot - ours[word] * theirs[word])
         value = rest * rest / max(norm - theirs[word] * theirs[word], _ONE)
-        leads = (value > closeness[word]) | ((value == closeness[word]) & (label == larger))
-        winners[word] = label if leads else winners[word]
-        closeness[word] = value if leads else closeness[word]
+        ties = (value == closeness[word]) & (winners[word] != label)
+        winners[word] = label if value > closeness[word] else _TIED if ties else winners[word]
+        closeness[word] = max(closeness[word], value)
         bars[word] = max(bars[word], np.float32(value) * _SLACK)
