@@ -133,4 +133,4 @@ class BayesClassifier(_GivesLogOdds):
         self.bayes_ = MultinomialNB(alpha=1).fit(bases, second)
 
     def _decide(self, bases: Indicators) -> NDArray[Any]:
-        return np.diff(self.bayes_.predict_joint_log_proba(bases)).ravel()
+        return np.asarray(np.diff(self.bayes_.predict_joint_log_proba(bases))[:, 0])

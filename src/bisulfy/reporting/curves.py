@@ -32,8 +32,9 @@ def draw_flank_lengths(scores: pl.DataFrame) -> Figure:
             for (model,), curve in scores.filter(folds=folds).group_by(
                 "model", maintain_order=True
             ):
-                axes.plot(curve["width"], curve["accuracy"], marker=".", label=model)
-        _finish(figure, scores["majority"][0], columns=5)
+                axes.plot(curve["width"], curve["balanced_accuracy"], marker=".", label=model)
+        # Kim's classes were of one size, so this is what the paper calls accuracy.
+        _finish(figure, "Balanced accuracy", guessing=0.5, columns=5)
     return figure
 
 
@@ -47,7 +48,7 @@ def draw_word_curves(ranks: pl.DataFrame, scores: pl.DataFrame) -> Figure:
             for (model, kind), (name, colour) in _LEVELS[folds].items():
                 for accuracy in scores.filter(model=model, folds=kind)["accuracy"]:
                     axes.axhline(accuracy, color=colour, ls="--", lw=1, label=name)
-        _finish(figure, scores["majority"][0], columns=3)
+        _finish(figure, "Accuracy", guessing=scores["majority"][0], columns=3)
     return figure
 
 
@@ -58,13 +59,13 @@ def _panels(figure: Figure, table: pl.DataFrame, label: str) -> list[tuple[Axes,
         axes.set(title=_TITLES[folds], xlabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.grid(axis="y")
-    row[0].set_ylabel("Accuracy")
     row[0].yaxis.set_major_formatter(PercentFormatter(1))
     return list(zip(row, kinds, strict=True))
 
 
-def _finish(figure: Figure, majority: float, columns: int) -> None:
+def _finish(figure: Figure, measure: str, guessing: float, columns: int) -> None:
+    figure.axes[0].set_ylabel(measure)
     for axes in figure.axes:
-        axes.axhline(majority, color=GREY, ls=":", lw=1.2, label="Always the larger class")
+        axes.axhline(guessing, color=GREY, ls=":", lw=1.2, label="Always the larger class")
     entries = figure.axes[0].get_legend_handles_labels()
     figure.legend(*entries, loc="outside lower center", ncols=columns)
