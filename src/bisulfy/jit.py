@@ -38,7 +38,7 @@ def kernel(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Compile a function that only the kernels of its own package call."""
+    """Compile a function that only kernels call: those of its package or, at the top level, any."""
     # Unlike njit, this does not compile anew for each constant that is passed.
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
@@ -48,7 +48,8 @@ _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 @functools.cache
 def _digest(package: Path) -> str:
-    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
+    paths = [*sorted(package.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    sources = (path.read_bytes() for path in paths)
     compiled = b"".join(source for source in sources if b"bisulfy.jit" in source)
     return f"kernels-{zlib.crc32(compiled):08x}"
 

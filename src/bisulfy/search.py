@@ -1,4 +1,6 @@
-"""Binary search for kernels, which numba's own is slow to compile into."""
+"""Binary search and hashing, in a form that kernels can call and that compiles quickly."""
+
+import numpy as np
 
 from bisulfy.arrays import Ints
 from bisulfy.jit import step
@@ -13,3 +15,16 @@ def count_up_to(ordered: Ints, value: int) -> int:
         first += half * (ordered[first + half - 1] <= value)
         size -= half
     return first + int(size == 1 and ordered[first] <= value)
+
+
+@step
+def mix(hashed: np.uint64, word: np.uint64) -> np.uint64:
+    """Add a word to a hash."""
+    product = (hashed ^ word) * np.uint64(0x9E3779B97F4A7C15)
+    return product ^ (product >> np.uint64(29))
+
+
+@step
+def scale_hash(hashed: np.uint64, size: int) -> int:
+    """Turn a hash into an index under `size`, without dividing."""
+    return int(np.int64(((hashed >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)))

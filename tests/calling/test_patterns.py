@@ -30,7 +30,7 @@ def plain_heterogeneity(drawn):
     return [discordant, entropy / total, epipolymorphism / total]
 
 
-@pytest.mark.parametrize("budget", [1 << 18, 300], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("budget", [1 << 20, 300], ids=["in memory", "on disk"])
 @pytest.mark.parametrize("length", [150, 700], ids=["one word", "two words"])
 def test_patterns_equal_a_plain_count(call, monkeypatch, budget, length):
     monkeypatch.setattr(patterns, "_BUDGET_WORDS", budget)

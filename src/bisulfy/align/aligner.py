@@ -24,6 +24,8 @@ MIN_READ_LENGTH = 25
 _END_BONUS, _END_SLACK = MATCH + MISMATCH - 1, 2
 # Anchors miss about a seed's length beside each error, so estimates can be out by a few seeds.
 _ESTIMATE_SLACK_IN_SEEDS = 3
+# Most off-target reads have a seed that matches by chance, but few match this much further.
+_BEYOND_CHANCE = 3
 # Each of two mates, as sequenced and reverse-complemented.
 _VIEWS = 4
 
@@ -84,7 +86,7 @@ def _align_fragments(
         best = NONE
         if count:
             best, long_enough = _align_likeliest(reads, first, index, work, candidates)
-            fate = Fate.PRIMER_DIMER
+            fate = Fate.OFF_TARGET if best == NONE else Fate.PRIMER_DIMER
             if long_enough:
                 fate = (
                     Fate.AMBIGUOUS if has_rival(candidates, best, len(index.starts)) else Fate.USED
@@ -134,7 +136,9 @@ def _propose(reads: Reads, first: int, index: SeedIndex, work: _Workspace) -> tu
             convert_read(read, text.letters, flip != (mate == 1))
             found, repetitive = find_anchors(text, len(read), index, work.anchors[view])
             fate = Fate.AMBIGUOUS if repetitive else fate
-            count, score = _add_chains(work.anchors[view, :found], view, work.candidates, count)
+            least = MATCH * min(index.seed_length + _BEYOND_CHANCE, len(read) // 3)
+            anchors = work.anchors[view, :found]
+            count, score = _add_chains(anchors, view, least, work.candidates, count)
             anchored += score // MATCH
         if 2 * anchored > bases and 4 * min(as_read, flipped) < max(as_read, flipped):
             break
@@ -142,15 +146,17 @@ def _propose(reads: Reads, first: int, index: SeedIndex, work: _Workspace) -> tu
 
 
 @step
-def _add_chains(anchors: Records, view: int, candidates: Records, count: int) -> tuple[int, int]:
-    """Make a candidate of each chain that is at least half as good as the best. Give its score."""
+def _add_chains(
+    anchors: Records, view: int, least: int, candidates: Records, count: int
+) -> tuple[int, int]:
+    """Make a candidate of each chain that scores `least`, and half of the best. Give the best."""
     best = 0
     for anchor in anchors:
         best = max(best, anchor["score"])
     limit = count + (len(candidates) - count) // (2 - view % 2)
     for anchor in anchors:
         tip = anchors[anchor["tip"]]
-        if anchor["previous"] == NONE and 2 * tip["score"] >= best and count < limit:
+        if anchor["previous"] == NONE and tip["score"] >= max(least, best // 2) and count < limit:
             candidate = candidates[count]
             candidate["flipped"], candidate["mate"], candidate["view"] = view // 2, view % 2, view
             candidate["tip"], candidate["weight"] = anchor["tip"], tip["score"]
@@ -165,10 +171,13 @@ def _add_chains(anchors: Records, view: int, candidates: Records, count: int) ->
 def _align_likeliest(
     reads: Reads, first: int, index: SeedIndex, work: _Workspace, candidates: Records
 ) -> tuple[int, bool]:
-    """Align the candidates that could win. Give the winner, and whether it is long enough."""
+    """Align the candidates that could win. Give the winner, and whether it is long enough.
+
+    A match that is too short wins only if it starts its read, as a primer does.
+    """
     bar = candidates[pair_up(candidates)]["total"]
     bar -= _ESTIMATE_SLACK_IN_SEEDS * MATCH * index.seed_length
-    fallback, fallback_score = NONE, 0
+    primer, primer_score = NONE, 0
     for i, candidate in enumerate(candidates):
         candidate["weight"] = 0
         if candidate["total"] < bar:
@@ -186,13 +195,17 @@ def _align_likeliest(
         candidate["blocks"], candidate["matches"], candidate["errors"] = count, matches, errors
         candidate["start"], candidate["end"] = start, end
         needed = min(MIN_COLUMNS, max(length, MIN_READ_LENGTH) * 4 // 5, len(reference) * 4 // 5)
-        if matches + errors >= needed:
+        # Unrelated sequence can be strung out to that length, but not to that score.
+        if min(matches + errors, score) >= needed:
             flush_ends = (start <= _END_SLACK) + (len(reference) - end <= _END_SLACK)
             candidate["weight"] = score + _END_BONUS * flush_ends
-        elif score > fallback_score:
-            fallback, fallback_score = i, score
+            continue
+        after = length - blocks[count - 1, 0] - blocks[count - 1, 2]
+        lead_in = after if candidate["flipped"] != candidate["mate"] else blocks[0, 0]
+        if lead_in <= _END_SLACK and score > primer_score:
+            primer, primer_score = i, score
     best = pair_up(candidates)
-    return (fallback, False) if best == NONE else (best, True)
+    return (primer, False) if best == NONE else (best, True)
 
 
 @step

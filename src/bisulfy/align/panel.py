@@ -10,6 +10,7 @@ from bisulfy.align.letters import BLANK, WORD, Text, copy_strand
 from bisulfy.arrays import Bytes, Ints
 from bisulfy.dna import Strand, T, as_array
 from bisulfy.jit import kernel, step
+from bisulfy.search import mix, scale_hash
 from bisulfy.targets import Targets
 
 _SPACER = b"N" * WORD
@@ -72,11 +73,10 @@ class SeedIndex(NamedTuple):
 @step
 def bucket_of(text: Text, start: int, length: int, buckets: int) -> int:
     """Hash the seed at `start`, which three words cover."""
-    mixed = np.uint64(0)
+    hashed = np.uint64(0)
     for offset in (0, (length - WORD) >> 1, length - WORD):
-        mixed = (mixed ^ text.words[np.uint64(start + offset)]) * np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(29)
-    return int(np.int64(((mixed >> np.uint64(32)) * np.uint64(buckets)) >> np.uint64(32)))
+        hashed = mix(hashed, text.words[np.uint64(start + offset)])
+    return scale_hash(hashed, buckets)
 
 
 @kernel

@@ -113,12 +113,15 @@ def _firm_part(
     start, end, shift = anchor["start"], anchor["end"], anchor["shift"]
     loose_start = min(start, start + shift - origin) > _HOPELESS_TAIL
     loose_end = min(len(read), reference_length + origin - shift) - end > _HOPELESS_TAIL
+    # Where one mismatch or gap explains all between two anchors, nothing else can do better.
     if anchor["previous"] != NONE:
         other = anchors[anchor["previous"]]
-        start, loose_start = max(start, other["end"] + max(other["shift"] - shift, 0)), True
+        earliest = other["end"] + max(other["shift"] - shift, 0)
+        start, loose_start = max(start, earliest), start - earliest > (other["shift"] == shift)
     if anchor["next"] != NONE:
         other = anchors[anchor["next"]]
-        end, loose_end = min(end, other["start"] + min(other["shift"] - shift, 0)), True
+        latest = other["start"] + min(other["shift"] - shift, 0)
+        end, loose_end = min(end, latest), latest - end > (other["shift"] == shift)
 
     for period in _LOOSE_PERIODS:
         if loose_start:

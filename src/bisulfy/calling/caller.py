@@ -42,7 +42,7 @@ class Caller:
 
     def __init__(self, run: Run, targets: Targets, options: CallOptions, targeted: bool) -> None:
         self.run, self.targets, self.options, self.targeted = run, targets, options, targeted
-        self.layout = Layout.of(Panel.of(targets), targets)
+        self.layout = Layout.of(Panel.of(targets), targets, patterns=targeted)
         self.is_spike_in = _find_spike_in(targets, options.conversion_control)
         self._index: SeedIndex | None = None
         names = [sample.name for sample in run.samples]
@@ -52,7 +52,7 @@ class Caller:
         }
 
     def new_tally(self, scratch: Path) -> Tally:
-        return Tally(self.run, self.layout, self.targeted, scratch)
+        return Tally(self.run, self.layout, scratch)
 
     def prepare_to_align(self) -> None:
         """Build the seed index, which aligned input does without."""

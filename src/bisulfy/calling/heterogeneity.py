@@ -15,7 +15,6 @@ from bisulfy.calling.patterns import (
     Keys,
     PatternCounter,
     get_state,
-    has_patterns,
 )
 from bisulfy.jit import kernel
 
@@ -35,8 +34,8 @@ class PatternSummary(NamedTuple):
 
 def summarise_patterns(counter: PatternCounter, layout: Layout, samples: int) -> PatternSummary:
     """Go once through all patterns, keeping only the commonest of each group in memory."""
-    cpgs = layout.amplicons["cpgs"]
-    window_counts = np.maximum(cpgs - WINDOW + 1, 0) * has_patterns(cpgs, counter.key_words)
+    cpgs = layout.amplicons["pattern_cpgs"]
+    window_counts = np.maximum(cpgs - WINDOW + 1, 0)
     first_windows = np.concatenate([[0], np.cumsum(np.tile(window_counts, samples))])
     windows = np.zeros((first_windows[-1], 1 << WINDOW), np.uint32)
     groups = records(samples * len(cpgs), "molecules long mixed")
@@ -44,11 +43,11 @@ def summarise_patterns(counter: PatternCounter, layout: Layout, samples: int) ->
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
     for rows in counter.totals():
         _count_windows(rows, layout.amplicons, first_windows, windows, groups)
-        commonest.append(_commonest(rows))
+        commonest.append(rows)
         # Merging only when the pieces have doubled keeps the work linear.
         if sum(map(len, commonest)) > 2 * len(commonest[0]):
             commonest = [_commonest(np.concatenate(commonest))]
-    shown = _commonest(np.concatenate(commonest))
+    shown = _commonest(np.concatenate(commonest)) if len(commonest) > 1 else commonest[0]
 
     heterogeneity = _heterogeneity(groups, first_windows, windows)
     return PatternSummary(_patterns(shown, layout, groups["molecules"]), heterogeneity)
@@ -109,7 +108,14 @@ def _count_windows(
     for row in rows:
         index, count = np.int64(row[0]), np.int64(row[-1])
         calls = seen = in_a_row = window = 0
-        for cpg in range(amplicons[index % len(amplicons)]["cpgs"]):
+        # A fragment of a long region leaves most words empty.
+        first, end = 1, len(row) - 1
+        while row[first] == 0:
+            first += 1
+        while row[end - 1] == 0:
+            end -= 1
+        cpgs = min((end - 1) * CPGS_PER_WORD, amplicons[index % len(amplicons)]["cpgs"])
+        for cpg in range((first - 1) * CPGS_PER_WORD, cpgs):
             state = get_state(row, cpg)
             calls, seen = calls + (state != NOT_READ), seen | state
             in_a_row = 0 if state == NOT_READ else in_a_row + 1

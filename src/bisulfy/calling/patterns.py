@@ -4,31 +4,27 @@ A pattern's key is a row of words. The first is its group, `sample * amplicons +
 The others hold two bits for each CpG of the amplicon, from the highest bit down.
 """
 
+import math
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
+from bisulfy.arrays import Bytes
 from bisulfy.calling.layout import Layout
-from bisulfy.jit import step
+from bisulfy.jit import kernel, step
+from bisulfy.search import mix, scale_hash
 
 Keys: TypeAlias = NDArray[np.uint64]
 
 NOT_READ, METHYLATED, UNMETHYLATED = 0, 1, 2
-MAX_PATTERN_CPGS = 512
 CPGS_PER_WORD = 32
-_BUDGET_WORDS = 1 << 18
+_BUDGET_WORDS = 1 << 20
 _PARTS = 32
-
-
-@step
-def has_patterns(cpgs: int, key_words: int) -> bool:
-    """Tell whether an amplicon's CpGs fit in a key."""
-    return cpgs <= (key_words - 1) * CPGS_PER_WORD
+_FREE = -1
 
 
 @step
@@ -51,16 +47,15 @@ class PatternCounter:
         self.key_words = key_words
         self._scratch = scratch
         self._depth = depth
-        self._names = [f"word{i}" for i in range(key_words)]
-        # Each row is a key and its count.
-        self._rows: list[Keys] = []
+        # The first `_held` rows are each a key and its count.
+        self._rows = np.empty((_BUDGET_WORDS // (key_words + 1), key_words + 1), np.uint64)
+        self._held = 0
         self._files: list[list[Path]] = [[] for _ in range(_PARTS)]
 
     @classmethod
-    def of(cls, layout: Layout, wanted: bool, scratch: Path) -> Self:
-        cpgs = layout.amplicons["cpgs"]
-        most = int(cpgs[cpgs <= MAX_PATTERN_CPGS].max(initial=0)) if wanted else 0
-        return cls(1 + -(-most // CPGS_PER_WORD), scratch)
+    def of(cls, layout: Layout, scratch: Path) -> Self:
+        most = int(layout.amplicons["pattern_cpgs"].max(initial=0))
+        return cls(1 + math.ceil(most / CPGS_PER_WORD), scratch)
 
     def add(self, keys: Keys) -> None:
         self._add_rows(np.column_stack([keys, np.ones(len(keys), np.uint64)]))
@@ -69,47 +64,74 @@ class PatternCounter:
         """Add another counter's counts. Its files must be on storage that we can read."""
         for ours, theirs in zip(self._files, other._files, strict=True):
             ours.extend(theirs)
-        for rows in other._rows:
-            self._add_rows(rows)
+        self._add_rows(other._rows[: other._held])
 
     def totals(self) -> Iterator[Keys]:
         """Give rows of a key and its count, in pieces. Each key comes once."""
+        parts = self._combine()
         if not any(self._files):
-            yield self._combined().to_numpy(order="c")
+            yield self._rows[: self._held]
             return
-        self._spill(self._combined())
-        width = self.key_words + 1
+        self._spill(parts)
         for paths in self._files:
             part = PatternCounter(self.key_words, self._scratch, self._depth + 1)
             for path in paths:
                 with path.open("rb") as file:
-                    while (
-                        words := np.fromfile(file, np.uint64, _BUDGET_WORDS // width * width)
-                    ).size:
-                        part._add_rows(words.reshape(-1, width))
+                    while (words := np.fromfile(file, np.uint64, self._rows.size)).size:
+                        part._add_rows(words.reshape(-1, self.key_words + 1))
+                path.unlink()
             yield from part.totals()
 
     def _add_rows(self, rows: Keys) -> None:
-        self._rows.append(rows)
-        if sum(held.size for held in self._rows) > _BUDGET_WORDS:
-            combined = self._combined()
-            if 2 * combined.height * combined.width > _BUDGET_WORDS:
-                self._spill(combined)
-            else:
-                self._rows = [combined.to_numpy(order="c")]
+        while len(rows):
+            if self._held == len(self._rows):
+                parts = self._combine()
+                if 2 * self._held > len(self._rows):
+                    self._spill(parts)
+            fitting, rows = np.split(rows, [len(self._rows) - self._held])
+            self._rows[self._held :][: len(fitting)] = fitting
+            self._held += len(fitting)
 
-    def _combined(self) -> pl.DataFrame:
-        """Take the rows out of memory, with equal keys summed."""
-        rows = np.concatenate([np.empty((0, self.key_words + 1), np.uint64), *self._rows])
-        self._rows = []
-        frame = pl.DataFrame(rows, schema=[*self._names, "count"], orient="row")
-        return frame.group_by(self._names).sum()
+    def _combine(self) -> Bytes:
+        """Sum the rows of equal keys, and give the part to which each remaining row belongs."""
+        slots = np.full(2 * self._held + 1, _FREE, np.int32)
+        parts = np.empty(self._held, np.uint8)
+        self._held = _sum_equal_keys(self._rows[: self._held], self._depth, slots, parts)
+        return parts[: self._held]
 
-    def _spill(self, combined: pl.DataFrame) -> None:
-        parts = (combined.select(self._names).hash_rows(self._depth) % _PARTS).to_numpy()
-        rows = combined.to_numpy(order="c")
+    def _spill(self, parts: Bytes) -> None:
         for part, paths in enumerate(self._files):
             if not paths:
                 paths.append(self._scratch / f"{uuid.uuid4().hex}.part")
             with paths[0].open("ab") as file:
-                file.write(rows[parts == part].data)
+                file.write(self._rows[np.flatnonzero(parts == part)].data)
+        self._held = 0
+
+
+@kernel
+def _sum_equal_keys(rows: Keys, salt: int, slots: NDArray[np.int32], parts: Bytes) -> int:
+    """Move each key's total to the front of `rows`, by open addressing. Give their number."""
+    distinct, width = 0, rows.shape[1] - 1
+    for row in rows:
+        hashed = np.uint64(salt)
+        for word in row[:width]:
+            hashed = mix(hashed, word)
+        slot = scale_hash(hashed, len(slots))
+        while slots[slot] != _FREE and not _same_key(rows[slots[slot]], row, width):
+            slot = (slot + 1) % len(slots)
+        if slots[slot] == _FREE:
+            for i in range(width + 1):
+                rows[distinct, i] = row[i]
+            slots[slot], parts[distinct] = distinct, scale_hash(mix(hashed, np.uint64(1)), _PARTS)
+            distinct += 1
+        else:
+            rows[slots[slot], width] += row[width]
+    return distinct
+
+
+@step
+def _same_key(first: Keys, second: Keys, width: int) -> bool:
+    difference = np.uint64(0)
+    for i in range(width):
+        difference |= first[i] ^ second[i]
+    return bool(difference == 0)

@@ -17,7 +17,6 @@ from bisulfy.calling.patterns import (
     NOT_READ,
     UNMETHYLATED,
     PatternCounter,
-    has_patterns,
     set_state,
 )
 from bisulfy.dna import DELETED, A, N, T
@@ -36,7 +35,7 @@ class Counts(NamedTuple):
     In `amplicons`, the control cytosines are from before the conversion filter, or `used_`.
     """
 
-    fates: Ints
+    fates: Records
     sites: Records
     amplicons: Records
     cycles: Records
@@ -61,7 +60,8 @@ class Counts(NamedTuple):
 
     def flat(self) -> list[Ints]:
         """View each array as plain numbers."""
-        return [a.reshape(-1).view(a.dtype[0] if a.dtype.names else a.dtype) for a in self]
+        fates, *others = self
+        return [fates.reshape(-1), *(a.reshape(-1).view(a.dtype[0]) for a in others)]
 
 
 class PackedTally(NamedTuple):
@@ -75,9 +75,9 @@ class PackedTally(NamedTuple):
 class Tally:
     """The counts of a run. Threads may add to one tally at once."""
 
-    def __init__(self, run: Run, layout: Layout, patterns: bool, scratch: Path) -> None:
+    def __init__(self, run: Run, layout: Layout, scratch: Path) -> None:
         self.counts = Counts.zeros(run, layout)
-        self.patterns = PatternCounter.of(layout, patterns, scratch)
+        self.patterns = PatternCounter.of(layout, scratch)
         self._lock = threading.Lock()
 
     def add(
@@ -127,7 +127,6 @@ def _count(
             continue
         amplicon, totals = layout.amplicons[index], counts.amplicons[sample, index]
         used, strand = fate == Fate.USED, molecule["strand"]
-        patterned = used and has_patterns(amplicon["cpgs"], keys.shape[1])
         left, right = molecules.offsets[fragment], molecules.offsets[fragment + 1]
         row, qualities = molecules.bases[left:right], molecules.qualities[left:right]
         methylated = unmethylated = in_pattern = 0
@@ -139,7 +138,7 @@ def _count(
             unmethylated += state == UNMETHYLATED
             if used:
                 _count_site(row, qualities, column, strand, state, counts.sites[sample, site])
-            if patterned and 0 <= site - amplicon["first_site"] < amplicon["cpgs"]:
+            if used and 0 <= site - amplicon["first_site"] < amplicon["pattern_cpgs"]:
                 set_state(keys[found], site - amplicon["first_site"], state)
                 in_pattern |= state
             site += 1

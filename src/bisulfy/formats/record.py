@@ -1,9 +1,11 @@
 """run.json: what made the results in a folder, and which files belong to which step."""
 
+import functools
 import json
 import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any, Self
 
@@ -27,11 +29,13 @@ class StepRecord:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], inputs: Iterable[StrPath]) -> Self:
-        from importlib.metadata import version
+        return cls(dict(options), [str(Path(path).absolute()) for path in inputs], _versions())
 
-        versions = {"bisulfy": __version__, "python": platform.python_version()}
-        versions |= {name: version(name) for name in _LIBRARIES}
-        return cls(dict(options), [str(Path(path).absolute()) for path in inputs], versions)
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    ours = {"bisulfy": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}
 
 
 def record_text(steps: Mapping[str, StepRecord]) -> str:

@@ -42,7 +42,7 @@ def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
         yield io.TextIOWrapper(file, _encoding(file.peek(), path), errors="replace")
 
 
-def share_read(file: IO[bytes]) -> float:
+def share_read(file: IO[Any]) -> float:
     """Give the share of its file on disk that a stream from `open_binary` has taken in."""
     return os.lseek(file.fileno(), 0, os.SEEK_CUR) / max(os.fstat(file.fileno()).st_size, 1)
 

@@ -46,7 +46,7 @@ class ReadsSource:
                 yield from binary_readers[self.kind](stream, path)
         elif self.kind in text_readers:
             with open_text(path) as text:
-                self.share_read = lambda: share_read(text.buffer)
+                self.share_read = lambda: share_read(text)
                 yield from text_readers[self.kind](text, path)
         elif self.kind in HTS_KINDS:
             with hts.open_hts(path) as file:
