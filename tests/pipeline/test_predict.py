@@ -54,11 +54,13 @@ def plain_flanks(sequences, width):
 def test_a_stored_model_predicts_as_its_estimator(name, genome, tmp_path):
     fasta, sequences = genome
     sites = unrelated_sites(41, width=100, signal=0.3)
-    options = bisulfy.TrainOptions(model=name, folds=2)
+    options = bisulfy.TrainOptions(model=name, folds=2, word_length=4, start_words=40)
     bisulfy.train(sites, output=tmp_path / "model", options=options)
     found = bisulfy.predict(tmp_path / "model", fasta).predictions
 
-    estimator = make_model(name, DEFAULT_SEED).fit(sites["flank"], sites["label"])
+    settings = {"words": {"k": 4}, "selected-words": {"k": 4, "start": 40, "cv": 2}}
+    estimator = make_model(name, DEFAULT_SEED).set_params(**settings.get(name, {}))
+    estimator.fit(sites["flank"], sites["label"])
     expected = plain_flanks(sequences, 100)
     flanks = list(expected.values())
     assert list(zip(found["contig"], found["pos"], strict=True)) == list(expected)
@@ -114,11 +116,20 @@ def test_random_folds_are_never_passed_off_as_grouped():
     assert "no grouped scores" in str(result)
 
 
+def test_a_few_amplicons_give_a_score_without_an_interval(genome, tmp_path):
+    sites = unrelated_sites(60).assign(contig=["a", "b", "c"] * 20, pos=range(100, 160))
+    bisulfy.train(sites, output=tmp_path / "model")
+    assert "(too few regions for an interval)" in str(
+        bisulfy.predict(tmp_path / "model", genome[0])
+    )
+
+
 def test_train_says_what_it_lacks_and_leaves_no_file(cli, tmp_path):
     unrelated_sites(8).to_csv(tmp_path / "few.csv", index=False)
     command = ("train", tmp_path / "few.csv", "-o", tmp_path / "model")
     assert "--folds 4" in cli(*command).error
     assert "'alignment' is not one of" in cli(*command, "--model", "alignment").error
+    assert "--word-length must be at most 6" in cli(*command, "--word-length", 7).error
     assert [path.name for path in tmp_path.iterdir()] == ["few.csv"]
 
 

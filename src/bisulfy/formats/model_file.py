@@ -36,15 +36,16 @@ class ModelCard:
     resistant: int
     regions: int
     # The columns of scores.tsv for grouped folds. Empty if the sites allowed no such folds.
-    scores: dict[str, float]
+    scores: dict[str, Any]
     importances: dict[str, float]
 
 
 def write_model(path: Path, card: ModelCard, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Write a model, as the same bytes every time."""
-    members = {_CARD_NAME: json.dumps({"format_version": FORMAT_VERSION} | asdict(card), indent=2)}
+    record = json.dumps({"format_version": FORMAT_VERSION} | asdict(card), indent=2)
+    members = {f"{name}.npy": _as_npy(array) for name, array in arrays.items()}
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in (members | _as_members(arrays)).items():
+        for name, content in {_CARD_NAME: record.encode(), **members}.items():
             # A ZipInfo of our own bears a fixed date.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
 
@@ -80,10 +81,7 @@ def damage_blamed_on(path: StrPath) -> Iterator[None]:
         raise InputError(path, problem) from error
 
 
-def _as_members(arrays: Mapping[str, NDArray[Any]]) -> dict[str, bytes]:
-    members = {}
-    for name, array in arrays.items():
-        content = io.BytesIO()
-        np.save(content, array, allow_pickle=False)
-        members[f"{name}.npy"] = content.getvalue()
-    return members
+def _as_npy(array: NDArray[Any]) -> bytes:
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    return content.getvalue()

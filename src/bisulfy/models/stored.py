@@ -15,8 +15,8 @@ from bisulfy.models.boost.counting import word_counts
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.scorer import Scorer
 from bisulfy.models.encoding import one_hot
+from bisulfy.options.train import LONGEST_STORED_WORD
 
-WORD_LENGTH = 5
 # Log odds that settle a tie, and show in no probability.
 _SLIGHTLY = 1e-300
 
@@ -72,13 +72,19 @@ class NearestBases:
 class NearestWords:
     """How much nearer, by cosine, is the nearest susceptible flank: `words`, `selected-words`."""
 
+    word_length: Ints
     words: Ints
     resistant: NDArray[np.unsignedinteger[Any]]
     susceptible: NDArray[np.unsignedinteger[Any]]
     slope: Floats
 
+    def __post_init__(self) -> None:
+        # The counting kernel checks no bounds.
+        if self.word_length.item() not in range(1, LONGEST_STORED_WORD + 1):
+            raise ValueError(f"words of {self.word_length} bases")
+
     def log_odds(self, codes: Bytes) -> Floats:
-        counts = word_counts(codes, WORD_LENGTH)[:, self.words]
+        counts = word_counts(codes, self.word_length.item())[:, self.words]
         # Products of whole numbers are exact, so that equal cosines come out equal.
         resistant, susceptible = (
             np.sqrt((np.square(counts @ members.T, dtype=float) / squares).max(axis=1))

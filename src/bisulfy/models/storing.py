@@ -9,7 +9,7 @@ from bisulfy.arrays import Bools, Floats
 from bisulfy.models.boost.classifier import BoostClassifier
 from bisulfy.models.kim import BayesClassifier, KnnClassifier, MlpClassifier, SvmClassifier
 from bisulfy.models.selection import SelectedWordsClassifier
-from bisulfy.models.stored import WORD_LENGTH, Form, Linear, NearestBases, NearestWords, Network
+from bisulfy.models.stored import Form, Linear, NearestBases, NearestWords, Network
 from bisulfy.models.words import WordsClassifier, word_value
 
 
@@ -34,13 +34,14 @@ def stored_form(fitted: Any, held_out: Floats, truth: Bools) -> Form:
             return NearestBases(fitted.bases_, fitted.second_)
         case SelectedWordsClassifier():
             return stored_form(fitted.classifier_, held_out, truth)
-        case WordsClassifier(counter_=counter, neighbour_=neighbour) if counter.k == WORD_LENGTH:
-            words = np.array([word_value(word) for word in counter.get_feature_names_out()])
+        case WordsClassifier(counter_=counter, neighbour_=neighbour):
+            words = counter.get_feature_names_out()
+            length, values = np.array(len(words[0])), np.array([word_value(word) for word in words])
             resistant, susceptible = (
                 counts.astype(np.min_scalar_type(int(counts.max())))
                 for counts in neighbour.members_
             )
-            return NearestWords(words, resistant, susceptible, _slope(held_out, truth))
+            return NearestWords(length, values, resistant, susceptible, _slope(held_out, truth))
     raise TypeError(f"{fitted} has no stored form")
 
 

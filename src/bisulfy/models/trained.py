@@ -60,10 +60,15 @@ class TrainedModel:
         )
         if not scores:
             return [origin, "It has no grouped scores, as its sites lie in too few regions."]
+        low, high = scores["accuracy_low"], scores["accuracy_high"]
+        interval = (
+            "too few regions for an interval"
+            if low is None
+            else f"{100 * low:.1f}-{100 * high:.1f}"
+        )
         return [
             origin,
-            f"With grouped folds: accuracy {scores['accuracy']:.1%} "
-            f"({100 * scores['accuracy_low']:.1f}-{100 * scores['accuracy_high']:.1f}), "
+            f"With grouped folds: accuracy {scores['accuracy']:.1%} ({interval}), "
             f"AUROC {scores['auroc']:.3f}; always guessing the larger class scores "
             f"{scores['majority']:.1%}. This holds for the tissue that it was trained on.",
         ]

@@ -22,7 +22,7 @@ from bisulfy.models.trained import MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.train import TrainOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.pipeline.scoring import files_of, parallel_map, prepare_study
+from bisulfy.pipeline.scoring import files_of, parallel_map, prepare_study, selection_settings
 from bisulfy.version import __version__
 
 if TYPE_CHECKING:
@@ -73,8 +73,11 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
 
     estimator = make_model(options.model, options.seed)
     flanks, truth, regions = study.flanks, study.susceptible, study.regions
-    if options.model == "selected-words":
-        threads = threads_for_search(len(truth), 4**estimator.k, threads)
+    if options.model == "words":
+        estimator.set_params(k=options.word_length)
+    elif options.model == "selected-words":
+        estimator.set_params(**selection_settings(options))
+        threads = threads_for_search(len(truth), 4**options.word_length, threads)
     # Random folds are never quoted, but may still set the scale of the probabilities.
     grouped = "grouped" in study.splits
     splits = study.splits["grouped" if grouped else "random"]
