@@ -4,6 +4,7 @@ from .errors import OptionError as OptionError
 from .errors import OutputError as OutputError
 from .formats.word_sets import read_words as read_words
 from .models.alignment import AlignmentClassifier as AlignmentClassifier
+from .models.boost import BoostClassifier as BoostClassifier
 from .models.folds import RegionKFold as RegionKFold
 from .models.kim import BayesClassifier as BayesClassifier
 from .models.kim import KnnClassifier as KnnClassifier

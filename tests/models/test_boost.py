@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
-from bisulfy.models.boost import BoostClassifier, fitting
+from bisulfy import BoostClassifier
+from bisulfy.models.boost import fitting
 from bisulfy.models.boost.counting import unstranded_counts
 from bisulfy.models.boost.features import describe
 from bisulfy.models.boost.motifs import MOTIFS, REACHES, affinities

@@ -1,4 +1,4 @@
-"""How strongly a flank's sequence would bind the factors that keep DNA unmethylated."""
+"""How well a flank matches the sites of factors that keep DNA unmethylated."""
 
 import functools
 
@@ -9,8 +9,8 @@ from bisulfy.dna import BASES
 from bisulfy.models.boost.counting import falling_weights
 from bisulfy.models.boost.kernels import MOTIF_LENGTH, PIECE, Singles, sum_odds
 
-# Consensus sites of the factors of insulators and CpG island promoters, which all tissues have,
-# and of four common families of enhancers. Only their weights are learned.
+# Approximate consensus sites, from no database, of the factors of insulators and CpG island
+# promoters, and of four common families of enhancers. Only their weights are learned.
 MOTIFS = {
     "CTCF": "CCASYAGRKGGCRSY",
     "SP/KLF": "GGGGCGGGG",
