@@ -8,7 +8,7 @@ from bisulfy.qc.matrices import with_plain_text
 from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
 
 
-def similarity_of(levels, depth=1000):
+def similarity_of(levels, depth=10**9):
     wells = [Well(f"s{number}", depth, level) for number, level in enumerate(levels)]
     sites = with_plain_text(plate(wells, cpgs=len(levels[0]) // 4)[SITES])
     return measure_similarity(sites, [well.name for well in wells])
@@ -16,8 +16,19 @@ def similarity_of(levels, depth=1000):
 
 def test_distances_are_root_mean_square_differences_at_deep_sites():
     levels = np.random.default_rng(1).integers(0, 1000, (5, 20)) / 1000
-    distances = similarity_of(levels, [1000, 1000, 1000, 2]).distances
+    distances = similarity_of(levels, [10**9, 10**9, 10**9, 2]).distances
     assert distances == pytest.approx(squareform(pdist(levels[:, :15])) / np.sqrt(15))
+
+
+def test_a_shallow_sample_is_no_outlier_for_its_noise():
+    rng = np.random.default_rng(3)
+    usual = rng.uniform(0.3, 0.7, 400)
+    wells = [
+        Well(f"s{number}", depth, rng.binomial(depth, usual) / depth)
+        for number, depth in enumerate([15] + [1000] * 7)
+    ]
+    sites = with_plain_text(plate(wells, cpgs=100)[SITES])
+    assert not find_outliers(measure_similarity(sites, [w.name for w in wells]), [None] * 8)
 
 
 def test_the_map_keeps_distances_that_fit_a_plane():

@@ -63,6 +63,11 @@ def test_the_gravest_reason_comes_first():
     assert [reason.split()[0] for reason in reasons.split(" | ")] == ["this", "conversion"]
 
 
+def test_depth_is_not_blamed_when_conversion_failed():
+    assert "depth" not in verdict(Well("x", 300, conversion=0.9))[1]
+    assert "depth" in verdict(Well("x", 300, conversion=0.97))[1]
+
+
 @pytest.mark.parametrize("others", [[], [Well("deep", 50_000)]])
 @pytest.mark.parametrize("clones", [16, 12])
 def test_a_few_clones_are_only_shallow(clones, others):

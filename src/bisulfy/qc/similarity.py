@@ -18,7 +18,7 @@ _OUTLIER_GAP = 0.05
 
 
 class Similarity(NamedTuple):
-    """Root-mean-square differences in level between samples, NaN where they share no CpG."""
+    """Root-mean-square differences in level beyond sampling noise; NaN where no CpG is shared."""
 
     samples: list[str]
     distances: Floats
@@ -34,10 +34,12 @@ def measure_similarity(sites: pl.DataFrame, samples: Sequence[str]) -> Similarit
     present = set(deep["sample"].unique())
     names = [name for name in samples if name in present]
     rows = deep.select(SITE).unique(maintain_order=True)
-    (levels,) = by_sample(deep, rows.gather_every(1 + len(rows) // _MOST_SITES), names, "level")
-    known = (~np.isnan(levels)).astype(float)
-    levels = np.nan_to_num(levels)
-    squares = (levels**2).T @ known
+    rows = rows.gather_every(1 + len(rows) // _MOST_SITES)
+    levels, depths = np.nan_to_num(by_sample(deep, rows, names, "level", "depth"))
+    known = (depths > 0).astype(float)
+    # Left in, this would make an outlier of any shallow sample.
+    noise = levels * (1 - levels) / (depths - 1)
+    squares = (levels**2 - noise).T @ known
     with np.errstate(invalid="ignore"):
         mean_square = (squares + squares.T - 2 * levels.T @ levels) / (known.T @ known)
     # Rounding hides the last digits, which vary with the linear algebra library's threads.

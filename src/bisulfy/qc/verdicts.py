@@ -80,12 +80,14 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
     if empty := [*_emptiness(sample, options)]:
         return empty + losses
     findings = [*_conversion(sample, options, calling), *losses]
+    failed = any(finding.status == FAIL for finding in findings)
     if sample["used"] == 0:
         # The rest would only say this again.
-        failed = any(finding.status == FAIL for finding in findings)
         unconverted = Finding(FAIL, "every aligned read is unconverted", _REAL_METHYLATION)
         return findings if failed else [unconverted, *findings]
-    return [*findings, *_control(sample, options), *_coverage(sample, options)]
+    findings += [*_control(sample, options), *_dropouts(sample)]
+    # Poor conversion costs reads, and no depth would make up for it.
+    return findings if failed else [*findings, *_depth(sample, options)]
 
 
 def _contamination(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
@@ -192,19 +194,22 @@ def _control(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
         )
 
 
-def _coverage(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
+def _dropouts(sample: Evidence) -> Iterator[Finding]:
     if names := sample["dropouts"]:
         problem = f"{_amplicons(names)} dropped out: {name_some(names)}"
         yield Finding(WARN, problem, "repeat the PCR, and look for a variant under a primer")
     if names := sample["absent"]:
         problem = f"{_amplicons(names)} dropped out of the whole run: {name_some(names)}"
         yield Finding(WARN, problem, "check the primers and the reference")
+
+
+def _depth(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
     if (depth := sample["median_depth"] or 0) < options.warn_depth:
         problem = f"median depth is {int(depth):,}, under {options.warn_depth:,}"
         yield Finding(
             WARN,
-            f"{problem}, too low to label most CpGs resistant",
-            "sequence deeper, or label with --rule extremes",
+            f"{problem}, too low for the default rule to label most CpGs resistant",
+            "sequence deeper, unless you label with --rule extremes",
         )
 
 

@@ -138,7 +138,7 @@ def similarity(results: Results) -> Section | None:
     ordinary = similar.without(controls)
     outliers = find_outliers(ordinary, [results.groups.get(name) for name in ordinary.samples])
     if len(names) <= _MOST_IN_DISTANCE_TABLE:
-        guide = "The typical difference between two samples at a CpG, in percentage points."
+        guide = "The typical difference at a CpG, in percentage points, beyond sampling noise."
         svg = heat_map("Differences", names, names, similar.distances, _DISTANCE_SHADES)
     else:
         guide = "Each dot is a sample, and those with like levels lie close. Outliers are ringed."
