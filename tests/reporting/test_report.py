@@ -1,4 +1,5 @@
 import html
+import itertools
 import re
 import shutil
 from xml.etree import ElementTree
@@ -102,6 +103,29 @@ def test_the_methods_give_the_options_used(tmp_path):
     assert "were unconverted" not in words
 
 
+def test_the_methods_claim_no_filter_that_aligned_input_skips(tmp_path):
+    with open_results(tmp_path, ["call"], force=False) as folder:
+        folder.describe("call", {"aligned": True, "min_mapq": 20}, [])
+        write_report(plate([Well("s")]), folder)
+    words = words_of(tmp_path)
+    assert "mapping quality of 20 were skipped. Reads were dropped if" in words
+    assert "identity" not in words
+    assert "--aligned" not in words
+
+
+def test_equally_common_patterns_are_drawn_without_favour(tmp_path):
+    tables = plate([Well("s")], amplicons=1, cpgs=10, patterns=1024)
+    patterns = pl.Series(map("".join, itertools.product("MU", repeat=10)))
+    tables[PATTERNS] = pl.DataFrame(
+        {"sample": "s", "amplicon": "amp0", "pattern": patterns, "count": 1}
+    )
+    with open_results(tmp_path, ["report"], force=False) as folder:
+        write_report(tables, folder)
+    paths = ElementTree.parse(tmp_path / "figures/amplicons/amp0.svg").iter(f"{SVG}path")
+    unmethylated = [path.get("d").count("M") for path in paths if path.get("stroke") == "#fff"]
+    assert np.mean(unmethylated) == pytest.approx(5, abs=1)
+
+
 @pytest.mark.parametrize(
     ("wells", "design"),
     [
@@ -127,7 +151,7 @@ def test_labels_alone_get_a_report_with_logos(tmp_path):
     (tmp_path / "counts.cov").write_text("gene\t3\t3\t100\t900\t0\ngene\t9\t9\t0\t0\t900\n")
     bisulfy.label(tmp_path / "ref.fa", tmp_path / "counts.cov", output=tmp_path)
     bisulfy.report(tmp_path)
-    assert "agree on 1 susceptible and 1 resistant" in words_of(tmp_path)
+    assert "around 1 susceptible and 1 resistant" in words_of(tmp_path)
     assert "Resistant sites (1)" in texts_of(tmp_path / "figures/flank_logos.svg")
 
 

@@ -115,6 +115,7 @@ def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
     within = ["amplicon", "series"]
     # With one amplicon, as in a study of clones, there is room for every clone.
     rows = _PATTERN_ROWS * (3 if len(results.amplicons) == 1 else 1)
+    commonest_first = "series", -pl.col("count"), pl.col("pattern").str.count_matches("[^MU]")
     commonest = (
         results[PATTERNS]
         .lazy()
@@ -124,9 +125,12 @@ def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
         .agg(pl.sum("count"))
         .with_columns(share=pl.col("count") / pl.sum("count").over(within))
         .filter(pl.col("pattern").str.contains("[MU]"))
-        .sort("series", -pl.col("count"), pl.col("pattern").str.count_matches("[^MU]"), "pattern")
+        # Ties that went by the alphabet would show only molecules that begin methylated.
+        .sort(*commonest_first, pl.col("pattern").hash())
+        .filter(pl.int_range(pl.len()).over(within) < max(3, rows // len(names)))
+        .sort(*commonest_first, "pattern")
         .group_by(within, maintain_order=True)
-        .agg(pl.col("pattern", "share").head(max(3, rows // len(names))))
+        .agg("pattern", "share")
         .collect()
     )
     molecules: dict[str, list[Molecules]] = {}

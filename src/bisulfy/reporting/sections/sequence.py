@@ -22,18 +22,19 @@ def labels(results: Results) -> Section | None:
         .group_by("sample", maintain_order=True)
         .agg((pl.col("label") == label).sum().alias(label) for label in style.LABEL_COLOURS)
     )
-    names, values = counts["sample"].to_list(), counts.drop("sample").to_numpy()
+    names = [results.caption_of(sample) for sample in counts["sample"]]
+    values = counts.drop("sample").to_numpy()
     svg = stacked_bars("Share of CpGs", names, values, style.LABEL_COLOURS, "CpGs")
-    agreed = results[FLANKS]["label"].to_list()
+    flanks = results[FLANKS]["label"].to_list()
     remark = (
-        f"The samples agree on {agreed.count('susceptible'):,} susceptible and "
-        f"{agreed.count('resistant'):,} resistant CpGs, whose sequence is in flanks.tsv."
+        f"flanks.tsv has the sequence around {flanks.count('susceptible'):,} susceptible and "
+        f"{flanks.count('resistant'):,} resistant CpGs."
     )
     guide = (
         "A susceptible CpG is clearly methylated, and a resistant one clearly is not. The rest lie "
         "in between, have too few reads, or are flagged."
     )
-    return Section("Labels", guide, [Figure("labels", svg)], [remark] if agreed else [])
+    return Section("Labels", guide, [Figure("labels", svg)], [remark] if flanks else [])
 
 
 def logos(results: Results) -> Section | None:
