@@ -78,7 +78,7 @@ def draw_levels(
         style |= {"stroke_dasharray": "4 4"} if mark.dashed else {}
         canvas.add("path", mark.name, d=_broken_line(points), **stroke, **style)
         if len(points) == 1 or not crowded:
-            canvas.add("path", mark.name, d=_dots(filter(None, points)), stroke_width=4, **stroke)
+            canvas.add("path", mark.name, d=dots(filter(None, points)), stroke_width=4, **stroke)
 
 
 def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[Molecules]) -> float:
@@ -95,10 +95,8 @@ def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[Molec
             places = [f"{start + step * (index + 0.5):.1f} {y:g}" for index in range(len(pattern))]
             canvas.line(start, y, end, y, SILVER)
             for letters, fill, width in (("MU", INK, size), ("U", "#fff", size * 0.78)):
-                dots = _dots(
-                    at for at, call in zip(places, pattern, strict=True) if call in letters
-                )
-                canvas.add("path", d=dots, stroke=fill, stroke_width=width, stroke_linecap="round")
+                path = dots(at for at, call in zip(places, pattern, strict=True) if call in letters)
+                canvas.add("path", d=path, stroke=fill, stroke_width=width, stroke_linecap="round")
             label = f"{share:.0%}" if share >= 0.01 else "<1%"
             canvas.text(end + 34, y, label, "end", fill=GREY, font_size=11)
             canvas.add("rect", x=end + 38, y=y - 4, width=44 * share, height=8, fill=colour)
@@ -119,8 +117,8 @@ def sample_map(places: Floats, marks: Sequence[Mark], key: dict[str, str], named
     titles = ("Principal coordinate 1", "Principal coordinate 2")
     axes = (Axis(*axis) for axis in zip(titles, middle - reach, middle + reach, strict=True))
     across, up = draw_axes(canvas, box, *axes)
-    dots = zip(marks, across(places[:, 0]), up(places[:, 1]), strict=True)
-    for mark, x, y in sorted(dots, key=lambda dot: dot[0].name in named):
+    placed = zip(marks, across(places[:, 0]), up(places[:, 1]), strict=True)
+    for mark, x, y in sorted(placed, key=lambda dot: dot[0].name in named):
         canvas.add("circle", mark.name, cx=x, cy=y, r=4, fill=mark.colour, opacity=0.7)
         if mark.name in named:
             canvas.add("circle", cx=x, cy=y, r=8, fill="none", stroke=INK)
@@ -139,6 +137,6 @@ def _broken_line(points: Sequence[str | None]) -> str:
     )
 
 
-def _dots(places: Iterable[str]) -> str:
+def dots(places: Iterable[str]) -> str:
     """Give a path whose round line ends are dots, at a fraction of the size of circles."""
     return "".join(f"M{place}h0" for place in places)

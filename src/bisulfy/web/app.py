@@ -17,7 +17,6 @@ from bisulfy.formats.text import decode
 from bisulfy.models.scanning import batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.pipeline.predict import Tally, gathered, open_model
-from bisulfy.reporting.style import LABEL_COLOURS
 from bisulfy.web.plot import plot_of
 
 MAX_BYTES = 2_000_000
@@ -42,7 +41,7 @@ def create_app(model: StrPath | TrainedModel) -> Flask:
     trained = open_model(model)
     app = Flask(__name__, static_folder=None)
     app.config.update(MAX_CONTENT_LENGTH=MAX_BYTES, MAX_FORM_MEMORY_SIZE=MAX_BYTES)
-    app.jinja_env.globals.update(about=trained.describe(), limits=LIMITS, colours=LABEL_COLOURS)
+    app.jinja_env.globals.update(about=trained.describe(), limits=LIMITS)
 
     @app.get("/")
     def form() -> str:
@@ -103,7 +102,7 @@ def _pasted() -> str:
 
 def _page(contigs: list[Contig], predictions: pl.DataFrame) -> str:
     published = PREDICTIONS.publish(predictions)
-    plots = [plot_of(contig, published) for contig in contigs[:PLOTS_SHOWN]]
+    plots = {contig.name: plot_of(contig, published) for contig in contigs[:PLOTS_SHOWN]}
     tally = Tally()
     tally.add(predictions)
     result: dict[str, Any] = {

@@ -1,40 +1,27 @@
-"""Lays out a sequence's probabilities for the page to draw, in far less time than matplotlib."""
-
-import math
-from dataclasses import dataclass
+"""Draws the probabilities along one sequence."""
 
 import polars as pl
 
 from bisulfy.formats.reference import Contig
+from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
+from bisulfy.reporting.plots import AXIS_ROOM, Box, dots, draw_axes
+from bisulfy.reporting.style import LABEL_COLOURS
 
-WIDTH, HEIGHT = 820, 160
-MOST_TICKS = 8
-
-
-@dataclass(frozen=True)
-class Plot:
-    """One sequence's CpGs as an SVG path of dots for each label, and its ticks by position."""
-
-    name: str
-    length: int
-    cpgs: int
-    dots: dict[str, str]
-    ticks: dict[int, float]
-    width: int = WIDTH
-    height: int = HEIGHT
+_FEW_CPGS = 1000
 
 
-def plot_of(contig: Contig, predictions: pl.DataFrame) -> Plot:
-    """Plot one contig's rows of a table of predictions, whose positions count from 1."""
-    length = len(contig.bases)
-    rows = predictions.filter(pl.col("contig") == contig.name)
-    x = (pl.col("pos") * WIDTH / length).round(1)
-    y = ((1 - pl.col("probability")) * HEIGHT).round(1)
-    paths = rows.group_by("label").agg(pl.format("M{} {}h0", x, y).str.join("").alias("path"))
-    ticks = {pos: round(pos * WIDTH / length, 1) for pos in range(0, length + 1, _step(length))}
-    return Plot(contig.name, length, len(rows), dict(sorted(paths.iter_rows())), ticks)
-
-
-def _step(length: int) -> int:
-    unit = 10 ** max(math.floor(math.log10(length / MOST_TICKS)), 0)
-    return int(next(unit * size for size in (1, 2, 5, 10) if unit * size * MOST_TICKS >= length))
+def plot_of(contig: Contig, predictions: pl.DataFrame) -> str:
+    """Give an SVG of one contig's rows of a table of predictions, whose positions count from 1."""
+    rows = predictions.filter(contig=contig.name)
+    colours = {label: colour for label, colour in LABEL_COLOURS.items() if label in rows["label"]}
+    canvas = Canvas("Each CpG's probability against its position")
+    top = canvas.legend(colours, 64) + 4
+    box = Box(64, top, WIDTH - 30, top + 160)
+    position = Axis("Position", 0, max(len(contig.bases), 3), "{:,.0f}".format)
+    across, up = draw_axes(canvas, box, position, Axis("Probability"))
+    size = 6 if len(rows) < _FEW_CPGS else 2
+    for label, colour in colours.items():
+        cpgs = rows.filter(label=label).select("pos", "probability").iter_rows()
+        path = dots(f"{across(pos):.1f} {up(probability):.1f}" for pos, probability in cpgs)
+        canvas.add("path", d=path, stroke=colour, stroke_width=size, stroke_linecap="round")
+    return canvas.finish(box.bottom + AXIS_ROOM)
