@@ -1,6 +1,7 @@
 """The loci laid end to end, and the seed index of their two converted strands."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ _SPACER = b"N" * WORD
 _CHANCE_MATCH = 0.375
 _CHANCE_HITS_PER_SEED = 0.02
 MIN_SEED, _MAX_SEED = 12, 3 * WORD
+_LEAST_BUCKETS = 1 << 16
+_PIECE = 1 << 21
 
 
 class Panel(NamedTuple):
@@ -54,19 +57,24 @@ class SeedIndex(NamedTuple):
         size = 2 * len(panel.bases)
         starts = np.concatenate([panel.starts, size - panel.ends[::-1]])
         ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
-        converted = [locus.converted for locus in targets.loci]
-        wanted = [strand is not Strand.BOTTOM for strand in converted]
-        wanted += [strand is not Strand.TOP for strand in reversed(converted)]
-        seed_length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
-        index = cls(
-            Text.blank(size),
-            starts,
-            ends,
-            min(max(seed_length, MIN_SEED), _MAX_SEED),
-            np.zeros(max(size // 2, 1 << 16) + 2, np.uint32),
-            np.empty(size, np.uint32),
-        )
-        _fill(index, panel.bases, np.flatnonzero(wanted))
+        text = Text.blank(size)
+        _convert(panel.bases, text.letters)
+        for top, locus in enumerate(targets.loci):
+            if locus.converted is not None:
+                lost = -1 - top if locus.converted is Strand.TOP else top
+                text.letters[starts[lost] : ends[lost]] = BLANK
+
+        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
+        firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
+        length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
+        index = cls(text, starts, ends, length, firsts, positions)
+        # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
+        pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
+        for start, end in pieces:
+            _sort_seeds(index, start, end, False)
+        np.cumsum(firsts, out=firsts)
+        for start, end in pieces:
+            _sort_seeds(index, start, end, True)
         return index
 
 
@@ -80,20 +88,18 @@ def bucket_of(text: Text, start: int, length: int, buckets: int) -> int:
 
 
 @kernel
-def _fill(index: SeedIndex, bases: Bytes, segments: Ints) -> None:
-    """Convert the panel, and sort the seeds of `segments` into buckets by counting."""
-    text, length, firsts = index.text, index.seed_length, index.first_in_bucket
+def _convert(bases: Bytes, letters: Bytes) -> None:
     for flip in (False, True):
-        copy_strand(bases, text.letters[flip * len(bases) :], flip, T, BLANK)
-    # Counts go two places up, so that placing the seeds leaves each bucket's start behind.
-    for placing in (False, True):
-        for segment in segments:
-            for start in range(index.starts[segment], index.ends[segment] - length + 1):
-                if text.letters[start] != BLANK:
-                    slot = bucket_of(text, start, length, len(firsts) - 2) + 2 - placing
-                    if placing:
-                        index.positions[firsts[slot]] = start
-                    firsts[slot] += 1
-        if not placing:
-            for slot in range(1, len(firsts)):
-                firsts[slot] += firsts[slot - 1]
+        copy_strand(bases, letters[flip * len(bases) :], flip, T, BLANK)
+
+
+@kernel
+def _sort_seeds(index: SeedIndex, first: int, end: int, placing: bool) -> None:
+    """Count seeds two buckets up, so that placing them one up leaves each bucket's start."""
+    firsts = index.first_in_bucket
+    for start in range(first, end):
+        if index.text.letters[start] != BLANK:
+            slot = bucket_of(index.text, start, index.seed_length, len(firsts) - 2) + 2 - placing
+            if placing:
+                index.positions[firsts[slot]] = start
+            firsts[slot] += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntFlag
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -73,21 +74,21 @@ def locate_sites(
     spike_in: Bools,
 ) -> pl.DataFrame:
     """Add `contig` and `pos`, and flag known variants and the amplicons of the spike-in."""
-    columns = layout.sites[sites["site"].to_numpy()]
-    loci = np.searchsorted(layout.panel.starts, columns, "right") - 1
-    shifts = locus_shifts(layout.panel, targets)
-    spans = [np.empty((0, 2), np.int64)]
-    for locus, shift in zip(targets.loci, shifts, strict=True):
-        if (known := variants.get(locus.contig)) is not None:
-            near = (known[:, 1] > locus.start) & (known[:, 0] < locus.start + len(locus.bases))
-            spans.append(known[near].clip(locus.start, locus.start + len(locus.bases)) - shift)
+    loci = np.searchsorted(layout.panel.starts, layout.sites, "right") - 1
+    positions = layout.sites + locus_shifts(layout.panel, targets)[loci]
     control = layout.amplicons[spike_in]
-    flags = Flag.VARIANT * _touches(columns, np.concatenate(spans))
-    flags |= Flag.SPIKE_IN * _touches(columns, np.column_stack([control["start"], control["end"]]))
+    flags = Flag.SPIKE_IN * _touches(layout.sites, control["start"], control["end"])
+    # Loci lie in the order of the reference, so each contig's sites lie together.
+    last_loci = {locus.contig: i for i, locus in enumerate(targets.loci)}
+    bounds = np.searchsorted(loci, [-1, *last_loci.values()], "right")
+    for contig, (first, end) in zip(last_loci, pairwise(bounds), strict=True):
+        if contig in variants:
+            flags[first:end] |= Flag.VARIANT * _touches(positions[first:end], *variants[contig].T)
+    rows = sites["site"].to_numpy()
     return sites.with_columns(
-        contig=names([locus.contig for locus in targets.loci]).gather(loci),
-        pos=columns + shifts[loci],
-        flags=pl.col("flags") | pl.Series(flags),
+        contig=names([locus.contig for locus in targets.loci]).gather(loci[rows]),
+        pos=positions[rows],
+        flags=pl.col("flags") | pl.Series(flags[rows]),
     )
 
 
@@ -115,13 +116,10 @@ def _is_variant(strands: Records, evidence: str) -> Bools:
     return np.asarray(common & (reads >= _LEAST_VARIANT_READS))
 
 
-def _touches(cpgs: Ints, spans: Ints) -> Bools:
+def _touches(cpgs: Ints, starts: Ints, ends: Ints) -> Bools:
     """Tell which CpGs overlap any of the spans."""
-    if not len(spans):
-        return np.zeros(len(cpgs), bool)
-    begun = np.searchsorted(np.sort(spans[:, 0]), cpgs + 2)
-    ended = np.searchsorted(np.sort(spans[:, 1]), cpgs, "right")
-    return begun > ended
+    begun = np.searchsorted(np.sort(starts), cpgs + 2)
+    return begun > np.searchsorted(np.sort(ends), cpgs, "right")
 
 
 def _wilson_interval() -> list[pl.Expr]:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import os
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -23,8 +25,22 @@ output_folder = click.option(
 force = click.option(
     "--force", is_flag=True, help="Replace earlier results, and remove all that derived from them."
 )
+
+
+def _limit_libraries(context: click.Context, parameter: click.Parameter, count: int | None) -> Any:
+    # These size their thread pools once, as they are imported.
+    if count is not None and count > 0 and "polars" not in sys.modules:
+        os.environ |= dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], str(count))
+    return count
+
+
 threads = click.option(
-    "-t", "--threads", type=int, metavar="N", help="Threads to use.  [default: all usable CPUs]"
+    "-t",
+    "--threads",
+    type=int,
+    metavar="N",
+    callback=_limit_libraries,
+    help="Threads to use.  [default: all usable CPUs]",
 )
 
 

@@ -1,5 +1,6 @@
 """Counts a job on a Dask cluster whose workers see the same files as we do."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,8 @@ from bisulfy.pipeline.job import Job, Share
 _SECONDS_TO_CONNECT = 10
 # More tasks than threads even out the load, and lose less when a worker dies.
 _TASKS_PER_THREAD = 4
+
+log = logging.getLogger(__name__)
 
 
 def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -> Tally:
@@ -25,7 +28,9 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
 
     tally = job.caller.new_tally(job.scratch)
     with client:
-        client.wait_for_workers(1)
+        if not client.nthreads():
+            log.info("Waiting for a worker to join the cluster.")
+            client.wait_for_workers(1)
         tasks = _divide(len(job.aligned), sum(client.nthreads().values()))
         # As a task, unlike scattered data, the job outlives the worker that first holds it.
         shared = client.submit(_identity, job, pure=False)
