@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
+from flank_tables import unrelated_sites
 from qc.plates import Well, plate, save
 
 import bisulfy
@@ -111,6 +112,14 @@ def test_the_methods_claim_no_filter_that_aligned_input_skips(tmp_path):
     assert "mapping quality of 20 were skipped. Reads were dropped if" in words
     assert "identity" not in words
     assert "--aligned" not in words
+
+
+def test_the_methods_give_the_folds_that_a_few_regions_allowed(tmp_path):
+    sites = unrelated_sites(60).assign(contig=["a", "b", "c"] * 20, pos=range(100, 160))
+    bisulfy.evaluate(sites, output=tmp_path, options=bisulfy.EvaluateOptions(model=("bayes",)))
+    bisulfy.report(tmp_path)
+    assert "by 10-fold cross-validation (grouped, random); grouped folds" in words_of(tmp_path)
+    assert "in testing, and were only 3." in words_of(tmp_path)
 
 
 def test_equally_common_patterns_are_drawn_without_favour(tmp_path):

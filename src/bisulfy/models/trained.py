@@ -10,6 +10,7 @@ import numpy as np
 from bisulfy.arrays import Bytes, Floats, StrPath
 from bisulfy.formats.model_file import ModelCard, damage_blamed_on, read_model, write_model
 from bisulfy.models.stored import FORMS, Form
+from bisulfy.wording import counted
 
 MAX_WIDTH = 100_000
 # Bounds the tables of features, or of distances to the training flanks, that a form makes.
@@ -53,7 +54,7 @@ class TrainedModel:
     def describe(self) -> list[str]:
         """Say what the model learned from, and how well it did in regions that it had not seen."""
         card, scores = self.card, self.card.scores
-        regions = f"{card.regions:,} region" + "s" * (card.regions != 1)
+        regions = counted(card.regions, "region")
         origin = (
             f"Model {card.model}, trained on {card.source}: {card.susceptible:,} susceptible and "
             f"{card.resistant:,} resistant CpGs in {regions}, with flanks of {card.width:,} bases."

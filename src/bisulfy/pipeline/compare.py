@@ -17,9 +17,7 @@ from bisulfy.options.compare import CompareOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.qc.comparison import compare_groups, describe_pairs, pair_groups, replicates_of
 from bisulfy.qc.matrices import with_plain_text
-from bisulfy.qc.verdicts import name_some
-
-_DEFAULTS = CompareOptions()
+from bisulfy.wording import name_some
 
 
 class CompareResult(Result):
@@ -32,7 +30,7 @@ def compare(
     folder: StrPath,
     *,
     samples: "TableSource | None" = None,
-    options: CompareOptions = _DEFAULTS,
+    options: CompareOptions = CompareOptions(),
     force: bool = False,
 ) -> CompareResult:
     """Compare the groups of a result folder, and add comparison.tsv to it.

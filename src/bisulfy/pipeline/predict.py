@@ -59,11 +59,13 @@ class Tally:
         if not self.cpgs:
             return ["There is no CpG to predict."]
         labels = f"{self.susceptible:,} susceptible and {self.cpgs - self.susceptible:,} resistant"
-        caution = (
-            f"For {self.unsure:,}, over a quarter of the flank is missing, so the scores "
-            "do not hold; give more sequence on either side."
-        )
-        return [f"Predicted {labels} CpGs.", *[caution] * bool(self.unsure)]
+        lines = [f"Predicted {labels} CpGs."]
+        if self.unsure:
+            lines.append(
+                f"For {self.unsure:,} of them, over a quarter of the flank is N or beyond an end, "
+                "so the scores above do not hold; give more sequence on either side if you can."
+            )
+        return lines
 
 
 def predict(

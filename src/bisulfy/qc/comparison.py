@@ -106,25 +106,19 @@ def _differences(group: GroupMean, baseline: GroupMean) -> pl.DataFrame:
     )
 
 
-def tally_pairs(comparison: pl.DataFrame) -> pl.DataFrame:
-    """Count for each pair of groups its samples, and the rows that were tested and that differ."""
-    of_unit = {unit: pl.col("q").filter(pl.col("unit") == unit) for unit in (AMPLICON, CPG)}
-    return comparison.group_by("group", "baseline", maintain_order=True).agg(
-        pl.max("samples", "baseline_samples"),
-        *(q.count().alias(f"{unit}s_tested") for unit, q in of_unit.items()),
-        *((q < SIGNIFICANT_Q).sum().alias(f"{unit}s_differing") for unit, q in of_unit.items()),
-    )
-
-
 def describe_pairs(comparison: pl.DataFrame) -> list[str]:
     """Give a sentence for each pair of groups."""
-    heading = "{group} ({samples}) against {baseline} ({baseline_samples}): "
-    tested = (
-        "{amplicons_differing:,} of {amplicons_tested:,} amplicons and {cpgs_differing:,} of "
-        f"{{cpgs_tested:,}} CpGs differ at q < {SIGNIFICANT_Q}."
-    )
-    untested = "differences only, as a p-value needs two samples in each group."
-    return [
-        (heading + (tested if pair["cpgs_tested"] else untested)).format_map(pair)
-        for pair in tally_pairs(comparison).iter_rows(named=True)
-    ]
+    sentences = []
+    for (group, baseline), rows in comparison.group_by("group", "baseline", maintain_order=True):
+        own, others = rows.select(pl.max("samples", "baseline_samples")).row(0)
+        if rows["q"].count():
+            amplicons, cpgs = (_differing(rows.filter(unit=unit)["q"]) for unit in (AMPLICON, CPG))
+            outcome = f"{amplicons} amplicons and {cpgs} CpGs differ at q < {SIGNIFICANT_Q}"
+        else:
+            outcome = "differences only, as a p-value needs two samples in each group"
+        sentences.append(f"{group} ({own}) against {baseline} ({others}): {outcome}.")
+    return sentences
+
+
+def _differing(q: pl.Series) -> str:
+    return f"{(q < SIGNIFICANT_Q).sum():,} of {q.count():,}"

@@ -1,7 +1,7 @@
 """A verdict for each sample, with reasons in plain words and a likely remedy."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import polars as pl
@@ -9,6 +9,7 @@ import polars as pl
 from bisulfy.options.call import CallOptions
 from bisulfy.options.quality import QualityOptions
 from bisulfy.qc.evidence import BLANK, STRAY_READS, USEFUL_DEPTH, gather_evidence
+from bisulfy.wording import counted, name_some, percent
 
 STATUSES = PASS, WARN, FAIL = ("pass", "warn", "fail")
 REASON_SEPARATOR = " | "
@@ -20,7 +21,6 @@ _LEAST_BISULFITE_CONVERSION = 0.2
 _CLEAN_BACKGROUND = 0.015
 _MOST_UNCONVERTED_READS = 0.25
 _Z_99 = 2.576
-_NAMES_SHOWN = 5
 
 _REAL_METHYLATION = "if non-CpG methylation is real (plants, neurons), use --no-conversion-check"
 _LOSSES = {
@@ -67,12 +67,6 @@ def judge(
     )
 
 
-def name_some(names: Sequence[str]) -> str:
-    """List the first few names, and count the rest."""
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
 def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -> list[Finding]:
     if sample["expected"] == BLANK:
         return [*_contamination(sample, options)]
@@ -92,8 +86,8 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
 
 def _contamination(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
     crowded = sample["used"] > max(STRAY_READS, options.fail_blank * sample["typical_used"])
-    if sample["contaminated"] or crowded:
-        where = f", notably of {name_some(sample['contaminated'])}" * bool(sample["contaminated"])
+    if (names := sample["contaminated"]) or crowded:
+        where = f", notably of {name_some(names)}" if names else ""
         yield Finding(
             FAIL,
             f"this blank is not empty: it has {sample['used']:,} usable reads{where}",
@@ -123,7 +117,7 @@ def _losses(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
     if reads - lost < options.warn_used * reads:
         commonest = max(_LOSSES, key=lambda fate: sample[fate])
         cause, remedy = _LOSSES[commonest]
-        used, share = _percent(sample["used"] / reads), _percent(sample[commonest] / reads)
+        used, share = percent(sample["used"] / reads, 1), percent(sample[commonest] / reads, 1)
         yield Finding(WARN, f"only {used} of the reads are used, as {share} {cause}", remedy)
 
 
@@ -135,7 +129,7 @@ def _conversion(
     if conversion is not None and conversion < _LEAST_BISULFITE_CONVERSION:
         yield Finding(
             FAIL,
-            f"conversion is {_percent(conversion)}: the DNA is untreated, or the chemistry "
+            f"conversion is {percent(conversion, 1)}: the DNA is untreated, or the chemistry "
             "converts methylated cytosines (TAPS), which would invert the levels",
             "give bisulfite or EM-seq reads",
         )
@@ -145,7 +139,7 @@ def _conversion(
         background = 1 if sample["background"] is None else sample["background"]
         cause, remedy = "", "repeat the bisulfite treatment with fresh reagent"
         if background < min(_CLEAN_BACKGROUND, (1 - conversion) / 2):
-            cause = f", as {_percent(unconverted)} of the molecules are largely unconverted"
+            cause = f", as {percent(unconverted, 1)} of the molecules are largely unconverted"
             remedy = "denature the DNA fully and repeat the bisulfite treatment"
         for status, problem in _low_conversion(conversion, options):
             yield Finding(status, problem + cause, f"{remedy} or, {_REAL_METHYLATION}")
@@ -165,7 +159,7 @@ def _spike_in_conversion(
         for status, problem in _low_conversion(conversion, options):
             yield Finding(status, f"{problem}, in the spike-in {spike_in}", remedy)
     if unconverted > _MOST_UNCONVERTED_READS:
-        problem = f"{_percent(unconverted)} of the molecules were dropped as unconverted"
+        problem = f"{percent(unconverted, 1)} of the molecules were dropped as unconverted"
         yield Finding(FAIL, problem, f"{remedy} or, {_REAL_METHYLATION}")
 
 
@@ -173,8 +167,8 @@ def _low_conversion(conversion: float, options: QualityOptions) -> Iterator[tupl
     for status, least in ((FAIL, options.fail_conversion), (WARN, options.warn_conversion)):
         if conversion < least:
             # A near miss must not read as the threshold itself.
-            shown = _percent(conversion, 1 if least - conversion > 0.001 else 4)
-            yield status, f"conversion is {shown}, under {_percent(least, 4)}"
+            shown = percent(conversion, 1 if least - conversion > 0.001 else 4)
+            yield status, f"conversion is {shown}, under {percent(least)}"
             return
 
 
@@ -189,17 +183,19 @@ def _control(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
     if miss > min(options.warn_control, options.fail_control):
         yield Finding(
             FAIL if miss > options.fail_control else WARN,
-            f"this control is {_percent(level)} methylated, not the expected {_percent(expected)}",
+            f"this control is {percent(level, 1)} methylated, not the expected {percent(expected)}",
             "look for a swapped well or barcode, or for PCR bias",
         )
 
 
 def _dropouts(sample: Evidence) -> Iterator[Finding]:
     if names := sample["dropouts"]:
-        problem = f"{_amplicons(names)} dropped out: {name_some(names)}"
+        problem = f"{counted(len(names), 'amplicon')} dropped out: {name_some(names)}"
         yield Finding(WARN, problem, "repeat the PCR, and look for a variant under a primer")
     if names := sample["absent"]:
-        problem = f"{_amplicons(names)} dropped out of the whole run: {name_some(names)}"
+        problem = (
+            f"{counted(len(names), 'amplicon')} dropped out of the whole run: {name_some(names)}"
+        )
         yield Finding(WARN, problem, "check the primers and the reference")
 
 
@@ -211,11 +207,3 @@ def _depth(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
             f"{problem}, too low for the default rule to label most CpGs resistant",
             "sequence deeper, unless you label with --rule extremes",
         )
-
-
-def _amplicons(names: Sequence[str]) -> str:
-    return "1 amplicon" if len(names) == 1 else f"{len(names):,} amplicons"
-
-
-def _percent(share: float, decimals: int = 1) -> str:
-    return f"{round(100 * share, decimals):g}%"

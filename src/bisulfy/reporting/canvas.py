@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bisulfy.arrays import Floats
 from bisulfy.reporting.style import FAINT, GREY, INK
+from bisulfy.wording import percent
 
 WIDTH = 960
 _LETTER_WIDTH = 7
@@ -17,11 +18,6 @@ _LONGEST_LABEL = 28
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 Numbers = TypeVar("Numbers", float, Floats)
-
-
-def percent(share: float) -> str:
-    """Write a tick's value as a percentage."""
-    return f"{round(100 * share, 6):g}%"
 
 
 def shortened(label: str, longest: int = _LONGEST_LABEL) -> str:
@@ -49,6 +45,7 @@ class Axis:
     def ticks(self) -> list[float]:
         locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=self.high - self.low > 2)
         ticks = (round(float(tick), 9) for tick in locator.tick_values(self.low, self.high))
+        # Adding 0 turns -0.0 into 0.0.
         return [tick + 0 for tick in ticks if self.low <= tick <= self.high]
 
 

@@ -12,11 +12,11 @@ from bisulfy.formats.schema import AMPLICONS, SAMPLES
 from bisulfy.options.base import flag_of
 from bisulfy.options.label import RULES
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
-from bisulfy.reporting.canvas import percent
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.rows import MANY_ROWS
 from bisulfy.reporting.sections import methylation, quality, sequence
 from bisulfy.version import __version__
+from bisulfy.wording import counted, percent
 
 PAGE_NAME = "report.html"
 
@@ -82,6 +82,6 @@ def _environment() -> jinja2.Environment:
         "flag": flag_of,
         "number": "{:,.0f}".format,
         "percent": percent,
-        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "counted": counted,
     }
     return environment

@@ -1,5 +1,6 @@
 """Plots on two axes, and lollipops."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -70,7 +71,9 @@ def draw_levels(
     xs = [f"{x:.0f} " for x in across(positions)]
     crowded = len(marks) > _FEW_LINES
     for mark, heights in zip(marks.values(), up(levels).T.tolist(), strict=True):
-        points = [None if y != y else f"{x}{y:.0f}" for x, y in zip(xs, heights, strict=True)]
+        points = [
+            None if math.isnan(y) else f"{x}{y:.0f}" for x, y in zip(xs, heights, strict=True)
+        ]
         if not any(points):
             continue
         stroke = {"stroke": mark.colour, "stroke_linecap": "round", "fill": "none"}

@@ -23,6 +23,7 @@ from bisulfy.reporting.plots import (
 )
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart
 from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
+from bisulfy.wording import counted
 
 _LEVEL_BOUNDS = (0, 5, 20, 40, 60, 80, 100)
 _LEVEL_SHADES = Shades(
@@ -55,8 +56,7 @@ def levels(results: Results) -> Section | None:
         if (name,) in calls:
             own = calls[name,].with_columns(pl.col("pos") + 1)
             svg, caption = _amplicon_panel(results, name, own, molecules.get(name, []))
-            cpgs = own["pos"].n_unique()
-            heading = f"{name} · {cpgs:,} CpG{'s' * (cpgs != 1)}"
+            heading = f"{name} · {counted(own['pos'].n_unique(), 'CpG')}"
             figures.append(Figure(f"amplicons/{file_names[name]}", svg, caption, heading))
     guide = (
         "The table gives each amplicon's mean level, and is white where there are no calls. Below "
@@ -149,9 +149,9 @@ def _differences(rows: pl.DataFrame, title: str, file_name: str) -> Figure:
     for row in rows.iter_rows(named=True):
         q, difference = row["q"], row["difference"]
         colour = style.VERMILION if q is not None and q < SIGNIFICANT_Q else style.GREY
-        note = _points(difference) + (
-            "" if q is None else ", q < 0.001" if q < 0.001 else f", q = {q:.2g}"
-        )
+        note = _points(difference)
+        if q is not None:
+            note += ", q < 0.001" if q < 0.001 else f", q = {q:.2g}"
         interval = row["ci_low"], row["ci_high"]
         estimates.append(Estimate(row["amplicon"], difference, colour, note, *interval))
     ends = rows.select("difference", "ci_low", "ci_high").to_numpy()

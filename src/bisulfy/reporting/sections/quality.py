@@ -6,13 +6,14 @@ from bisulfy.formats.schema import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
 from bisulfy.qc.evidence import BLANK
 from bisulfy.qc.matrices import with_levels
 from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
-from bisulfy.qc.verdicts import FAIL, PASS, WARN, name_some
+from bisulfy.qc.verdicts import FAIL, PASS, WARN
 from bisulfy.reporting import style
-from bisulfy.reporting.canvas import WIDTH, Axis, Canvas, percent
+from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
 from bisulfy.reporting.contents import Figure, Results, Section
 from bisulfy.reporting.plots import AXIS_ROOM, Box, draw_levels, position_axis, sample_map
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart, heat_map, stacked_bars
 from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
+from bisulfy.wording import name_some, percent
 
 _DEPTH_SHADES = Shades(
     dict(
