@@ -107,6 +107,14 @@ def test_public_files_read_as_pysam_reads_them(public_data, tmp_path, small_chun
         )
 
 
+def test_an_equals_sign_is_the_base_of_the_reference(tmp_path):
+    def read(bases):
+        path = write(tmp_path / "a.bam", [line(start=1100, cigar="2S20M3D28M", bases=bases)])
+        return fragments(path, tmp_path)
+
+    assert read("AA" + "=" * 47 + "T") == read(f"AA{GENOME[1100:1120]}{GENOME[1123:1150]}T")
+
+
 def test_random_cigars_are_clipped_to_the_locus_that_they_overlap_most(tmp_path):
     rng = random.Random(2)
     lines = []

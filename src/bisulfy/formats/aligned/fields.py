@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bisulfy.arrays import Bytes, Ints
 from bisulfy.batches import NO_QUALITY, PHRED_OFFSET
-from bisulfy.dna import CLEAN, as_array
+from bisulfy.dna import as_array
 from bisulfy.formats.aligned.records import Records, read_u32
 from bisulfy.formats.hts import MAX_PHRED, MISSING_QUALITY
 from bisulfy.jit import kernel, step
@@ -16,7 +16,9 @@ from bisulfy.jit import kernel, step
 _ALONG_READ = 0b110010011
 _ALONG_REFERENCE = 0b110001101
 
-_NIBBLES = CLEAN[as_array(b"=ACMGRSVTWYHKDBN")]
+# Stands for the reference's base, as after `samtools calmd -e`.
+SAME = ord("=")
+_NIBBLES = as_array(b"=ACNGNNNTNNNNNNN")
 _BASE_PAIRS = np.column_stack([_NIBBLES.repeat(16), np.tile(_NIBBLES, 16)]).view(np.uint16).ravel()
 
 _TAG_BYTES = 3

@@ -4,13 +4,14 @@ import numpy as np
 
 from bisulfy.arrays import Bools, Bytes, Ints
 from bisulfy.batches import MAX_MATE_DISTANCE, Alignments, Fate
-from bisulfy.dna import Strand
+from bisulfy.dna import N, Strand
 from bisulfy.formats import hts
 from bisulfy.formats.aligned.collate import ABSENT
-from bisulfy.formats.aligned.fields import cigar_blocks, cigar_lengths, unpack_sequences
+from bisulfy.formats.aligned.fields import SAME, cigar_blocks, cigar_lengths, unpack_sequences
 from bisulfy.formats.aligned.loci import UNKNOWN_STRAND, LocusMap
 from bisulfy.formats.aligned.records import DamagedError, Records
 from bisulfy.formats.aligned.strands import infer_strands, tagged_strands
+from bisulfy.jit import kernel
 
 # The first of these to apply is a record's fate.
 _FLAG_FATES = {
@@ -66,6 +67,9 @@ class PlacedRecords:
         # A read may meet its locus with nothing but a deletion.
         blockless = np.diff(batch.first_block[::mates]) == 0
         batch.fates[blockless & (batch.fates == Fate.USED)] = Fate.OFF_TARGET
+        if SAME in batch.bases:
+            _restore_bases(batch, *self._map.sequence)
+            batch.bases[batch.bases == SAME] = N
         infer_strands(batch, self._map)
         return batch
 
@@ -101,3 +105,15 @@ class PlacedRecords:
         strands[~(kept[:, 0] | kept[:, -1])] = Strand.TOP
         converted = self._map.converted[loci]
         return np.where(converted == UNKNOWN_STRAND, strands, converted)
+
+
+@kernel
+def _restore_bases(batch: Alignments, reference: Bytes, origins: Ints) -> None:
+    """Put the reference's base wherever an aligned base is written as `SAME`."""
+    for read in range(len(batch.starts)):
+        locus = reference[origins[batch.loci[read // batch.mates]] :]
+        for block in range(batch.first_block[read], batch.first_block[read + 1]):
+            bases = batch.bases[batch.starts[read] + batch.blocks[block, 0] :]
+            for place in range(batch.blocks[block, 2]):
+                if bases[place] == SAME:
+                    bases[place] = locus[batch.blocks[block, 1] + place]
