@@ -64,6 +64,19 @@ def test_without_amplicons_each_sequence_is_a_target(genome):
     assert targets.amplicons[2] == Amplicon("lambda", 2, 0, 700, 0, 700)
 
 
+@pytest.mark.parametrize("header", [">chr2 a", ">chr2 abc", ">chr2 a longer remark"])
+def test_the_index_of_another_file_is_refused(genome, tmp_path, monkeypatch, header):
+    monkeypatch.setattr(regions, "MIN_INDEXED_BYTES", 0)
+    text = genome.read_text()
+    genome.write_text(text.replace(">chr2", ">chr2 ab"))
+    pysam.faidx(str(genome))
+    genome.write_text(text.replace(">chr2", header))
+    os.utime(genome, (0, 0))
+    (tmp_path / "a.bed").write_text("chr1\t4000\t4100\n")
+    with pytest.raises(InputError, match=r"does not fit its \.fai"):
+        load_targets(genome, tmp_path / "a.bed")
+
+
 @pytest.mark.parametrize("form", ["plain", "gzip", "indexed", "bgzip", "stale index"])
 def test_regions_are_padded_and_merged(genome, tmp_path, monkeypatch, form):
     monkeypatch.setattr(regions, "MIN_INDEXED_BYTES", 0)

@@ -28,6 +28,7 @@ def dna(random, length, weights=(1, 1, 1, 1)):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("first", "é").encode("utf-8-sig"),
         CLEAN.replace("first", "é").encode("cp1252"),
+        CLEAN.replace(">", "\ufeff>").encode(),
         gzip.compress(CLEAN.encode()),
         b"\n\n> a\tx > y\n  1 ACGU AC \n\n  7 CAGGCW>b\nCC\xc2\xa0TT\nG\nG",
     ],
@@ -83,11 +84,16 @@ def test_a_converted_reference_is_recognised(cytosine):
     ]
 
 
+def test_a_short_converted_piece_of_an_island_is_recognised():
+    bases = "GGTTCGGAGCGGTTAGGCGTTTGGGATCGAGGTTCGTAGGGCGGTTAGAGTTCGGGATTGCGGAGTTAGGTTAGAGGTTA"
+    assert next(parse_contigs(bases)).converted is Strand.TOP
+
+
 @pytest.mark.parametrize("weights", [(1, 1, 1, 1), (9, 1, 1, 9), (3, 1, 3, 3)])
 def test_short_and_c_poor_sequences_are_not_taken_for_converted(weights):
     rng = random.Random(1)
     text = "".join(f">{n}\n{dna(rng, rng.randrange(5, 120), weights)}CG\n" for n in range(2000))
-    text += f">telomere\n{'TTAGGG' * 50}\n>variant\nACCTYGACCAGG\n"
+    text += f">telomere\n{'TTAGGG' * 50}\n>variant\nACCTYGACCAGG\n>FMR1\n{'CGG' * 50}\n"
     assert {contig.converted for contig in parse_contigs(text)} == {None}
 
 

@@ -10,6 +10,10 @@ JUDGED_BASES = 100_000
 CHANCE = 1e-4
 # The share of C among the pyrimidines of ordinary DNA that is poor in C.
 C_SHARE = 0.25
+# The share of Cs that a G follows, in ordinary DNA that is rich in CpGs.
+G_SHARE = 0.5
+# Further CpGs are no further evidence, as a repeat such as (CGG)n has any number.
+TELLING_CPGS = 5
 
 _COMPLEMENT = bytes.maketrans(b"ACGTRY", b"TGCAYR")
 _BASES = {
@@ -38,11 +42,10 @@ def _is_converted(letters: bytes) -> bool:
         return False
     if b"YG" in letters:
         return True
-    t, cpgs = letters.count(b"T"), letters.count(b"CG")
+    cpgs, thymines = letters.count(b"CG"), letters.count(b"T")
     if not cpgs:
         return False
-    lone_g = letters.count(b"G") - cpgs
-    all_t = (1 - C_SHARE) ** t
+    no_c_among_t = (1 - C_SHARE) ** thymines
     # DNA that is rich in A and T may lack C too, but then it has few G as well.
-    all_g = (1 - t / len(letters)) ** lone_g
-    return max(all_t, all_g) < CHANCE
+    no_c_beside_g = (1 - thymines / len(letters)) ** (letters.count(b"G") - cpgs)
+    return max(no_c_among_t, no_c_beside_g) * G_SHARE ** min(cpgs, TELLING_CPGS) < CHANCE

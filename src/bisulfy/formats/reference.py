@@ -17,11 +17,12 @@ from bisulfy.formats.filenames import sample_name
 from bisulfy.formats.text import open_text
 
 BLOCK_CHARACTERS = 1 << 18
+IUPAC = b"ACGTNRYSWKMBDHVX"
 
-_UPPER = bytes(range(256)).upper().replace(b"U", b"T")
+# Gives a letter of DNA or RNA as DNA in upper case, and 0 for any other byte.
+_AS_DNA = bytes(byte * (byte in IUPAC) for byte in bytes(range(256)).upper().replace(b"U", b"T"))
 # Sequence pasted from a database comes with spaces and position numbers.
 _LAYOUT = (string.whitespace + string.digits + "\xa0").encode("latin-1")
-_IUPAC = b"ACGTNRYSWKMBDHVX"
 _FORMATS = "give DNA as FASTA, GenBank or bare sequence"
 
 # A piece of sequence, with the name and the place of its header.
@@ -58,15 +59,14 @@ def read_records(path: StrPath) -> Iterator[Record]:
 
 def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
     """Read a reference from text. `name` stands for the file, in errors and for a bare sequence."""
-    yield from map(_contig, _records(io.StringIO(text.lstrip("\ufeff"), newline=None), name))
+    yield from map(_contig, _records(io.StringIO(text, newline=None), name))
 
 
 def _records(text: TextIO, path: StrPath) -> Iterator[Record]:
-    # Reading on to the end of the line keeps headers whole.
-    blocks = iter(lambda: text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS), "")
+    blocks = _blocks(text)
     first = next(blocks, "")
     if first.lstrip().startswith("LOCUS"):
-        pieces = _genbank_pieces(first + text.read(), path)
+        pieces = _genbank_pieces(first + "".join(blocks), path)
     else:
         pieces = _fasta_pieces(chain([first], blocks), path)
     names: set[str] = set()
@@ -78,6 +78,13 @@ def _records(text: TextIO, path: StrPath) -> Iterator[Record]:
         yield _record(name, map(itemgetter(1), group), path, place)
     if not names:
         raise InputError(path, f"holds no sequence; {_FORMATS}")
+
+
+def _blocks(text: TextIO) -> Iterator[str]:
+    # Reading on to the end of the line keeps headers whole.
+    while block := text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS):
+        # Files joined by cat each bring their byte-order mark.
+        yield block.replace("\ufeff", "")
 
 
 def _record(name: str, pieces: Iterator[bytes], path: StrPath, place: str) -> Record:
@@ -132,9 +139,9 @@ def _genbank_pieces(text: str, path: StrPath) -> Iterator[_Piece]:
 
 def _letters(text: str, path: StrPath, line: int | None) -> bytes:
     """Give the IUPAC letters of lines of sequence, in upper case."""
-    letters = text.encode("latin-1", "replace").translate(_UPPER, _LAYOUT)
-    if letters.translate(None, _IUPAC):
-        allowed = (_IUPAC + _IUPAC.lower() + _LAYOUT + b"Uu").decode("latin-1")
+    letters = text.encode("latin-1", "replace").translate(_AS_DNA, _LAYOUT)
+    if 0 in letters:
+        allowed = (IUPAC + IUPAC.lower() + _LAYOUT + b"Uu").decode("latin-1")
         index = len(text) - len(text.lstrip(allowed))
         place = "" if line is None else f"line {line + text.count(chr(10), 0, index)}"
         raise InputError(path, f"{text[index]!r} is not a base; {_FORMATS}", place)

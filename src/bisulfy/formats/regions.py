@@ -9,7 +9,7 @@ from bisulfy.arrays import StrPath
 from bisulfy.dna import Strand
 from bisulfy.errors import InputError
 from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
-from bisulfy.formats.reference import read_records
+from bisulfy.formats.reference import IUPAC, read_records
 from bisulfy.formats.text import check_file
 from bisulfy.targets import Locus
 
@@ -79,13 +79,20 @@ def _cut_indexed(path: StrPath, wanted: Wanted) -> Iterator[_Cut]:
     import pysam
 
     def fetch(name: str, start: int, end: int) -> bytes:
-        return fasta.fetch(name, start, end).upper().encode()
+        letters = fasta.fetch(name, start, end).upper().encode()
+        if len(letters) != end - start or letters.translate(None, IUPAC + b"U"):
+            raise ValueError
+        return letters
 
     try:
         with pysam.FastaFile(str(path)) as fasta:
             for name, length in zip(fasta.references, fasta.lengths, strict=True):
                 spans = [(min(start, length), min(end, length)) for start, end in wanted(name)]
-                converted = converted_strand(fetch(name, 0, JUDGED_BASES)) if spans else None
+                converted = None
+                if spans:
+                    # Another file's index puts a line end or a header at one of a contig's ends.
+                    fetch(name, max(length - JUDGED_BASES, 0), length)
+                    converted = converted_strand(fetch(name, 0, min(JUDGED_BASES, length)))
                 yield name, length, converted, [fetch(name, *span) for span in spans]
     except (OSError, ValueError) as error:
         problem = "does not fit its .fai index; remove that, or make it again with samtools faidx"
