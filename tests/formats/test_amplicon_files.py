@@ -19,6 +19,7 @@ def read(folder, text, name="panel.txt"):
     [
         ("a.txt", BED),
         ("a.bed", BED.replace("\t", "   ")),
+        ("a.bed", "chr1\t0\t1200\ta\nchr2 1000  2000\tb\n"),
         ("a.csv", BED.replace("\t", ",")),
         ("a.bed", BED.replace("1200", "1\xa0200")),
         ("a.txt", f"browser hide all\ntrack name=x\n#chrom\tstart\tend\n\n{BED}# done\n"),
@@ -45,6 +46,11 @@ def test_primers_as_on_an_order_form():
     typed = f"5'-/5Biosg/{PRIMER[:9].lower()} {PRIMER[9:]}-3'"
     frame = pd.DataFrame({"Assay": ["a"], "Forward primer sequence 5'-3'": [typed], "Rev": [None]})
     assert read_amplicons(frame)[0][:6] == ("a", None, None, None, PRIMER, None)
+
+
+@pytest.mark.parametrize("missing", ["NA", "n/a", "-", "."])
+def test_a_primer_may_be_marked_as_missing(tmp_path, missing):
+    assert read(tmp_path, f"Name,F,R\na,{PRIMER},{missing}\n")[0][4:6] == (PRIMER, None)
 
 
 def test_a_table_of_names_and_numbers_is_not_bed(tmp_path):

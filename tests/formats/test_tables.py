@@ -8,7 +8,7 @@ import pytest
 
 from bisulfy.errors import InputError
 from bisulfy.formats.schema import FLANKS
-from bisulfy.formats.tables import has_header, read_table, refuse_rows
+from bisulfy.formats.tables import read_table, refuse_rows
 
 REQUIRED, OPTIONAL = {"sample": str, "pos": int}, {"level": float, "group": str}
 ROWS = [("007", 1199, 0.5, None), ("NA", 4, None, None), ("1e5", 0, 0.25, None)]
@@ -44,8 +44,6 @@ def read(path, text, **options):
 )
 def test_a_table_as_people_save_it(path, text):
     assert read(path, text).rows() == ROWS
-    assert has_header(path, ["sample", "pos"])
-    assert not has_header(path, ["sample", "reads"])
 
 
 def test_a_workbook_is_read_as_excel_shows_it(path):

@@ -13,12 +13,12 @@ import polars as pl
 from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
 from bisulfy.formats.headers import SEPARATORS, find_header, top_lines
+from bisulfy.formats.numbers import NOT_KNOWN
 from bisulfy.formats.schema import columns
 from bisulfy.formats.tables import (
     LINE,
     TableSource,
     convert_cells,
-    has_header,
     read_table,
     refuse_rows,
     source_name,
@@ -57,6 +57,7 @@ def read_amplicons(source: TableSource) -> list[Region]:
     table = table.with_columns(
         pl.col("amplicon").replace(".", None),
         pl.col("forward", "reverse")
+        .str.replace(NOT_KNOWN, "")
         .str.to_uppercase()
         .str.replace_all(r"/\w+/|[53]\s*['\u2032\u2019]|[\s*\[\]-]", ""),
     )
@@ -70,9 +71,11 @@ def read_amplicons(source: TableSource) -> list[Region]:
 
 def _read_file(path: StrPath) -> pl.DataFrame:
     content = table_content(path, _COLUMNS)
-    if bed := _bed_start(top_lines(content)):
+    lines = top_lines(content)
+    if bed := _bed_start(lines):
         return _read_bed(path, content.decode(), *bed)
-    is_bed = ".bed" in map(str.lower, Path(path).suffixes) or has_header(path, ["chromStart"])
+    has_bed_header = bool(find_header(lines, ["chromStart"], ["chromStart"]).columns)
+    is_bed = has_bed_header or ".bed" in map(str.lower, Path(path).suffixes)
     return read_table(path, {}, _COLUMNS, numbered=True, first_position=0 if is_bed else 1)
 
 
@@ -91,10 +94,16 @@ def _bed_start(lines: list[str]) -> tuple[int, str] | None:
 
 
 def _read_bed(path: StrPath, text: str, first: int, separator: str) -> pl.DataFrame:
-    lines = enumerate(text.split("\n"), start=1)
-    rows = {n: _split(line, separator) for n, line in lines if not _NOT_A_REGION.match(line)}
-    # Above the first region, a line with few cells is a title.
-    rows = {number: row for number, row in rows.items() if number >= first or any(row[2:3])}
+    rows = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        if _NOT_A_REGION.match(line):
+            continue
+        row = _split(line, separator)
+        if any(row[2:3]):
+            rows[number] = row
+        elif number >= first:
+            # Above the first region, such a line is a title. Here it may be typed with spaces.
+            rows[number] = line.split()
     cells = [[*row, "", "", ""][:4] for row in rows.values()]
     frame = pl.DataFrame(cells, dict.fromkeys(_BED_COLUMNS, pl.String), orient="row")
     table = convert_cells(path, frame.with_columns(pl.Series(LINE, list(rows))), _COLUMNS)

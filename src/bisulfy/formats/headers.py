@@ -27,9 +27,9 @@ SYNONYMS = {
     "start": "chromstart ampliconstart begin",
     "end": "chromend ampliconend stop",
     "forward": "forwardprimer primerforward fwdprimer primerfwd fwprimer fprimer primerf primer1 "
-    "leftprimer fwd fw",
+    "leftprimer fwd fw f",
     "reverse": "reverseprimer primerreverse revprimer primerrev rvprimer rprimer primerr primer2 "
-    "rightprimer rev rv",
+    "rightprimer rev rv r",
     "pos": "position",
     "label": "class",
     "flank": "flanks sequence seq",

@@ -12,10 +12,10 @@ from bisulfy.arrays import StrPath
 from bisulfy.errors import InputError
 from bisulfy.formats.delimited import LINE as LINE
 from bisulfy.formats.delimited import TYPES, split_rows
-from bisulfy.formats.headers import MAX_TITLE_BYTES, Header, find_header, top_lines
+from bisulfy.formats.headers import Header, find_header, top_lines
 from bisulfy.formats.numbers import NOT_KNOWN, parse_loosely, parse_plainly
 from bisulfy.formats.schema import POSITION_COLUMNS
-from bisulfy.formats.text import open_binary, open_text, read_bytes, to_utf8
+from bisulfy.formats.text import read_bytes, to_utf8
 from bisulfy.formats.workbook import WORKBOOK_MAGIC, worksheets
 
 if TYPE_CHECKING:
@@ -53,18 +53,6 @@ def read_table(
     return table if numbered else table.drop(LINE)
 
 
-def has_header(path: StrPath, names: Collection[str]) -> bool:
-    """Tell whether a file has a header with all these columns, reading only its beginning."""
-    with open_binary(path) as file:
-        is_workbook = file.peek().startswith(WORKBOOK_MAGIC)
-    if is_workbook:
-        content = table_content(path, names)
-    else:
-        with open_text(path) as text:
-            content = text.read(MAX_TITLE_BYTES).encode()
-    return len(find_header(top_lines(content), names, names).columns) == len(names)
-
-
 def refuse_rows(source: TableSource, table: pl.DataFrame, faulty: pl.Expr, problem: str) -> None:
     """Raise an error for the first faulty row of a numbered table, if there is one.
 
@@ -83,11 +71,6 @@ def row_error(source: TableSource, line: int, problem: str) -> InputError:
 def source_name(source: TableSource) -> StrPath:
     """Give what to call a table in messages."""
     return source if isinstance(source, str | PathLike) else "the DataFrame"
-
-
-def table_text(path: StrPath, wanted: Collection[str]) -> str:
-    """Do as `table_content`, but give a string."""
-    return table_content(path, wanted).decode()
 
 
 def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
