@@ -7,10 +7,14 @@ import random
 import pytest
 
 from bisulfy.errors import InputError
-from bisulfy.formats.text import open_binary, open_text, read_bytes, read_text
+from bisulfy.formats.text import BUFFER_BYTES, decode, open_binary, open_text, read_bytes
 
 CONTENT = random.Random(0).randbytes(200_000).hex().encode()
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
+
+
+def read_text(path):
+    return decode(read_bytes(path), path)
 
 
 @pytest.mark.parametrize("compress", [bytes, *COMPRESSORS])
@@ -63,6 +67,14 @@ def test_text_in_any_encoding_and_with_any_line_ends(tmp_path, encoding, ending,
     (tmp_path / "a").write_bytes(text.replace("\n", ending).encode(encoding))
     with open_text(tmp_path / "a") as file:
         assert file.read() == read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize("inside", [1, 2])
+def test_a_character_may_straddle_the_first_buffer(tmp_path, inside):
+    text = "A" * (BUFFER_BYTES - inside) + "€\n"
+    (tmp_path / "a").write_bytes(text.encode())
+    with open_text(tmp_path / "a") as file:
+        assert file.read()[-3:] == "A€\n"
 
 
 def test_binary_is_not_text(tmp_path):

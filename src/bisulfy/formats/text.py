@@ -17,6 +17,8 @@ from bisulfy.errors import InputError
 BUFFER_BYTES = 1 << 16
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
+_NOT_ASCII = bytes(range(128, 256))
+
 
 @contextmanager
 def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
@@ -39,7 +41,10 @@ def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
 def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
     """Open a file of any size as text whose lines end in a line feed."""
     with open_binary(path) as file:
-        yield io.TextIOWrapper(file, _encoding(file.peek(), path), errors="replace")
+        head = file.peek()
+        if len(head) == BUFFER_BYTES:
+            head = head.rstrip(_NOT_ASCII)  # It may end within a character.
+        yield io.TextIOWrapper(file, _encoding(head, path), errors="replace")
 
 
 def share_read(file: IO[Any]) -> float:
@@ -51,11 +56,6 @@ def read_bytes(path: StrPath) -> bytes:
     """Give a file's whole content, decompressed."""
     with open_binary(path) as file:
         return file.read()
-
-
-def read_text(path: StrPath) -> str:
-    """Give a file's whole text. Its lines end in a line feed."""
-    return decode(read_bytes(path), path)
 
 
 def decode(content: bytes, path: StrPath) -> str:
