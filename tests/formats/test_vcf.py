@@ -35,6 +35,34 @@ def test_the_bases_that_a_variant_changes(tmp_path, record, spans):
     assert read_variant_spans(tmp_path / "v", ["chr1", "chr2"])["chr1"].tolist() == spans
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        MANY.replace("\n", " \t\r\n\r\n").encode(),
+        MANY.encode("utf-8-sig"),
+        MANY.encode("utf-16"),
+        MANY.partition("\n")[2].encode(),
+    ],
+    ids=["blank lines", "byte-order mark", "UTF-16", "no version"],
+)
+def test_a_file_as_people_save_it(tmp_path, content):
+    (tmp_path / "v").write_bytes(content)
+    spans = read_variant_spans(tmp_path / "v", ["1"])["1"]
+    assert spans[:, 1].tolist() == list(range(10, 50_000, 10))
+
+
+@pytest.mark.parametrize("mode", ["wb", "wb0", "wz"])
+def test_bcf_and_bgzip_without_an_index(tmp_path, mode):
+    (tmp_path / "v").write_text(MANY.replace("\n", "\n##contig=<ID=1>\n", 1))
+    with (
+        pysam.VariantFile(tmp_path / "v") as text,
+        pysam.VariantFile(tmp_path / "packed", mode, header=text.header) as packed,
+    ):
+        for record in text:
+            packed.write(record)
+    assert len(read_variant_spans(tmp_path / "packed", ["1"])["1"]) == 4999
+
+
 def test_gzip_and_an_index(tmp_path, capfd):
     (tmp_path / "plain.gz").write_bytes(gzip.compress(MANY.encode()))
     assert len(read_variant_spans(tmp_path / "plain.gz", ["1"])["1"]) == 4999

@@ -1,11 +1,13 @@
 """Reads which bases of the reference known variants change."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, takewhile
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pysam
@@ -13,8 +15,10 @@ import pysam
 from bisulfy.arrays import Ints, StrPath
 from bisulfy.errors import InputError
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs
-from bisulfy.formats.text import check_file
+from bisulfy.formats.text import check_file, open_text
 from bisulfy.targets import Locus
+
+_BGZF_OR_BCF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC|BCF", re.DOTALL)
 
 
 def read_variant_spans(
@@ -48,21 +52,32 @@ def read_variant_spans(
 
 @contextmanager
 def _opened(path: StrPath) -> Iterator[pysam.VariantFile]:
-    check_file(path)
-    is_indexed = any(Path(f"{path}.{suffix}").exists() for suffix in ("tbi", "csi"))
     verbosity = pysam.set_verbosity(0)
     try:
-        # Given a name, pysam finds the index, but refuses gzip that is not bgzip.
-        with (
-            Path(path).open("rb") as file,
-            pysam.VariantFile(str(path) if is_indexed else file) as vcf,
-        ):
+        with _fit_for_htslib(path) as name, pysam.VariantFile(name) as vcf:
             yield vcf
-    except (OSError, ValueError, TypeError) as error:  # The last is pysam failing to name the file.
-        problem = "is cut short or malformed; give a whole VCF, with its header and no blank line"
+    except (OSError, ValueError) as error:
+        problem = "is cut short or malformed; give a whole VCF, with its header and eight columns"
         raise InputError(path, problem) from error
     finally:
         pysam.set_verbosity(verbosity)
+
+
+@contextmanager
+def _fit_for_htslib(path: StrPath) -> Iterator[str]:
+    """Name the file itself if a program wrote it, and else a copy without what editors add."""
+    check_file(path)
+    with Path(path).open("rb") as file:
+        is_binary = _BGZF_OR_BCF.match(file.peek())
+    if is_binary:
+        yield str(Path(path).absolute())
+        return
+    with open_text(path) as text, NamedTemporaryFile("w", encoding="utf-8") as copy:
+        # htslib wants this line first, and passes over a second one.
+        copy.write("##fileformat=VCFv4.2\n")
+        copy.writelines(f"{line}\n" for line in map(str.strip, text) if line)
+        copy.flush()
+        yield copy.name
 
 
 def _near(
