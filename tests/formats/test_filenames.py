@@ -56,6 +56,7 @@ def test_a_sample_is_named_without_known_extensions(file, name):
         ("a_L001_1.fq a_L001_2.fq a_L002_1.fq a_L002_2.fq", "a:0+1 a:2+3"),
         ("Tumor_1.fq=x/1 Tumor_2.fq=x/2", "Tumor:0+1"),
         ("Tumor_1.fq=x Tumor_2.fq=y", "Tumor_1:0 Tumor_2:1"),
+        ("T_1.fq T_2.fq T_3.fq", "T_1:0 T_2:1 T_3:2"),
         ("T_1_R1.fq T_1_R2.fq T_2_R1.fq T_2_R2.fq", "T_1:0+1 T_2:2+3"),
         ("T_R1_1.fq T_R1_2.fq T_R2_1.fq T_R2_2.fq", "T_R1:0+1 T_R2:2+3"),
         ("T_R1_R1.fq T_R1_R2.fq", "T_R1:0+1"),

@@ -25,9 +25,9 @@ _EXTENSIONS = re.compile(
 )
 _NEVER_MATES = re.compile(r"\.(u?bam|cram|sam|sff|ab[1i])(\.gz)?$", re.IGNORECASE)
 # Each splits a name into what comes before the mate's number, the number, and what follows.
-_NUMBERED = re.compile(r"(.+)(?:_|(?<!\d)\.)([12])()(?:_val_\2)?")
+_NUMBERED = re.compile(r"(.+)(?:_|(?<!\d)\.)([123])()(?:_val_\2)?")
 _MARKED = re.compile(r"(.+)[._-](?:R|read)([12])((?:[._-].*?)??)(?:_val_\2)?", re.IGNORECASE)
-_NUMBERED_INSIDE = re.compile(r"(.+)_([12])([._](?!R[12]).*)")
+_NUMBERED_INSIDE = re.compile(r"(.+)_([123])([._](?!R[12]).*)")
 _LANE = re.compile(r"(?<=.)[._-]L0\d\d(?:[._-]R1)?(?:_\d{3})?(?=$|[._-])")
 _CHUNK = re.compile(r"^_\d{3}(?=$|[._-])")
 _INDEX_READS = re.compile(r"_I[12](?=_\d{3}$|$)")
@@ -118,12 +118,19 @@ def _join_mates(files: dict[Path, str]) -> list[_Unit]:
 def _couples(
     files: dict[Path, str], pattern: re.Pattern[str]
 ) -> list[tuple[tuple[str, str], Path, Path]]:
-    """Find files whose names differ only by 1 and 2, and give what comes before and after."""
+    """Find files whose names differ only by 1 and 2, and give what comes before and after.
+
+    Beside a 3, they are replicates.
+    """
     found: dict[tuple[str, str], dict[str, Path]] = defaultdict(dict)
     for path, name in files.items():
         if match := pattern.fullmatch(name):
             found[match[1], match[3]].setdefault(match[2], path)
-    return [(parts, mates["1"], mates["2"]) for parts, mates in found.items() if len(mates) == 2]
+    return [
+        (parts, mates["1"], mates["2"])
+        for parts, mates in found.items()
+        if mates.keys() == {"1", "2"}
+    ]
 
 
 def _read_names_match(first: Path, second: Path) -> bool:
