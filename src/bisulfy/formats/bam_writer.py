@@ -79,7 +79,7 @@ def finish_bams(
         bounds = runs["sample"].searchsorted(np.arange(len(sample_names) + 1))
         for name, (first, last) in zip(sample_names, pairwise(bounds), strict=True):
             path = stage(f"bam/{file_names[name]}.bam").absolute()
-            with pysam.BGZFile(str(path), _BGZF_MODE, None) as file:
+            with pysam.BGZFile(str(path), _BGZF_MODE, None) as file:  # type: ignore[arg-type]
                 file.write(header)
                 for content in _read_runs(joined, runs[first:last]):
                     file.write(content)
@@ -141,9 +141,8 @@ def _header(targets: Targets) -> bytes:
     listed = (
         struct.pack(f"<I{len(name) + 1}sI", len(name) + 1, name, size) for name, size in contigs
     )
-    return struct.pack(f"<4sI{len(text)}sI", b"BAM\1", len(text), text, len(contigs)) + b"".join(
-        listed
-    )
+    opening = struct.pack(f"<4sI{len(text)}sI", b"BAM\1", len(text), text, len(contigs))
+    return opening + b"".join(listed)
 
 
 def _join(parts: Sequence[Path], joined: IO[bytes]) -> NDArray[Any]:

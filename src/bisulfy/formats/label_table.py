@@ -30,9 +30,8 @@ def labels_to_pandas(labels: pl.DataFrame) -> "pd.DataFrame":
 
 def write_labels(labels: pl.DataFrame, path: Path) -> None:
     """Write labels.tsv."""
-    cells = _verdicts(labels).with_columns(_cell("label"), _cell("reason")).cast(pl.String)
-    spelt = cells.select(pl.concat_str(pl.all().fill_null(""), separator="\t")).to_series()
-    sites = labels.select(*(_quoted_if_needed(labels[name]) for name in _NAMES), _POS, VERDICT)
+    spelt = _spelt(_verdicts(labels))
+    sites = labels.select(*(_spelt_names(labels[name]) for name in _NAMES), _POS, VERDICT)
     with path.open("wb") as file:
         file.write("\t".join(LABELS.columns).encode() + b"\n")
         for block in sites.iter_slices(_BLOCK_ROWS):
@@ -46,12 +45,13 @@ def _verdicts(labels: pl.DataFrame) -> pl.DataFrame:
     return LABELS.publish(distinct).drop(*_NAMES, "pos").cast({pl.Enum: pl.String})
 
 
-def _cell(name: str) -> pl.Expr:
-    text = pl.col(name).cast(pl.String)
-    quoted = pl.format('"{}"', text.str.replace_all('"', '""'))
-    return pl.when(~text.str.contains('["\t\r\n]')).then(text).otherwise(quoted)
+def _spelt(rows: pl.DataFrame) -> pl.Series:
+    """Give each row as it stands in a file."""
+    text = rows.write_csv(separator="\t", include_header=False, line_terminator="\0")
+    return pl.Series(text.split("\0")[:-1], dtype=pl.String)
 
 
-def _quoted_if_needed(names: pl.Series) -> pl.Series | pl.Expr:
-    distinct = names.unique().cast(pl.String).to_frame()
-    return names if distinct.select(_cell(names.name)).equals(distinct) else _cell(names.name)
+def _spelt_names(names: pl.Series) -> pl.Series:
+    distinct = names.unique().cast(pl.String)
+    spelt = _spelt(distinct.to_frame())
+    return names if spelt.equals(distinct) else names.cast(pl.String).replace(distinct, spelt)

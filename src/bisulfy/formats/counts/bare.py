@@ -33,9 +33,8 @@ def find_first_row(lines: Sequence[str]) -> FirstRow | None:
         numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
         has_position_and_counts = any(numbers[1:3]) and sum(numbers) > 2
         # A damaged first row must not pass for a title.
-        is_like_the_next = sum(numbers) > 1 and len(_cells(following, row.separator)) == len(
-            numbers
-        )
+        next_cells = _cells(following, row.separator)
+        is_like_the_next = sum(numbers) > 1 and len(next_cells) == len(row.cells)
         if (has_position_and_counts or is_like_the_next) and not line.startswith("#"):
             return row
     return None
