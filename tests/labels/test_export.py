@@ -130,6 +130,12 @@ def test_output_is_a_folder_or_one_file_and_never_an_input(cli, small, large, tm
     assert "is an input" in onto_input.error
 
 
+def test_the_name_of_a_file_never_becomes_a_folder(cli, small, tmp_path):
+    assert export(small, "bedmethyl", output=tmp_path / "a.bed").files == [tmp_path / "a.bed"]
+    assert "not .csv" in cli("export", small, "--format", "matrix", "-o", tmp_path / "a.csv").error
+    assert not (tmp_path / "a.csv").exists()
+
+
 def test_flags_that_are_lost_are_named(small, caplog):
     text = (small / "sites.tsv").read_text()
     (small / "sites.tsv").write_text(text.replace("\t\t1500", "\tvariant,gpc\t1500"))

@@ -22,7 +22,7 @@ from bisulfy.options.export import FORMATS
     "-o",
     "--output",
     type=PATH,
-    help="Folder, or a single file with the format's extension.  [default: DIR/export]",
+    help="Folder, or a single file such as levels.tsv.  [default: DIR/export]",
 )
 @click.option("--reference", type=PATH, metavar="REF", help="The reference, if it has moved.")
 @force

@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 
 SUBFOLDER = "export"
 
+_TEXT_SUFFIXES = {".txt", ".bed", ".fasta", *map(str.lower, FORMATS.values())}
+_FOREIGN_SUFFIXES = {".csv", ".xlsx", ".gz", ".zip"}
+
 
 @dataclass
 class ExportResult(Result):
@@ -42,7 +45,7 @@ def export(
 ) -> ExportResult:
     """Write a result folder's sites or flanks in another format, by default under its export/.
 
-    `output` is a folder, or a single file if it has the format's extension. Only "cpg-report"
+    `output` is a folder, or a single file if it has an export's extension. Only "cpg-report"
     needs `reference`, and only if it is no longer where `call` read it.
     """
     if format not in FORMATS:
@@ -118,8 +121,12 @@ def _with_neighbours(sites: pl.DataFrame, reference: Path) -> pl.DataFrame:
 
 
 def _names_a_file(output: Path, format: str) -> bool:
-    extension = FORMATS[format].rpartition(".")[2]
-    return output.suffix.lower() == f".{extension.lower()}" and not output.is_dir()
+    """Tell a file from a folder by its extension, and refuse one that would mislead."""
+    suffix = "" if output.is_dir() else output.suffix.lower()
+    if suffix in _FOREIGN_SUFFIXES:
+        problem = f"exports are plain text, not {suffix}"
+        raise OptionError(f"{problem}; give -o a folder, or a file that ends in {FORMATS[format]}")
+    return suffix in _TEXT_SUFFIXES
 
 
 def _write_one(exports: list[Export], output: Path, inputs: list[Path], force: bool) -> Path:
