@@ -94,3 +94,29 @@ def test_a_class_in_two_regions_is_in_every_training_set(seed):
 def test_more_folds_than_regions_are_refused():
     with pytest.raises(ValueError, match="10 folds of 2 regions"):
         list(RegionKFold().split(["CG"] * 4, groups=[0, 0, 1, 1]))
+
+
+@pytest.mark.parametrize("width", [2, 4, 10])
+def test_narrow_flanks_that_are_equal_by_chance_join_no_amplicons(width):
+    sites = overlapping_sites(regions=40, sites=30, width=width, spacing=12)
+    assert same_grouping(find_regions(pl.from_pandas(sites)), sites["contig"])
+
+
+def test_without_positions_each_of_several_contigs_is_kept_whole():
+    sites = overlapping_sites(regions=4, sites=5, width=30, spacing=40).drop(columns="pos")
+    sites.loc[19, "flank"] = sites.loc[10, "flank"]
+    assert same_grouping(find_regions(pl.from_pandas(sites)), np.repeat([0, 1, 2, 2], 5))
+    assert len(set(find_regions(pl.from_pandas(sites.assign(contig="chr1"))))) == 19
+
+
+def test_without_positions_a_short_amplicons_padded_flanks_are_one_region():
+    rng = np.random.default_rng(0)
+    amplicons = [random_bases(rng, 90) for _ in range(6)]
+    flanks = [("N" * left + bases).ljust(1000, "N") for bases in amplicons for left in (430, 480)]
+    assert same_grouping(regions_by_sequence(flanks), np.repeat(range(6), 2))
+
+
+def test_positions_of_other_rows_are_refused():
+    sites = sites_at([100, 5_000, 90_000])
+    with pytest.raises(ValueError, match="3 rows, and X has 2"):
+        list(RegionKFold(2, sites=sites).split(sites["flank"][:2]))

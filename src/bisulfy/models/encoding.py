@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from bisulfy.arrays import Bytes, Ints
@@ -11,6 +12,9 @@ from bisulfy.dna import BASES, CODE
 # A list, an array or a series of strings, or a table with them as its one column.
 Flanks: TypeAlias = Any
 UNKNOWN = len(BASES)
+# In a genome, about one base in five is a C outside a CpG.
+_MOST_UNCONVERTED = 0.02
+_FEWEST_JUDGED_BASES = 10
 
 
 def as_strings(flanks: Flanks) -> NDArray[np.object_]:
@@ -47,3 +51,12 @@ def one_hot(codes: Bytes) -> NDArray[np.float32]:
 def base_counts(codes: Bytes) -> Ints:
     """Count A, C, G and T at each position, as an array of shape (width, 4)."""
     return np.stack([(codes == code).sum(axis=0) for code in range(UNKNOWN)], axis=1)
+
+
+def looks_converted(flanks: pl.Series) -> bool:
+    """Tell whether most flanks all but lack Cs outside CpGs, or Gs, as on the other strand."""
+    outside = flanks.str.replace_all("CG|N", "")
+    bases = outside.str.len_bytes().to_numpy()
+    scarcer = np.minimum(*(outside.str.count_matches(base).to_numpy() for base in "CG"))
+    lacking = (scarcer <= _MOST_UNCONVERTED * bases) & (bases >= _FEWEST_JUDGED_BASES)
+    return bool(lacking.mean() > 0.5)

@@ -73,6 +73,8 @@ def assign_folds(groups: ArrayLike, y: ArrayLike | None, n_splits: int, seed: in
 
 
 def _placed(sites: Any, flanks: Flanks) -> pl.DataFrame:
+    if len(sites["pos"]) != len(flanks):
+        raise ValueError(f"sites has {len(sites['pos'])} rows, and X has {len(flanks)}")
     return pl.DataFrame(
         {
             "contig": [str(contig) for contig in sites["contig"]],

@@ -13,7 +13,7 @@ from bisulfy.models.encoding import Flanks, as_strings
 # Methylation is correlated over about 1 kb (Lu et al. 2010, section 4.1).
 NEIGHBOURHOOD = 1_000
 LONGEST_AMPLICON = 10_000
-# A panel that lies in few blocks of 100 kb is cut finer, at the last into its amplicons.
+# Tried in turn until there are enough regions. Blocks of 1 make each run of sites a region.
 BLOCK_SIZES = (100_000, 10_000, 1)
 ENOUGH_REGIONS = 10
 # So many bases in common show that two amplicons cover the same DNA.
@@ -25,11 +25,12 @@ _SEARCHED_BASES = 24
 def find_regions(sites: pl.DataFrame) -> Ints:
     """Number the regions of a table of flanks: by position if it has them, else by sequence."""
     if not has_positions(sites):
-        return regions_by_sequence(sites["flank"])
+        return _regions_without_positions(sites)
     anchored = _with_anchors(sites)
-    amplicons = np.flatnonzero(anchored["whole_contig"])
-    overlaps = _shared_ends(sites["flank"].gather(amplicons), AMPLICON_OVERLAP)
-    overlaps = amplicons[overlaps]
+    # Narrower flanks are often equal by chance, which would join every amplicon to the rest.
+    can_show_overlap = len(sites["flank"][0]) >= AMPLICON_OVERLAP
+    amplicons = np.flatnonzero(anchored["whole_contig"] & can_show_overlap)
+    overlaps = amplicons[_shared_ends(sites["flank"].gather(amplicons), AMPLICON_OVERLAP)]
     for size in BLOCK_SIZES:
         first_of_block = pl.col("site").first().over("contig", pl.col("anchor") // size)
         blocks = anchored.select("site", first=first_of_block).to_numpy()
@@ -43,7 +44,8 @@ def regions_by_sequence(flanks: Flanks) -> Ints:
     """Number the chains of flanks that overlap, on either strand."""
     strings = pl.Series(as_strings(flanks).tolist(), dtype=pl.String)
     # In wide flanks a shorter match is more often a common repeat than an overlap.
-    least = len(strings[0]) // 10 if len(strings) else 0
+    unpadded = strings.str.strip_chars("Nn").str.len_bytes().to_numpy()
+    least = int(np.median(unpadded)) // 10 if len(strings) else 0
     return _components(len(strings), _shared_ends(strings, least))
 
 
@@ -52,9 +54,27 @@ def has_positions(sites: pl.DataFrame) -> bool:
     return all(name in sites and not sites[name].has_nulls() for name in ("contig", "pos"))
 
 
+def has_contigs(sites: pl.DataFrame) -> bool:
+    """Tell whether every site has a contig, and they are not all on one."""
+    return "contig" in sites and not sites["contig"].has_nulls() and sites["contig"].n_unique() > 1
+
+
 def reach(width: int) -> int:
     """Give the distance up to which two sites are neighbours, or their flanks overlap."""
     return max(NEIGHBOURHOOD, width)
+
+
+def _regions_without_positions(sites: pl.DataFrame) -> Ints:
+    """Join the flanks that overlap, and those of one contig if the table names several."""
+    chains = regions_by_sequence(sites["flank"])
+    if not has_contigs(sites):
+        return chains
+    table = sites.select("contig", site=pl.int_range(pl.len()), chain=chains)
+    links = [
+        table.select("site", first=pl.col("site").first().over(key)).to_numpy()
+        for key in ("contig", "chain")
+    ]
+    return _components(len(sites), np.vstack(links))
 
 
 def _with_anchors(sites: pl.DataFrame) -> pl.DataFrame:

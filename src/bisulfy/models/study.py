@@ -11,12 +11,17 @@ from sklearn.model_selection import StratifiedKFold
 
 from bisulfy.arrays import Bools, Ints
 from bisulfy.labels.classes import RESISTANT, SUSCEPTIBLE
-from bisulfy.models.encoding import as_strings
+from bisulfy.models.encoding import as_strings, looks_converted
 from bisulfy.models.folds import RegionKFold, Split
 from bisulfy.models.kim import KimClassifier
-from bisulfy.models.regions import find_regions, has_positions
+from bisulfy.models.regions import find_regions, has_contigs, has_positions
 from bisulfy.models.scoring import Mapper, out_of_fold, score
 from bisulfy.models.selection import SelectedWordsClassifier
+
+_CONVERTED = (
+    "The flanks look bisulfite-converted, so their other CpGs give the labels away and the "
+    "scores are far too high. Cut them from the unconverted reference."
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Study:
     regions: Ints
     splits: dict[str, list[Split]]
     seed: int
-    # What users should know of the folds, a sentence each.
+    # What users should know before they trust the scores, a sentence each.
     notes: list[str]
 
     @classmethod
@@ -38,6 +43,8 @@ class Study:
         susceptible = (sites["label"] == SUSCEPTIBLE).to_numpy()
         regions = find_regions(sites)
         splits, notes = _grouped_splits(sites, susceptible, regions, folds, seed)
+        if looks_converted(sites["flank"]):
+            notes.append(_CONVERTED)
         at_random = StratifiedKFold(folds, shuffle=True, random_state=seed)
         kinds = {"grouped": splits} if splits else {}
         kinds["random"] = list(at_random.split(flanks, susceptible))
@@ -72,7 +79,8 @@ def _grouped_splits(
 ) -> tuple[list[Split], list[str]]:
     """Split by region as far as the sites allow, and say what they lack."""
     placed = has_positions(sites)
-    notes = [] if placed else ["The table has no positions, so regions are of flanks that overlap."]
+    kind = "whole contigs" if has_contigs(sites) else "of flanks that overlap"
+    notes = [] if placed else [f"The table has no positions, so regions are {kind}."]
     count = int(regions.max()) + 1
     remedy = "Random folds flatter a model; label sites in more amplicons or regions."
     for label, members in ((SUSCEPTIBLE, susceptible), (RESISTANT, ~susceptible)):
