@@ -2,7 +2,7 @@ import json
 
 import pandas as pd
 import pytest
-from flank_tables import overlapping_sites, unrelated_sites
+from flank_tables import overlapping_sites, real_sites, reverse_complement, unrelated_sites
 
 import bisulfy
 
@@ -32,6 +32,7 @@ def test_the_command_scores_kims_models_alike_on_any_threads(cli, tmp_path):
     for threads in "12":
         outcome = cli("evaluate", flanks, "-o", tmp_path / threads, "--folds", 3, "-t", threads)
         assert "larger class scores 50.0%" in outcome.out
+        assert "--flank-lengths" in outcome.out
     for name in ("scores.tsv", "logo_tests.tsv", "figures/logos.svg"):
         assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
     scores = pd.read_csv(tmp_path / "1" / "scores.tsv", sep="\t")
@@ -118,3 +119,24 @@ def test_words_does_not_replace_the_scores_of_evaluate_unasked(cli, tmp_path):
 def test_a_search_past_the_limit_is_refused(cli, tmp_path):
     flanks = saved(unrelated_sites(30), tmp_path)
     assert "--word-length" in cli("words", flanks, "-o", tmp_path, "--word-length", 12).error
+
+
+def test_one_model_may_be_named_without_a_tuple():
+    assert set(scores_of(unrelated_sites(30), model="bayes").index.unique("model")) == {"bayes"}
+
+
+@pytest.mark.parametrize("command", [["words"], ["evaluate", "--model", "words"]])
+def test_words_longer_than_the_flanks_are_refused(cli, tmp_path, command):
+    flanks = saved(unrelated_sites(30, width=4), tmp_path)
+    assert "5 bases do not fit in flanks of 4" in cli(*command, flanks, "-o", tmp_path).error
+
+
+@pytest.mark.parametrize("width", [4, 14, 30, 1000])
+def test_converted_flanks_are_named_and_genomic_ones_are_not(public_data, width):
+    options = bisulfy.EvaluateOptions(model="bayes", folds=2)
+    sites = real_sites(public_data, width)[::10]
+    assert "converted" not in str(bisulfy.evaluate(sites, options=options))
+    flanks = sites["flank"].str.replace("C(?!G)", "T", regex=True)
+    flanks.iloc[::2] = flanks.iloc[::2].map(reverse_complement)
+    summary = str(bisulfy.evaluate(sites.assign(flank=flanks), options=options))
+    assert ("look bisulfite-converted" in summary) == (width > 4)

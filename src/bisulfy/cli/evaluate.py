@@ -23,9 +23,12 @@ def evaluate(
     Quote the grouped scores: random folds let a model learn from a site's neighbours.
 
     \b
-    Example:
+    Examples:
       bisulfy evaluate results/flanks.tsv -o scores --model svm --model boost
+      bisulfy evaluate results/flanks.tsv -o lengths --flank-lengths
     """
     from bisulfy.pipeline.evaluate import evaluate
 
     click.echo(evaluate(flanks, output=output, options=options, threads=threads, force=force))
+    if not options.flank_lengths:
+        click.echo("For accuracy against flank length, add --flank-lengths.")

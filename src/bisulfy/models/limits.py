@@ -1,4 +1,4 @@
-"""The limits of the steps whose cost is quadratic in the sites. Importing this is cheap."""
+"""Refuses work that is too large, or cannot mean anything. Importing this is cheap."""
 
 from bisulfy.errors import OptionError
 
@@ -7,6 +7,15 @@ MOST_SEARCHED_SITES = 15_000
 MOST_WORD_COUNTS = 2**28
 MOST_FILTERED_SITES = 100_000
 _BYTES_FOR_ALL_SEARCHES = 2**32
+
+
+def check_word_length(length: int, width: int) -> None:
+    """Refuse words that no flank can hold."""
+    if length > width:
+        raise OptionError(
+            f"words of {length} bases do not fit in flanks of {width}; "
+            "use a smaller --word-length, or wider flanks"
+        )
 
 
 def check_search_size(sites: int, words: int) -> None:

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bisulfy.arrays import Bytes, Floats, Ints
 from bisulfy.dna import BASES
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
-from bisulfy.models.encoding import UNKNOWN, Flanks, encode
+from bisulfy.models.encoding import UNKNOWN, Flanks, as_strings, encode
+from bisulfy.models.limits import check_word_length
 from bisulfy.options.evaluate import LONGEST_WORD
 
 WORD_LENGTH = 5
@@ -74,11 +75,15 @@ class WordCounter(TakesFlanks, TransformerMixin, BaseEstimator):  # type: ignore
         self.k = k
         self.words = words
 
+    @property
+    def word_length(self) -> int:
+        return self.k if self.words is None else len(self.words[0])
+
     def fit(self, X: Flanks, y: Any = None) -> Self:
         return self
 
     def transform(self, X: Flanks) -> Any:
-        k = self.k if self.words is None else len(self.words[0])
+        k = self.word_length
         count = count_words if k <= LONGEST_DENSE_WORD else count_long_words
         counts: Any = count(encode(X), k)
         return counts if self.words is None else counts[:, _columns_of(self.words)]
@@ -154,6 +159,7 @@ class WordsClassifier(TakesFlanks, TwoClassClassifier):
     def fit(self, X: Flanks, y: ArrayLike) -> Self:
         second = self._learn_classes(X, y)
         self.counter_ = WordCounter(self.k, words=self.words)
+        check_word_length(self.counter_.word_length, len(as_strings(X)[0]))
         self.neighbour_ = CosineNeighbour().fit(self.counter_.transform(X), second)
         return self
 

@@ -39,5 +39,12 @@ class EvaluateOptions(ScoringOptions):
         "with a `word` column.",
     )
     flank_lengths: bool = option(
-        False, "Also score Kim's classifiers on flanks cut from 30 bases down to 2."
+        False,
+        "Also draw accuracy against flank length, from 30 bases down to 2, for Kim's classifiers.",
     )
+
+    def __post_init__(self) -> None:
+        # A lone name would otherwise be taken for a sequence of letters.
+        names = (self.model,) if isinstance(self.model, str) else tuple(self.model)
+        object.__setattr__(self, "model", names)
+        super().__post_init__()

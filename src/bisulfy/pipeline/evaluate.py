@@ -14,7 +14,6 @@ from bisulfy.formats.tables import TableSource
 from bisulfy.formats.word_sets import LU_2010, read_words
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
 from bisulfy.models.limits import threads_for_search
-from bisulfy.models.shortage import NotEnoughData as NotEnoughData
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.evaluate import EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results

@@ -1,4 +1,4 @@
-"""What `evaluate` and `words` share: their sites, threads and summary."""
+"""What `evaluate`, `words` and `train` share: their sites, threads and summary."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ from bisulfy.models.shortage import require_sites
 from bisulfy.options.evaluate import ScoringOptions
 from bisulfy.progress import progress
 from bisulfy.reporting.style import to_svg
+from bisulfy.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -103,9 +104,8 @@ def write_figure(folder: ResultFolder, step: str, name: str, figure: "Figure") -
 def describe_scores(study: "Study", scores: pl.DataFrame) -> list[str]:
     """Lay out the scores as a few lines of text."""
     first = scores.row(0, named=True)
-    regions = f"{first['regions']:,} region" + "s" * (first["regions"] != 1)
     lines = [
-        f"{first['sites']:,} sites in {regions}; "
+        f"{first['sites']:,} sites in {counted(first['regions'], 'region')}; "
         f"always guessing the larger class scores {first['majority']:.1%}.",
         f"  {'model':<15}{'folds':<9}{'accuracy':<22}{'balanced':<10}AUROC",
     ]

@@ -11,7 +11,7 @@ from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.model_tables import SCORES, WORD_RANKS, WORDS
 from bisulfy.formats.tables import TableSource
 from bisulfy.models.catalogue import make_model
-from bisulfy.models.limits import threads_for_search
+from bisulfy.models.limits import check_word_length, threads_for_search
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.words import WordsOptions
 from bisulfy.pipeline.result import Result, View, optional_results
@@ -58,6 +58,7 @@ def words(
     threads, inputs = usable_cpus(threads), files_of(flanks)
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
         sites, study = prepare_study(read_flanks(flanks), options)
+        check_word_length(options.word_length, study.width)
         threads = threads_for_search(len(sites), 4**options.word_length, threads)
         if folder:
             folder.describe(STEP, asdict(options), inputs)
