@@ -16,8 +16,6 @@ from bisulfy.models.catalogue import MODELS, make_model, suited_models
 from bisulfy.models.encoding import crop, encode
 from bisulfy.options.evaluate import MODEL_NAMES
 
-PAPERS_MODELS = [name for name in MODELS if name != "boost"]
-
 
 def test_encoding_takes_any_sequence_of_strings():
     flanks = ["ACGT", "nRcé"]
@@ -37,7 +35,7 @@ def test_every_model_can_be_asked_for():
     assert set(suited_models(1000)) - set(suited_models(30)) >= {"words"}
 
 
-@pytest.mark.parametrize("name", PAPERS_MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_classifier_keeps_scikit_learns_conventions(name):
     sites = unrelated_sites(40, signal=0.8)
     model = make_model(name, 1)
@@ -57,8 +55,8 @@ def test_a_classifier_keeps_scikit_learns_conventions(name):
         assert copy.decision_function(list(sites["flank"])).tolist() == decisions.tolist()
 
 
-@parametrize_with_checks([bisulfy.CosineNeighbour()])
-def test_the_nearest_neighbour_passes_scikit_learns_checks(estimator, check):
+@parametrize_with_checks([bisulfy.CosineNeighbour(), bisulfy.MrmrSelector(2)])
+def test_the_parts_that_take_any_numbers_pass_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
