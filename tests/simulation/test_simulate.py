@@ -1,3 +1,6 @@
+import re
+import shlex
+
 import dnaio
 import numpy as np
 import pandas as pd
@@ -55,6 +58,26 @@ def test_truth_on_a_genome_has_its_positions_and_leaves_out_the_primers(tmp_path
     assert list(called["pos"]) == [n + 1 for n in range(5025, 5274) if genome[n : n + 2] == "CG"]
     assert set(called["methylated"] + called["unmethylated"]) == {30}
     assert result.reference == tmp_path / "genome.fa"
+    calls = bisulfy.call(result.reference, samples=result.sheet, amplicons=result.amplicons)
+    assert 0.95 < bisulfy.score(calls.sites, result.truth).kept <= 1
+
+
+def test_the_summary_gives_a_command_that_calls_the_reads(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = cli("simulate", "-o", "my reads", *SMALL).out.split("To call them: bisulfy")[1]
+    assert cli(*shlex.split(command)).status == 0
+    assert pd.read_csv("calls/samples.tsv", sep="\t")["reads"].tolist() == [200]
+
+
+def test_capture_on_a_converted_reference_keeps_to_its_strand(tmp_path):
+    bases = re.sub("C(?!G)", "T", random_sequence(np.random.default_rng(1), 400).decode())
+    (tmp_path / "converted.fa").write_text(f">converted\n{bases}\n")
+    options = SimulateOptions(reads=200, fragment_length=100, error_rate=0, level=1)
+    result = bisulfy.simulate(tmp_path / "converted.fa", output=tmp_path / "out", options=options)
+    with dnaio.open(*result.reads) as reads:
+        assert {read.sequence.replace("C", "T") in bases.replace("C", "T") for read in reads} == {
+            True
+        }
 
 
 @pytest.mark.parametrize("bases", ["ATTTATGCATTAGGCTA" * 4, "CG", "ACGNNNNNNCGTTAGCGA" * 5])

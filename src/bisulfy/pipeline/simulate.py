@@ -1,7 +1,8 @@
 """`simulate`: reads with known answers."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ Lanes = dict[tuple[str, ...], list[Library]]
 
 @dataclass
 class SimulateResult(Result):
-    """The files of a simulated run, and its known answer. `amplicons` is a BED file."""
+    """The known answer of a simulated run, and the files that `call` needs for it."""
 
     reference: Path
     amplicons: Path
@@ -38,6 +39,11 @@ class SimulateResult(Result):
     reads: list[Path]
 
     truth = View(TRUTH)
+
+    def __str__(self) -> str:
+        files = [self.reference, "--samples", self.sheet, "--amplicons", self.amplicons]
+        command = shlex.join(map(str, ["bisulfy", "call", *files, "-o", "calls"]))
+        return f"{super().__str__()}\nTo call them: {command}"
 
 
 def simulate(
@@ -57,7 +63,9 @@ def simulate(
         if reference is None:
             return write_run(folder, STEP, design_run(options))
         libraries = design_run(options, load_targets(reference, amplicons))
-        return write_run(folder, STEP, libraries, Path(reference))
+        result = write_run(folder, STEP, libraries, Path(reference))
+        # A BED cannot hold the primers, under which the known answer has no calls.
+        return result if amplicons is None else replace(result, amplicons=Path(amplicons))
 
 
 def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> SimulateResult:

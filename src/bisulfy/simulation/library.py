@@ -138,15 +138,16 @@ def _place(rng: np.random.Generator, library: Library, count: int) -> tuple[Ints
     )
     chosen = rng.choice(len(sizes), count, p=weights / weights.sum())
     spans, coins = panel.spans[chosen], rng.integers(2, size=count)
+    strands = np.array(panel.strands, np.int64)[chosen]
     if mean is None:
-        return spans, np.array(panel.strands, np.int64)[chosen], coins == 1
+        return spans, strands, coins == 1
 
     # A capture library holds both strands, and is always read along the converted one.
     lengths = rng.normal(mean, _FRAGMENT_SPREAD * mean, count).clip(mean / 2, 2 * mean)
     lengths = np.minimum(lengths.astype(np.int64), sizes[chosen])
     starts = rng.integers(spans[:, 0], spans[:, 1] - lengths, endpoint=True)
     spans[:, 0], spans[:, 1] = starts, starts + lengths
-    return spans, coins, np.zeros(count, np.bool_)
+    return spans, np.where(panel.one_stranded[chosen], strands, coins), np.zeros(count, np.bool_)
 
 
 def _reads_past_adapter(options: SimulateOptions) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from bisulfy.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.dna import COMPLEMENT, A, C, G, T
 from bisulfy.jit import kernel, step
+from bisulfy.search import count_up_to
 
 PRIMER_LENGTH = 20
 
@@ -105,7 +106,7 @@ def _methylate(
     start, strand = fragments.starts[index], fragments.strands[index]
     # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
     draw = np.random.random()
-    for site in range(_first_from(chemistry.cpgs, start - strand), len(chemistry.cpgs)):
+    for site in range(count_up_to(chemistry.cpgs, start - strand - 1), len(chemistry.cpgs)):
         cytosine = chemistry.cpgs[site] + strand
         if cytosine >= fragments.ends[index]:
             break
@@ -117,16 +118,6 @@ def _methylate(
             if fragments.windows[index, mate, 0] <= cytosine < fragments.windows[index, mate, 1]:
                 counts[site, int(molecule[cytosine - start] == chemistry.bases[cytosine])] += 1
                 break
-
-
-@step
-def _first_from(positions: Ints, least: int) -> int:
-    # np.searchsorted takes seconds to compile.
-    low, high = 0, len(positions)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if positions[middle] < least else (low, middle)
-    return low
 
 
 @step

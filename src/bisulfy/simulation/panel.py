@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bytes, Floats, Ints
+from bisulfy.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.dna import Strand, T, as_array, find_cpgs
 from bisulfy.targets import Amplicon, Locus, Targets
 
@@ -52,6 +52,12 @@ class Panel:
         amplicons = self.targets.amplicons
         spans = np.array([(a.start, a.end, a.insert_start, a.insert_end) for a in amplicons])
         return np.asarray(spans + self._shifts[[a.locus for a in amplicons], None])
+
+    @cached_property
+    def one_stranded(self) -> Bools:
+        """Marks the amplicons whose reference came converted, and so lacks its other strand."""
+        loci = self.targets.loci
+        return np.array([loci[a.locus].converted is not None for a in self.targets.amplicons])
 
     @cached_property
     def sites(self) -> pl.DataFrame:
