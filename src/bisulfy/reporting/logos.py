@@ -1,4 +1,7 @@
-"""A sequence logo of each class, and the two-sample logo: Kim's Figures 2 and 3."""
+"""A sequence logo of each class, and the two-sample logo: Kim's Figures 2 and 3.
+
+logomaker would take three times as long to draw them, and every `run` draws them.
+"""
 
 import functools
 
