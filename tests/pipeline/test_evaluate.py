@@ -1,10 +1,13 @@
 import json
+import signal
+import threading
 
 import pandas as pd
 import pytest
 from flank_tables import overlapping_sites, real_sites, reverse_complement, unrelated_sites
 
 import bisulfy
+from bisulfy.pipeline.scoring import parallel_map
 
 
 def scores_of(sites, **options):
@@ -140,3 +143,28 @@ def test_converted_flanks_are_named_and_genomic_ones_are_not(public_data, width)
     flanks.iloc[::2] = flanks.iloc[::2].map(reverse_complement)
     summary = str(bisulfy.evaluate(sites.assign(flank=flanks), options=options))
     assert ("look bisulfite-converted" in summary) == (width > 4)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A signal that acts as SIGINT does under polars. SIGINT is ignored in background jobs."""
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    signal.siginterrupt(signal.SIGUSR1, False)
+    yield signal.SIGUSR1
+    signal.signal(signal.SIGUSR1, before)
+
+
+def test_ctrl_c_does_not_wait_for_a_long_fit(ctrl_c):
+    released, finished = threading.Event(), threading.Event()
+
+    def fit(_):
+        # Long enough for the main thread to begin its wait.
+        released.wait(0.3)
+        signal.pthread_kill(threading.main_thread().ident, ctrl_c)
+        released.wait(5)
+        finished.set()
+
+    with pytest.raises(KeyboardInterrupt), parallel_map("Fitting", 1, threads=1) as mapper:
+        list(mapper(fit, [None]))
+    assert not finished.is_set()
+    released.set()

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from bisulfy.models.scoring import Mapper
     from bisulfy.models.study import Study
 
+_POLL_SECONDS = 0.2
+
 log = logging.getLogger(__name__)
 
 
@@ -71,9 +73,12 @@ def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper
     ):
 
         def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-            for result in pool.imap(function, items):
+            for job in [pool.apply_async(function, [item]) for item in items]:
+                # Once polars is loaded, Ctrl-C does not end a wait that has no timeout.
+                while not job.ready():
+                    job.wait(_POLL_SECONDS)
                 advance(1)
-                yield result
+                yield job.get()
 
         yield mapper
 
