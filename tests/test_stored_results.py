@@ -17,20 +17,24 @@ def stored(request, tmp_path):
 
 
 def test_it_can_be_labelled_again(stored):
-    labels = bisulfy.label(stored / "reference.fa", stored).labels
+    labels = bisulfy.label(
+        stored / "reference.fa", stored, options=bisulfy.LabelOptions(rule="extremes")
+    ).labels
     assert labels.label.tolist() == pd.read_table(stored / "labels.tsv").label.tolist()
 
 
 def test_it_can_be_compared_exported_and_reported(stored):
     before = pd.read_table(stored / "comparison.tsv")
     comparison = bisulfy.compare(stored, force=True).comparison
-    assert comparison.difference.tolist() == pytest.approx(before.difference.tolist(), abs=1e-5)
+    assert comparison.difference.tolist() == pytest.approx(
+        before.difference.tolist(), abs=1e-5, nan_ok=True
+    )
 
     bisulfy.export(stored, "matrix", output=stored / "levels.tsv")
     sites = pd.read_table(stored / "sites.tsv")
     levels = pd.read_table(stored / "levels.tsv")
     for sample, rows in sites.groupby("sample"):
-        assert levels[sample].tolist() == pytest.approx(rows.level.tolist())
+        assert levels[sample].tolist() == pytest.approx(rows.level.tolist(), nan_ok=True)
 
     page = bisulfy.report(stored).read_text()
     assert all(name in page for name in sites["sample"].unique())

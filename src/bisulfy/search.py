@@ -1,5 +1,7 @@
 """Binary search and hashing, in a form that kernels can call and that compiles quickly."""
 
+from typing import Any
+
 import numpy as np
 
 from bisulfy.arrays import Ints
@@ -18,8 +20,8 @@ def count_up_to(ordered: Ints, value: int) -> int:
 
 
 @step
-def mix(hashed: np.uint64, word: np.uint64) -> np.uint64:
-    """Add a word to a hash."""
+def mix(hashed: Any, word: Any) -> Any:
+    """Add a word to a hash: both are uint64, or arrays of it."""
     product = (hashed ^ word) * np.uint64(0x9E3779B97F4A7C15)
     return product ^ (product >> np.uint64(29))
 

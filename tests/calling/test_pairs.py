@@ -76,6 +76,15 @@ def test_adapter_and_poly_g_are_ignored(call, flanks, paired):
     assert result.samples.conversion[0] == 1
 
 
+@pytest.mark.parametrize("overrun", [4, 5, 6])
+def test_a_few_bases_of_adapter_are_given_away_by_the_mate(call, overrun):
+    amplicon = random_dna(149 - overrun, 7) + "A"
+    molecule, tail = converted(amplicon), ADAPTER[:overrun]
+    reference = amplicon + "AGACGT" + random_dna(40, 8)
+    result = call(reference, [molecule + tail], [reverse_complement(molecule) + tail])
+    assert list(counts(result)) == cpgs(amplicon)
+
+
 def test_an_unknown_tail_gives_no_call_where_it_happens_to_match(call):
     amplicon = random_dna(90, 5) + "A"
     reference = amplicon + "GACGTA" + random_dna(50, 6)

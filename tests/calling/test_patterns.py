@@ -40,16 +40,23 @@ def test_patterns_equal_a_plain_count(call, monkeypatch, budget, length):
     drawn = rng.choices(kinds, [1 / rank for rank in range(1, 302)], k=2_000)
     result = call(reference, [molecule(reference, pattern) for pattern in drawn], batch_size=64)
 
-    order = str.maketrans(".MU", "012")
-    top = sorted(Counter(drawn).items(), key=lambda item: (-item[1], item[0].translate(order)))[
-        :100
-    ]
-    rest = ("other", 2_000 - sum(count for _, count in top))
-    assert list(zip(result.patterns.pattern, result.patterns["count"], strict=True)) == [*top, rest]
+    expected, listed = Counter(drawn), result.patterns[:-1]
+    assert listed["count"].tolist() == [count for _, count in expected.most_common(100)]
+    assert listed["count"].tolist() == [expected[pattern] for pattern in listed.pattern]
+    assert listed.pattern.is_unique
+    other = result.patterns.iloc[-1]
+    assert (other.pattern, other["count"]) == ("other", 2_000 - listed["count"].sum())
     assert result.patterns.share.sum() == pytest.approx(1, abs=1e-4)
     for table in (result.patterns, result.amplicons):
         measured = table[["discordant", "entropy", "epipolymorphism"]].iloc[0].tolist()
         assert measured == pytest.approx(plain_heterogeneity(drawn), abs=1e-5)
+
+
+def test_equally_rare_patterns_are_listed_without_favouring_a_state(call):
+    reference, rng = random_dna(700, 43), random.Random(43)
+    drawn = ["".join(rng.choices("MU", k=len(cpgs(reference)))) for _ in range(1_000)]
+    listed = call(reference, [molecule(reference, pattern) for pattern in drawn]).patterns[:-1]
+    assert 30 < listed.pattern.str.startswith("M").sum() < 70
 
 
 def test_counters_add_up_and_give_bounded_pieces(tmp_path, monkeypatch):

@@ -60,6 +60,23 @@ def test_a_miscounted_run_beside_a_cpg_does_not_change_its_call(call, ts, gs):
     assert counts(call(left + "TCTCCTTCGG" + right, reads))[len(left) + 8] == (3, 1)
 
 
+@pytest.mark.parametrize("bottom", [False, True])
+def test_an_insertion_inside_a_cpg_gives_no_call(call, bottom):
+    left, right = random_dna(60, 16) + "A", "T" + random_dna(60, 17)
+    strand = left + "CG" + right
+    reads = [converted(strand), converted(left + "CAG" + right)]
+    result = call(reverse_complement(strand) if bottom else strand, reads)
+    assert counts(result)[len(left) + 1] == (1, 0)
+
+
+def test_a_read_that_ends_like_an_adapter_keeps_its_call(call):
+    left = random_dna(100, 16) + "A"
+    reference = left + "AGATCGGA" + random_dna(40, 17)
+    flawed = substituted(converted(left), left.index("A", 20), "G")
+    result = call(reference, [flawed + "AGATCGGA", flawed + "AGATTGGA"])
+    assert counts(result)[len(left) + 5] == (1, 1)
+
+
 def test_a_deletion_that_turns_cag_into_cg_makes_no_site(call):
     left, right = random_dna(60, 16) + "A", "A" + random_dna(60, 17)
     reference = left + "CAG" + right

@@ -18,17 +18,33 @@ def depths(result):
     return dict(zip(result.amplicons.amplicon, result.amplicons.depth, strict=True))
 
 
-def test_paralogues_that_differ_by_a_and_g_are_told_apart(call):
+@pytest.mark.parametrize("flank", ["", GENOME[:40]], ids=["alike", "one longer"])
+@pytest.mark.parametrize("tail", ["", ADAPTER])
+def test_paralogues_that_differ_by_a_and_g_are_told_apart(call, flank, tail):
     other = substituted(GENE, GENE.index("AA", 100) + 1, "G")
-    result = call({"a": GENE, "b": other}, [converted(GENE)] * 2 + [converted(other)] * 3)
-    assert depths(result) == {"a": 2, "b": 3}
+    reads = [converted(GENE) + tail] * 2 + [converted(other) + tail] * 3
+    assert depths(call({"a": GENE, "b": flank + other + flank}, reads)) == {"a": 2, "b": 3}
 
 
-def test_paralogues_that_differ_by_c_and_t_are_ambiguous(call):
+@pytest.mark.parametrize("flank", ["", GENOME[:40]], ids=["alike", "one longer"])
+def test_paralogues_that_differ_by_c_and_t_are_ambiguous(call, flank):
     other = substituted(GENE, GENE.index("CA", 100), "T")
-    result = call({"a": GENE, "b": other}, [converted(GENE), converted(other)])
+    result = call({"a": GENE, "b": flank + other + flank}, [converted(GENE), converted(other)])
     assert fates(result) == {"ambiguous": 2}
     assert counts(result) == {}
+
+
+def test_a_read_of_a_related_repeat_is_not_used(call):
+    shared, own = converted(GENE)[:80], converted(random_dna(90, 23))
+    result = call(GENE, [shared + own, shared + ADAPTER, shared + "G" * 90])
+    assert fates(result) == {"used": 2, "low_identity": 1}
+
+
+def test_a_declared_amplicon_is_called_to_its_ends_whatever_surrounds_it(call):
+    genome = GENOME[:1000] + "CG" + GENOME[1002:1198] + "CG" + GENOME[1200:]
+    clone = random_dna(60, 24) + converted(genome[1000:1200]) + random_dna(60, 25)
+    result = call(genome, [clone], amplicons="ref\t1000\t1200\n")
+    assert list(counts(result)) == [pos for pos in cpgs(genome) if 1000 < pos < 1200]
 
 
 def test_identical_targets_are_named(call, caplog):

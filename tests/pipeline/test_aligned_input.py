@@ -2,12 +2,13 @@ from collections import Counter, defaultdict
 
 import pysam
 import pytest
+from molecules import converted, fates, random_dna, reverse_complement, write_fasta
 
 import bisulfy
 from bisulfy.formats.reference import read_contigs
 from bisulfy.options.call import CallOptions
 
-UNFILTERED = CallOptions(min_mapq=0, conversion_check=False)
+UNFILTERED = CallOptions(min_mapq=0, min_identity=0.5, conversion_check=False)
 BISMARK = "galaxy_bismark_mm10tiny", "mm10.tiny.fa.gz"
 DRAGEN = "epialleler_caller_bams", "reference.fasta.gz"
 
@@ -96,3 +97,14 @@ def test_calling_from_our_bam_gives_the_same_counts(public_data, tmp_path, refer
     again = bisulfy.call(reference, bam)
     assert counts(again) == counts(direct)
     assert again.samples["used"].item() == direct.samples["used"].item() > 100
+
+
+def test_reads_that_do_not_match_where_they_are_said_to_lie_give_no_calls(tmp_path):
+    gene = random_dna(150, 1)
+    reads = {"right": converted(gene), "wrong": converted(reverse_complement(gene))}
+    sam = tmp_path / "a.sam"
+    records = (f"{n}\t0\tgene\t1\t60\t150M\t*\t0\t0\t{b}\t*\tXG:Z:CT\n" for n, b in reads.items())
+    sam.write_text("@SQ\tSN:gene\tLN:150\n" + "".join(records))
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", gene=gene), sam)
+    assert fates(result) == {"used": 1, "low_identity": 1}
+    assert set(result.sites.level) == {1}

@@ -43,6 +43,15 @@ def test_earlier_results_go_only_with_force_and_take_what_derived_from_them(cli,
     assert not (out / "export").exists()
 
 
+def test_new_calls_do_not_join_the_labels_of_other_counts(cli, earlier, tmp_path):
+    out, (_, reference, reads, *_) = earlier
+    other = tmp_path / "other"
+    assert cli("label", reference, out / "sites.tsv", "-o", other).status == 0
+    assert "--force" in cli("call", reference, reads, "-o", other).error
+    assert cli("call", reference, reads, "-o", other, "--force").status == 0
+    assert not (other / "labels.tsv").exists()
+
+
 def test_no_output_replaces_an_input(cli, earlier, tmp_path):
     sheet = tmp_path / "samples.tsv"
     sheet.write_text("sample\treads\na\tfirst.fastq\n")

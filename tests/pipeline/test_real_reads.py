@@ -1,4 +1,5 @@
 import pandas as pd
+import pysam
 import pytest
 
 import bisulfy
@@ -33,11 +34,22 @@ def test_454_footprinting_reads_are_kept(reads):
     assert "gpc" in result.sites["flags"].tolist()
 
 
-@pytest.mark.parametrize("files", ["*_R1.fastq.gz", "*.fastq.gz"], ids=["read 1", "pairs"])
-def test_miseq_mixtures_come_out_in_proportion(reads, files):
+def test_miseq_mixtures_come_out_in_proportion(reads):
     folder = reads / "epialleler_miseq_brca1" / "derived"
-    result = bisulfy.call(folder / "BRCA1_from_MD.fa.gz", sorted(folder.glob(files)))
+    result = bisulfy.call(folder / "BRCA1_from_MD.fa.gz", sorted(folder.glob("*_R1.fastq.gz")))
     assert pooled_levels(result) == pytest.approx([0.01, 0.09, 0.92], abs=0.02)
+
+
+@pytest.mark.parametrize("mixture", ["amplicon000meth", "amplicon010meth", "amplicon100meth"])
+def test_miseq_pairs_agree_with_dragens_calls_on_target(reads, mixture):
+    folder = reads / "epialleler_miseq_brca1"
+    with pysam.AlignmentFile(folder / f"{mixture}.bam") as bam:
+        near = (r for r in bam if r.reference_name == "chr17" and abs(r.pos - 43_125_400) < 1_000)
+        calls = "".join(read.get_tag("XM") for read in near)
+    dragen = calls.count("Z") / (calls.count("Z") + calls.count("z"))
+    files = folder.glob(f"derived/{mixture}_R?.fastq.gz")
+    result = bisulfy.call(folder / "derived" / "BRCA1_from_MD.fa.gz", files)
+    assert pooled_levels(result) == pytest.approx([dragen], abs=0.015)
 
 
 def test_miseq_mixtures_take_their_amplicons_and_variants(reads):

@@ -106,11 +106,11 @@ def test_the_methods_give_the_options_used(tmp_path):
 
 def test_the_methods_claim_no_filter_that_aligned_input_skips(tmp_path):
     with open_results(tmp_path, ["call"], force=False) as folder:
-        folder.describe("call", {"aligned": True, "min_mapq": 20}, [])
+        folder.describe("call", {"aligned": True, "min_mapq": 20, "min_identity": 0.8}, [])
         write_report(plate([Well("s")]), folder)
     words = words_of(tmp_path)
-    assert "mapping quality of 20 were skipped. Reads were dropped if" in words
-    assert "identity" not in words
+    assert "80% identity or a mapping quality of 20 were skipped. Reads were dropped if" in words
+    assert "best target" not in words
     assert "--aligned" not in words
 
 

@@ -1,8 +1,9 @@
 """Anchors, the exact matches of a read, found from seeds and joined into chains."""
 
+from bisulfy.align.blocks import gap_cost
 from bisulfy.align.letters import Text, match_end
 from bisulfy.align.panel import SeedIndex, bucket_of
-from bisulfy.align.parasail import GAP_EXTEND, GAP_OPEN, MATCH, MISMATCH
+from bisulfy.align.parasail import MATCH, MISMATCH
 from bisulfy.arrays import Records, records
 from bisulfy.jit import step
 from bisulfy.search import count_up_to
@@ -11,7 +12,7 @@ from bisulfy.search import count_up_to
 MAX_UNANCHORED = 1_000
 _MAX_GAP = 200
 _MAX_HITS = 128
-_LOOK_BACK = 256
+_LOOK_BACK = 1_024
 
 NONE = -1
 
@@ -87,7 +88,7 @@ def add_anchor(
         if other["segment"] != segment or abs(gap) > _MAX_GAP:
             continue
         added = min(end - start, end - other["end"] + min(gap, 0))
-        cost = GAP_OPEN + (abs(gap) - 1) * GAP_EXTEND if gap else MISMATCH
+        cost = gap_cost(abs(gap)) if gap else MISMATCH
         joined = other["score"] + MATCH * added - cost
         if added > 0 and start - other["end"] <= MAX_UNANCHORED and joined > score:
             score, previous = joined, i

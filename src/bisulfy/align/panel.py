@@ -37,17 +37,28 @@ class Panel(NamedTuple):
         ends = np.cumsum(lengths + len(_SPACER))
         return cls(as_array(_SPACER.join([b"", *sequences, b""])), ends - lengths, ends)
 
+    def shifts(self, targets: Targets) -> Ints:
+        """Give, for each locus, what turns a position in the panel into one in its contig."""
+        return np.array([locus.start for locus in targets.loci], np.int64) - self.starts
+
+    def locate(self, targets: Targets, field: str) -> Ints:
+        """Give one position of every amplicon, such as its "start", in the panel."""
+        positions = np.array([getattr(amplicon, field) for amplicon in targets.amplicons], np.int64)
+        return positions - self.shifts(targets)[[amplicon.locus for amplicon in targets.amplicons]]
+
 
 class SeedIndex(NamedTuple):
     """The panel in three letters, then its reverse complement likewise, and where seeds lie.
 
     A segment, `starts[s]:ends[s]`, is one converted strand of one locus. With n loci, segment
-    `i` is the top strand of locus `i`, and segment `2n - 1 - i` is its bottom strand.
+    `i` is the top strand of locus `i`, and segment `2n - 1 - i` is its bottom strand. `edges` are
+    the starts and ends of all segments and amplicons, in order.
     """
 
     text: Text
     starts: Ints
     ends: Ints
+    edges: Ints
     seed_length: int
     first_in_bucket: NDArray[np.uint32]
     positions: NDArray[np.uint32]
@@ -57,6 +68,8 @@ class SeedIndex(NamedTuple):
         size = 2 * len(panel.bases)
         starts = np.concatenate([panel.starts, size - panel.ends[::-1]])
         ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
+        bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
+        edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
         text = Text.blank(size)
         _convert(panel.bases, text.letters)
         for top, locus in enumerate(targets.loci):
@@ -67,7 +80,7 @@ class SeedIndex(NamedTuple):
         length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
         firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
         length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
-        index = cls(text, starts, ends, length, firsts, positions)
+        index = cls(text, starts, ends, edges, length, firsts, positions)
         # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
         pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
         for start, end in pieces:

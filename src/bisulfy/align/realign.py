@@ -3,9 +3,10 @@
 import numpy as np
 
 from bisulfy.align.anchors import add_anchor, room_for_anchors
+from bisulfy.align.blocks import copy_blocks, extent, max_blocks
 from bisulfy.align.letters import BLANK, Text, convert_read, copy_strand, match_end
 from bisulfy.align.panel import MIN_SEED, Panel
-from bisulfy.align.stitch import Bench, copy_blocks, max_blocks, stitch
+from bisulfy.align.stitch import Bench, stitch
 from bisulfy.arrays import Ints, Records
 from bisulfy.batches import Alignments
 from bisulfy.dna import T
@@ -57,9 +58,9 @@ def _realign_reads(
         if len(blocks) > 1:
             locus, bottom = given.loci[r // given.mates], given.strands[r // given.mates] == 1
             bases = panel.bases[panel.starts[locus] : panel.ends[locus]]
-            top, length = blocks[0, 0], blocks[-1, 0] + blocks[-1, 2] - blocks[0, 0]
-            left = max(blocks[0, 1] - _MARGIN, 0)
-            width = min(blocks[-1, 1] + blocks[-1, 2] + _MARGIN, len(bases)) - left
+            top, end, left, right = extent(blocks)
+            length, left = end - top, max(left - _MARGIN, 0)
+            width = min(right + _MARGIN, len(bases)) - left
             if width <= length + _MAX_SKIPPED + 2 * _MARGIN:
                 convert_read(given.bases[given.starts[r] + top :][:length], read.letters, bottom)
                 # The window starts at 1, so that a blank on either side ends every match.
@@ -69,7 +70,7 @@ def _realign_reads(
                 tip = _anchor_blocks(spare[: len(blocks)], top, left - 1, read, window, anchors)
                 if tip >= 0:
                     letters, reference = read.letters[:length], window.letters[1 : width + 1]
-                    count = stitch(letters, reference, 1, anchors, tip, bench, spare)[0]
+                    count = stitch(letters, reference, 1, anchors, tip, bench, spare)
                     copy_blocks(spare[:count], bottom, length, width, new)
                     for i in range(count):
                         new[i, 0], new[i, 1] = new[i, 0] + top, new[i, 1] + left

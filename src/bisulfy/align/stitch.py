@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.align.anchors import MAX_UNANCHORED, NONE
+from bisulfy.align.blocks import gap_cost
 from bisulfy.align.parasail import (
     DELETED,
     DIFFERENT,
-    GAP_EXTEND,
     GAP_OPEN,
     INSERTED,
     LEFT_PIN,
@@ -49,11 +49,6 @@ class Bench(NamedTuple):
         return cls(scoring_matrix(), windows[0], windows[1], np.empty(2 * longest + 16, np.int64))
 
 
-def max_blocks(bases: int, reads: int = 1) -> int:
-    """Bound the gapless blocks of alignments, whose matches must pay for their gaps."""
-    return bases * MATCH // GAP_OPEN + reads
-
-
 @step
 def stitch(
     read: Bytes,
@@ -63,11 +58,10 @@ def stitch(
     tip: int,
     bench: Bench,
     blocks: Ints,
-) -> tuple[int, int, int, int]:
-    """Align a read along the chain that ends at `tip`, and write its blocks.
+) -> int:
+    """Align a read along the chain that ends at `tip`, write its blocks and count them.
 
     `reference` is the anchors' segment, which starts at `origin` of their text.
-    Gives the number of blocks, the score, the matches, and the mismatches and gaps.
     """
     current = _link_forwards(anchors, tip)
     # Tails are searched as far as the chain is credible, so that a chance seed costs little.
@@ -92,7 +86,7 @@ def stitch(
             count, done, done_shift = count + 1, end, shift
         current = anchors[current]["next"]
     count, _, _ = _extend(read[done:], reference[done + done_shift :], False, reach, bench, count)
-    return _best_stretch(bench.runs[:count], read_start, reference_start, blocks)
+    return _write_blocks(bench.runs[:count], read_start, reference_start, blocks)
 
 
 @step
@@ -196,48 +190,36 @@ def _copy_with_pins(letters: Bytes, pin_left: bool, pin_right: bool, window: Byt
 
 
 @step
-def _best_stretch(runs: Ints, row: int, column: int, blocks: Ints) -> tuple[int, int, int, int]:
-    """Keep the runs with the highest sum, as a local alignment does, and join them into blocks."""
+def _best_stretch(runs: Ints) -> tuple[int, int]:
+    """Give the range of runs with the highest sum, which is what a local alignment keeps."""
     best = total = first = best_first = best_end = 0
     for i, run in enumerate(runs):
-        length, kind = run // RUN, run % RUN
+        length, kind = divmod(run, RUN)
         if kind == SAME:
             total += MATCH * length
         else:
-            total -= (
-                MISMATCH * length if kind == DIFFERENT else GAP_OPEN + GAP_EXTEND * (length - 1)
-            )
+            total -= MISMATCH * length if kind == DIFFERENT else gap_cost(length)
         if total <= 0:
             total, first = 0, i + 1
         elif total > best:
             best, best_first, best_end = total, first, i + 1
+    return best_first, best_end
 
-    count = matches = errors = 0
-    in_block = False
-    for i, run in enumerate(runs[:best_end]):
-        length, kind = run // RUN, run % RUN
-        if i >= best_first:
-            gapless = kind >= SAME
+
+@step
+def _write_blocks(runs: Ints, row: int, column: int, blocks: Ints) -> int:
+    """Join the best stretch of runs, which start at `row` and `column`, into blocks."""
+    first, end = _best_stretch(runs)
+    count, in_block = 0, False
+    for i, run in enumerate(runs[:end]):
+        length, kind = divmod(run, RUN)
+        if i >= first:
+            gapless = kind in (SAME, DIFFERENT)
             if gapless and not in_block:
                 blocks[count, 0], blocks[count, 1], blocks[count, 2] = row, column, 0
                 count += 1
             blocks[count - 1, 2] += length * gapless
             in_block = gapless
-            matches += length * (kind == SAME)
-            errors += length * (kind == DIFFERENT) + (not gapless)
         row += length * (kind != DELETED)
         column += length * (kind != INSERTED)
-    return count, best, matches, errors
-
-
-@step
-def copy_blocks(
-    blocks: Ints, mirror: bool, read_length: int, reference_length: int, copy: Ints
-) -> None:
-    """Copy blocks or, to `mirror` them, those of the two sequences' reverse complements."""
-    for i in range(len(blocks)):
-        j = len(blocks) - 1 - i if mirror else i
-        row, column, length = blocks[j, 0], blocks[j, 1], blocks[j, 2]
-        copy[i, 0] = read_length - row - length if mirror else row
-        copy[i, 1] = reference_length - column - length if mirror else column
-        copy[i, 2] = length
+    return count

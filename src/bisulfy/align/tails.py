@@ -1,77 +1,77 @@
-"""Cuts off the end of an alignment that may have run on into adapter or vector by chance.
+"""What the unaligned ends of a read say about its alignment.
 
-Every read of an amplicon meets the same foreign bases at the same place, so such a chance
-match would not be noise: it would give a deep, wrong level at a CpG that was never sequenced.
+Every read of an amplicon meets the same adapter or vector at the same place. If that matches the
+reference by chance, the result is not noise but a deep, wrong level at a CpG never sequenced.
 """
 
-from functools import reduce
-
-import numpy as np
-
+from bisulfy.align.adapters import LEAST_ADAPTER, adapter_length
+from bisulfy.align.blocks import clip_blocks, extent
+from bisulfy.align.letters import stray_cytosines
 from bisulfy.arrays import Bytes, Ints
+from bisulfy.dna import T
 from bisulfy.jit import step
+from bisulfy.search import count_up_to
 
-# These start the adapters that a read runs into: TruSeq, Nextera, Ion Torrent and three of 454's.
-_STARTS = b"AGATCGGAAGAG CTGTCTCTTATA ATCACCGACTGC CTGAGCGGGCTG CTGATGGCGCGA CTGAGACTGCCA".split()
-_ADAPTER_LENGTH, _LEAST_ADAPTER = 12, 7
-# The low five bits tell letters apart in either case, and twelve of those fit one number.
-_BITS = 5
-_ADAPTERS = np.array([reduce(lambda word, base: word << _BITS | base & 31, s, 0) for s in _STARTS])
 # A longer unaligned end than this is not a mere sequencing error.
 _LONGEST_ERROR_TAIL = 5
 _DOUBTFUL_BASES = 8
-_ADAPTER_REACH = 24
+# How far a chance match can follow an adapter: without any error, and in all.
+_FLAWLESS_CHANCE, _ADAPTER_REACH = 12, 80
+# Synthetic DNA nearly always has a cytosine outside CpG in this many bases.
+_TELLING_TAIL = 24
 
 
 @step
-def trim_blocks(
-    blocks: Ints, sequenced: Bytes, flipped: bool, reference_length: int
-) -> tuple[int, int]:
-    """Shorten the blocks of a read, or of its reverse complement. Give the range that is left."""
-    length, last = len(sequenced), len(blocks) - 1
-    before, after = blocks[0, 0], length - blocks[last, 0] - blocks[last, 2]
-    # An end that reaches the end of the reference had no room to run on.
-    if blocks[0, 1] > 0:
-        before = _untrusted(sequenced, before, flipped)
-    if blocks[last, 1] + blocks[last, 2] < reference_length:
-        after = _untrusted(sequenced, after, not flipped)
-    if before + after >= length:
-        return 0, len(blocks)
-
-    first = end = 0
-    for i in range(len(blocks)):
-        cut = max(before - blocks[i, 0], 0)
-        blocks[i, 2] = min(blocks[i, 2], length - after - blocks[i, 0]) - cut
-        blocks[i, 0] += cut
-        blocks[i, 1] += cut
-        if blocks[i, 2] > 0:
-            first, end = first if end else i, i + 1
-    return first, end
+def find_adapter(
+    sequenced: Bytes, letters: Bytes, reference: Bytes, blocks: Ints, flipped: bool
+) -> int:
+    """Count the bases of adapter in an aligned read. What equals the reference is not adapter."""
+    top, bottom, left, right = extent(blocks)
+    unaligned = top if flipped else len(letters) - bottom
+    row, column, inwards = (top, left, 1) if flipped else (bottom - 1, right - 1, -1)
+    flawless, most = 0, 0 if unaligned else min(blocks[0 if flipped else -1, 2], _FLAWLESS_CHANCE)
+    while flawless < most and letters[row] == reference[column]:
+        flawless, row, column = flawless + 1, row + inwards, column + inwards
+    if flawless == _FLAWLESS_CHANCE:
+        return 0
+    end = len(sequenced) - unaligned
+    last = end + _LONGEST_ERROR_TAIL if unaligned else end - flawless - 1
+    return adapter_length(sequenced, end - _ADAPTER_REACH, last, LEAST_ADAPTER)
 
 
 @step
-def _untrusted(sequenced: Bytes, unaligned: int, at_3p: bool) -> int:
-    """Give how many bases at one end of a read are, or could be, foreign."""
-    if at_3p:
-        end = len(sequenced) - unaligned
-        adapter = _find_adapter(sequenced, max(end - _ADAPTER_REACH, 0), end + _LONGEST_ERROR_TAIL)
-        if adapter < len(sequenced):
-            return max(unaligned, len(sequenced) - adapter)
-    return unaligned + _DOUBTFUL_BASES * (unaligned > _LONGEST_ERROR_TAIL)
+def divergent_bases(
+    sequenced: Bytes, letters: Bytes, reference_length: int, blocks: Ints, flipped: bool
+) -> int:
+    """Count the unaligned bases that are converted DNA, as where a read is of a related repeat."""
+    top, bottom, left, right = extent(blocks)
+    length, divergent = len(letters), 0
+    for start, size in (
+        (top - _TELLING_TAIL, min(top, left)),
+        (bottom, min(length - bottom, reference_length - right)),
+    ):
+        if size >= _TELLING_TAIL:
+            tail = sequenced[length - start - _TELLING_TAIL if flipped else start :][:_TELLING_TAIL]
+            forward, backward = stray_cytosines(tail)
+            thymines = 0
+            for letter in letters[start : start + _TELLING_TAIL]:
+                thymines += letter == T
+            # Poly-G and runs of N have no cytosine either, but they lack T too.
+            converted = (backward if flipped else forward) == 0 and 5 * thymines > _TELLING_TAIL
+            divergent += size * converted
+    return divergent
 
 
 @step
-def _find_adapter(read: Bytes, first: int, last: int) -> int:
-    """Give where, from `first` to `last`, an adapter starts, or else the read's length."""
-    word = 0
-    for end in range(first + 1, last + _ADAPTER_LENGTH + 1):
-        missing = max(end - len(read), 0)
-        if missing > _ADAPTER_LENGTH - _LEAST_ADAPTER:
-            break
-        word = (word << _BITS) & ((1 << _BITS * _ADAPTER_LENGTH) - 1)
-        if not missing:
-            word |= read[end - 1] & ((1 << _BITS) - 1)
-        for adapter in _ADAPTERS:
-            if (word ^ adapter) >> (_BITS * missing) == 0:
-                return end - _ADAPTER_LENGTH
-    return len(read)
+def clip_doubtful_ends(blocks: Ints, start: int, end: int, edges: Ints, origin: int) -> int:
+    """Cut back an end that meets foreign bases within `start:end` of the read, but not past the
+    edge of a target. The reference starts at `origin` of the `edges`. Give the blocks left.
+    """
+    top, bottom, left, right = extent(blocks)
+    if top - start > _LONGEST_ERROR_TAIL:
+        to_edge = edges[count_up_to(edges, origin + left - 1)] - origin - left
+        top += min(_DOUBTFUL_BASES, to_edge)
+    if end - bottom > _LONGEST_ERROR_TAIL:
+        from_edge = origin + right - edges[count_up_to(edges, origin + right) - 1]
+        bottom -= min(_DOUBTFUL_BASES, from_edge)
+    return clip_blocks(blocks, max(top, start), min(bottom, end))

@@ -12,6 +12,8 @@ NO_AMPLICON = -1
 _SHORTEST_PRIMER, _PRIMER_SLACK = 16, 4
 # A fragment that overhangs a region by more than a primer was captured, not amplified.
 _LONGEST_PRIMER = 40
+# This many bases of adapter may match beyond an amplicon unrecognised.
+_CHANCE_OVERHANG = 6
 
 
 def assign_amplicons(alignments: Alignments, layout: Layout) -> Records:
@@ -102,7 +104,7 @@ def _likeliest_amplicon(layout: Layout, start: int, end: int) -> int:
     while i >= 0 and layout.amplicons[i]["reach"] > start:
         amplicon = layout.amplicons[i]
         before, after = amplicon["start"] - start, end - amplicon["end"]
-        outside = max(before, 0) + max(after, 0)
+        outside = max(before - _CHANCE_OVERHANG, 0) + max(after - _CHANCE_OVERHANG, 0)
         cost = (outside + min(abs(before), abs(after)), abs(before) + abs(after))
         if amplicon["end"] > start and (chosen == NO_AMPLICON or cost <= least):
             chosen, least = i, cost

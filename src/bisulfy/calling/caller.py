@@ -7,6 +7,7 @@ import numpy as np
 
 from bisulfy.align.aligner import align
 from bisulfy.align.barcodes import Demultiplexer
+from bisulfy.align.identity import filter_by_identity
 from bisulfy.align.panel import Panel, SeedIndex
 from bisulfy.align.realign import realign
 from bisulfy.arrays import Ints
@@ -29,7 +30,7 @@ class Batch:
     number: int
     first: int
     content: Reads | Alignments
-    # Alignments that we made ourselves have their gaps in place already.
+    # Alignments that we made ourselves have been through realignment and the identity filter.
     ours: bool = False
 
 
@@ -65,7 +66,10 @@ class Caller:
         numbers = np.arange(len(content.starts) // content.mates)
         samples = np.full(len(numbers), source.members[0].sample)
         if isinstance(content, Alignments):
-            alignments = content if batch.ours else realign(content, self.layout.panel)
+            alignments = content
+            if not batch.ours:
+                panel, least = self.layout.panel, self.options.min_identity
+                alignments = filter_by_identity(realign(content, panel), panel, least)
         else:
             if source.pooled:
                 content, samples = self._splitters[source.members].split(content)

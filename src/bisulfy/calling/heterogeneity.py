@@ -17,6 +17,7 @@ from bisulfy.calling.patterns import (
     get_state,
 )
 from bisulfy.jit import kernel
+from bisulfy.search import mix
 
 SHOWN_PATTERNS = 100
 OTHER_PATTERNS = "other"
@@ -54,15 +55,16 @@ def summarise_patterns(counter: PatternCounter, layout: Layout, samples: int) ->
 
 
 def _commonest(rows: Keys) -> Keys:
-    """Keep each group's first rows, by falling count and then by pattern."""
-    frame = pl.DataFrame(rows, orient="row")
-    group, *words, count = frame.columns
-    ordered = frame.sort(group, count, *words, descending=[False, True, *[False] * len(words)])
-    rows = ordered.to_numpy(order="c")
-    groups = rows[:, 0]
+    """Keep each group's commonest rows. Ties go by hash, so that they favour neither state."""
+    lot = np.zeros(len(rows), np.uint64)
+    for word in (*rows.T[1:-1], np.uint64(1), np.uint64(1)):
+        lot = mix(lot, word)
+    ranks = pl.DataFrame({"group": rows[:, 0], "rarity": ~rows[:, -1], "lot": lot})
+    order = ranks.select(pl.arg_sort_by(ranks.columns)).to_series().to_numpy()
+    groups = rows[order, 0]
     keep = np.ones(len(rows), bool)
     keep[SHOWN_PATTERNS:] = groups[SHOWN_PATTERNS:] != groups[:-SHOWN_PATTERNS]
-    return rows[keep]
+    return rows.take(order[keep], axis=0)
 
 
 def _patterns(shown: Keys, layout: Layout, molecules: Ints) -> pl.DataFrame:

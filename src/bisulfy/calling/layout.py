@@ -27,11 +27,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, panel: Panel, targets: Targets, patterns: bool) -> Self:
-        shifts = locus_shifts(panel, targets)[[amplicon.locus for amplicon in targets.amplicons]]
         ranges = "start end insert_start insert_end"
-        amplicons = records(len(shifts), f"{ranges} reach first_site cpgs pattern_cpgs")
+        amplicons = records(len(targets.amplicons), f"{ranges} reach first_site cpgs pattern_cpgs")
         for name in ranges.split():
-            amplicons[name] = [getattr(amplicon, name) for amplicon in targets.amplicons] - shifts
+            amplicons[name] = panel.locate(targets, name)
         amplicons["reach"] = np.maximum.accumulate(amplicons["end"])
 
         loci = zip(targets.loci, panel.starts, strict=True)
@@ -45,8 +44,3 @@ class Layout(NamedTuple):
         if patterns:
             amplicons["pattern_cpgs"] = amplicons["cpgs"] * (amplicons["cpgs"] <= MAX_PATTERN_CPGS)
         return cls(panel, sites, amplicons, amplicons["start"].copy())
-
-
-def locus_shifts(panel: Panel, targets: Targets) -> Ints:
-    """Give, for each locus, what turns a position in the panel into one in its contig."""
-    return np.array([locus.start for locus in targets.loci], np.int64) - panel.starts

@@ -93,29 +93,35 @@ def _project_read(
 ) -> None:
     """Add one mate to a row, in which its locus starts at `shift`."""
     start, end = alignments.starts[read], alignments.ends[read]
+    bases, qualities = alignments.bases[start:end], alignments.qualities[start:end]
     blocks = alignments.blocks[alignments.first_block[read] : alignments.first_block[read + 1]]
-    if not len(blocks):
-        return
-    first, last = start + blocks[0, 0], start + blocks[-1, 0] + blocks[-1, 2] - 1
-    # A last aligned C is no CpG if the read goes on, with something other than the G.
-    edge, goes_on = (first, first > start) if bottom else (last, last + 1 < end)
-    if goes_on and alignments.bases[edge] in letters_of(bottom)[:2]:
-        first, last = first + bottom, last - 1 + bottom
-
     reached = len(row)
-    for block in blocks:
-        to_row = block[1] + shift - start - block[0]
-        left = max(max(start + block[0], first) + to_row, 0)
-        right = min(min(start + block[0] + block[2], last + 1) + to_row, len(row))
+    for i in range(len(blocks)):
+        left = blocks[i, 1] + shift
+        right, to_read = left + blocks[i, 2], blocks[i, 0] - left
         for column in range(max(reached, 0), min(left, len(row))):
             row[column] = DELETED if row[column] == N else row[column]
         reached = right
+        if _ends_in_lone_cytosine(bases, blocks, i, bottom):
+            left, right = left + bottom, right - 1 + bottom
+        left, right = max(left, 0), min(right, len(row))
         if left < right:
-            bases, qualities = (
-                alignments.bases[left - to_row :],
-                alignments.qualities[left - to_row :],
-            )
-            _merge(bases, qualities, row[left:right], row_qualities[left:])
+            source = left + to_read
+            _merge(bases[source:], qualities[source:], row[left:right], row_qualities[left:])
+
+
+@step
+def _ends_in_lone_cytosine(bases: Bytes, blocks: Ints, i: int, bottom: int) -> bool:
+    """Tell whether a block ends in C or T, and the read goes on with unaligned bases, not G."""
+    kept, converted, guanine = letters_of(bottom)
+    last = blocks[i, 0] if bottom else blocks[i, 0] + blocks[i, 2] - 1
+    onward = 1 - 2 * bottom
+    if not 0 <= last + onward < len(bases) or bases[last] not in (kept, converted):
+        return False
+    if not 0 <= i + onward < len(blocks):
+        return True
+    inserted = not 0 <= last + onward - blocks[i + onward, 0] < blocks[i + onward, 2]
+    return bool(inserted and bases[last + onward] != guanine)
 
 
 @step
@@ -140,8 +146,8 @@ def _count_controls(row: Bytes, reference: Bytes, records: Records, fragment: in
     bottom = record["strand"]
     kept, converted, guanine = letters_of(bottom)
     shown, shown_next = row[bottom:], row[1 - bottom :]
-    here = reference[1 + bottom :]
-    before, after = reference[3 * bottom :], reference[2 - bottom :]
+    at, onward = 1 + bottom, 1 - 2 * bottom
+    before, here, after = reference[at - onward :], reference[at:], reference[at + onward :]
     controls = unconverted = gpcs = gpcs_kept = np.int32(0)
     for i in range(len(row) - 1):
         is_kept, following = shown[i] == kept, shown_next[i]

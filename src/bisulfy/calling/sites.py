@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.arrays import Bools, Ints, Records
-from bisulfy.calling.layout import Layout, locus_shifts
+from bisulfy.calling.layout import Layout
 from bisulfy.dna import C, G, Strand
 from bisulfy.targets import Targets
 
@@ -75,7 +75,7 @@ def locate_sites(
 ) -> pl.DataFrame:
     """Add `contig` and `pos`, and flag known variants and the amplicons of the spike-in."""
     loci = np.searchsorted(layout.panel.starts, layout.sites, "right") - 1
-    positions = layout.sites + locus_shifts(layout.panel, targets)[loci]
+    positions = layout.sites + layout.panel.shifts(targets)[loci]
     control = layout.amplicons[spike_in]
     flags = Flag.SPIKE_IN * _touches(layout.sites, control["start"], control["end"])
     # Loci lie in the order of the reference, so each contig's sites lie together.

@@ -69,15 +69,15 @@ class ResultFolder:
 
     def _clear(self, step: str) -> None:
         """Plan to remove a step's earlier results, and all that derived from them."""
-        if step not in self.steps:
-            return
-        for name in self.steps[step].files:
-            _check_replaceable(self.path / name, self._inputs, self._force)
+        replaced = step in self.steps
         outdated = (step, *DERIVED_STEPS.get(step, ()))
         for other in list(self.steps):
-            if any(other == name or other.startswith(f"{name}:") for name in outdated):
+            # A report that merely lacks a new step is still true.
+            if (other != "report" or replaced) and any(
+                other == name or other.startswith(f"{name}:") for name in outdated
+            ):
                 for name in self.steps.pop(other).files:
-                    _check_replaceable(self.path / name, self._inputs, force=True)
+                    _check_replaceable(self.path / name, self._inputs, self._force)
                     self._stale.append(name)
 
     def _commit(self) -> None:

@@ -1,10 +1,12 @@
 """`run`: `call`, `label`, `evaluate`, `compare` and `report` in one go."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bisulfy.arrays import StrPath
 from bisulfy.formats.schema import FLANKS, SITES
 from bisulfy.formats.tables import TableSource
+from bisulfy.formats.word_sets import read_words
 from bisulfy.labels.votes import choose_voters
 from bisulfy.models.shortage import NotEnoughData
 from bisulfy.options.call import CallOptions
@@ -49,8 +51,12 @@ def run(
     """
     inputs = gather_inputs(reference, reads, samples, amplicons, variants)
     members = inputs.run.samples
-    # A mistyped group should show before the reads are aligned, not after.
+    # A mistyped group or word set should show before the reads are aligned, not after.
     choose_voters(members, labelling.group)
+    if evaluation.word_set:
+        read_words(evaluation.word_set)
+    if evaluation.max_identity == labelling.max_identity:
+        evaluation = replace(evaluation, max_identity=None)
     with optional_results(output, _STEPS, force=force, inputs=inputs.paths) as folder:
         called = call_inputs(inputs, options, quality, folder, threads, scheduler)
         labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
