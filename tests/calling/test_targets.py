@@ -40,6 +40,12 @@ def test_a_read_of_a_related_repeat_is_not_used(call):
     assert fates(result) == {"used": 2, "low_identity": 1}
 
 
+def test_a_larger_panel_demands_a_better_match(call):
+    read = substituted(converted(GENE)[:32], GENE.index("A", 14), "G")
+    assert fates(call(GENE, [read])) == {"used": 1}
+    assert "used" not in fates(call(GENE + random_dna(500_000, 26), [read]))
+
+
 def test_a_declared_amplicon_is_called_to_its_ends_whatever_surrounds_it(call):
     genome = GENOME[:1000] + "CG" + GENOME[1002:1198] + "CG" + GENOME[1200:]
     clone = random_dna(60, 24) + converted(genome[1000:1200]) + random_dna(60, 25)

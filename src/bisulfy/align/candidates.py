@@ -29,6 +29,8 @@ _END_SLACK = 2
 _ESTIMATE_SLACK_IN_SEEDS = 3
 # Most off-target reads have a seed that matches by chance, but few match this much further.
 _BEYOND_CHANCE = 3
+# Seeds grow with the panel. Hardly any unrelated read scores this many matches more than one.
+_SIGNIFICANT = 12
 # Each of two mates, as sequenced and reverse-complemented.
 _VIEWS = 4
 
@@ -139,11 +141,9 @@ def _align_candidate(sequenced: Bytes, index: SeedIndex, work: Workspace, i: int
     candidate["matches"] = matches + divergent - divergent // 3
     candidate["errors"] = errors + divergent // 3
 
-    needed = min(
-        _ENOUGH_COLUMNS, max((length - adapter) * 4 // 5, _LEAST_COLUMNS), len(reference) * 4 // 5
-    )
-    # Unrelated sequence can be strung out to that length, but not to that score.
-    if min(matches + errors, score) < needed:
+    of_read = max((length - adapter) * 4 // 5, _LEAST_COLUMNS)
+    needed = min(_ENOUGH_COLUMNS, of_read, len(reference) * 4 // 5)
+    if matches + errors < needed or score < MATCH * (index.seed_length + _SIGNIFICANT):
         return (length - bottom if flipped else top) <= _END_SLACK
     flush_ends = (start <= _END_SLACK) + (len(reference) - end <= _END_SLACK)
     candidate["weight"] = score * SCORE_WEIGHT + flush_ends

@@ -1,10 +1,12 @@
 """The `bisulfy` command, and the one place where errors become a line and an exit status."""
 
+import _thread
 import gc
 import importlib
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import cast
 
@@ -19,6 +21,7 @@ COMMANDS = (
     "compare", "report", "export", "demo", "simulate",
 )  # fmt: skip
 _ALLOCATIONS_PER_COLLECTION = 200_000
+_SECONDS_TO_LEAVE_CALLBACK = 0.02
 
 log = logging.getLogger("bisulfy")
 
@@ -74,11 +77,20 @@ def main() -> None:
     """Run the command line of this process."""
     # A scheduler's polite kill cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _insist_on_interrupt
     # Importing makes many objects and no garbage, and nothing needs collecting at exit.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     status = invoke()
     gc.freeze()
     sys.exit(status)
+
+
+def _insist_on_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    # Python drops a Ctrl-C that falls in a callback from C, as when numba loads a kernel.
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(_SECONDS_TO_LEAVE_CALLBACK, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _fail(message: str, status: int) -> int:
