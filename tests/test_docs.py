@@ -28,7 +28,6 @@ def demo(tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / "demo")
-    (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     own = {
         "amplicons.fa": "reference.fa",
         "tumour.fastq.gz": "ALL.*",

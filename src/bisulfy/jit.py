@@ -5,6 +5,7 @@ import inspect
 import logging
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -29,11 +30,11 @@ def kernel(function: Function) -> Function:
     users_folder = numba.config.CACHE_DIR
     # numba notices edits to a kernel's own file only, not to the steps that it calls.
     numba.config.CACHE_DIR = str(Path(users_folder or package / "__pycache__", _digest(package)))
-    try:
-        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    # Where no folder at all can be written, each run compiles.
+    with suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    numba.config.CACHE_DIR = users_folder
     return cast(Function, compiled)
 
 

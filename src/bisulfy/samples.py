@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+# The most of a sample's methylation that unconverted cytosines may explain away.
+MAX_BACKGROUND = 0.02
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:

@@ -46,7 +46,7 @@ def wait_for_a_busy_worker(client, output):
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         busy = [worker for worker, tasks in client.processing().items() if tasks]
-        if busy and any(output.glob(".unfinished/bam-*")):
+        if busy and any(output.glob(".unfinished/*/bam-*")):
             return client.scheduler_info()["workers"][busy[0]]["name"]
         time.sleep(0.01)
     raise TimeoutError

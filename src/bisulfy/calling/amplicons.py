@@ -19,11 +19,13 @@ _CHANCE_OVERHANG = 6
 def assign_amplicons(alignments: Alignments, layout: Layout) -> Records:
     """Give a record for each fragment: its fate so far, amplicon, and stretch `start:end`.
 
-    Only the first `mates` of its reads count. The other fields are for later steps to fill in.
+    That holds the CpGs `first_site:end_site`. Only the first `mates` of its reads count. The
+    counts of control and GpC cytosines are for a later step to fill in.
     """
     molecules = records(
         len(alignments.fates),
-        "fate amplicon strand mates start end first_site controls unconverted gpcs gpcs_kept",
+        "fate amplicon strand mates start end first_site end_site "
+        "controls unconverted gpcs gpcs_kept",
     )
     _assign(alignments, layout, molecules)
     return molecules
@@ -56,7 +58,9 @@ def _assign(alignments: Alignments, layout: Layout, molecules: Records) -> None:
             continue
         molecule["amplicon"], molecule["strand"] = chosen, alignments.strands[fragment]
         molecule["start"], molecule["end"] = start, end
-        molecule["first_site"] = count_up_to(layout.sites, start - 1)
+        first = count_up_to(layout.sites, start - 1)
+        within = count_up_to(layout.sites[first : first + (end - start) // 2], end - 2)
+        molecule["first_site"], molecule["end_site"] = first, first + within
 
 
 @step

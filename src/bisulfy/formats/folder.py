@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,7 +39,9 @@ class ResultFolder:
 
     def __init__(self, path: Path, inputs: Sequence[Path], force: bool) -> None:
         self.path = path
-        self.scratch = path / STAGING_NAME
+        # Locks may not reach across machines. Then the later command ends this one by removing
+        # its staging folder, and cannot mix with it.
+        self.scratch = path / STAGING_NAME / uuid.uuid4().hex
         self.steps = read_steps(path)
         self._inputs = inputs
         self._force = force
@@ -103,7 +106,7 @@ def open_results(
             folder = ResultFolder(path, [Path(name) for name in inputs], force)
             for step in steps:
                 folder._clear(step)
-            folder.scratch.mkdir()
+            folder.scratch.mkdir(parents=True)
             with _blamed_on(path):
                 yield folder
                 folder._commit()
@@ -167,9 +170,8 @@ def _blamed_on(path: Path) -> Iterator[None]:
 
 def _settle(path: Path) -> None:
     """Carry out the journal, if one was completed, and remove the staging folder."""
-    staging = path / STAGING_NAME
-    if (staging / JOURNAL_NAME).exists():
-        journal = json.loads((staging / JOURNAL_NAME).read_text())
+    for journal_path in (path / STAGING_NAME).glob(f"*/{JOURNAL_NAME}"):
+        staging, journal = journal_path.parent, json.loads(journal_path.read_text())
         # All that is old goes first and run.json comes last, so old and new are never mixed.
         for name in [RECORD_NAME, *journal["stale"]]:
             if name not in journal["staged"] or (staging / journal["staged"][name]).exists():
@@ -179,7 +181,7 @@ def _settle(path: Path) -> None:
             if (staging / part).exists():
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / part).replace(path / name)
-    shutil.rmtree(staging, ignore_errors=True)
+    shutil.rmtree(path / STAGING_NAME, ignore_errors=True)
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:

@@ -19,11 +19,9 @@ from bisulfy.labels.classes import (
 )
 from bisulfy.labels.draws import draw_methylated, draw_sizes
 from bisulfy.options.label import LabelOptions
+from bisulfy.samples import MAX_BACKGROUND
 
 LABEL = pl.Enum([*CLASSES, UNDETERMINED])
-
-# A sample worse than this must not have its methylation explained away.
-MAX_BACKGROUND = 0.02
 
 _COUNTS = ["methylated", "unmethylated"]
 _MEASURES = ["mean", "sd", "p_susceptible", "p_resistant", "p_exact"]

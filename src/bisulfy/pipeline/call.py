@@ -1,48 +1,40 @@
 """`call`: from raw or aligned reads to each CpG's methylation and each sample's verdict."""
 
-import logging
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from bisulfy.align.locate import MAX_TARGET_BASES, load_targets
 from bisulfy.arrays import StrPath
-from bisulfy.calling.caller import Caller
 from bisulfy.calling.tables import flag_failed, tabulate
 from bisulfy.calling.tally import Tally
-from bisulfy.dna import reverse_complement
-from bisulfy.errors import InputError, OptionError
+from bisulfy.errors import OptionError
 from bisulfy.formats.bam_writer import finish_bams
-from bisulfy.formats.filenames import group_files
 from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.reads import is_aligned
 from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES
-from bisulfy.formats.sheets import read_sheet
 from bisulfy.formats.tables import TableSource
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.call import CallOptions
 from bisulfy.options.quality import QualityOptions
 from bisulfy.pipeline.cluster import count_on_cluster
 from bisulfy.pipeline.job import Job, Share
+from bisulfy.pipeline.preparing import (
+    CallInputs,
+    gather_inputs,
+    holds_alignments,
+    prepare_caller,
+    with_absolute_paths,
+)
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.progress import progress
 from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL, judge
-from bisulfy.samples import Run, Source
-from bisulfy.targets import Targets
 
 STEP = "call"
-# Aligned reads on a reference longer than this, without amplicons, are a survey of a genome.
-_LONGEST_PANEL = 1_000_000
-
-log = logging.getLogger(__name__)
 
 
 class CallResult(Result):
@@ -54,17 +46,6 @@ class CallResult(Result):
     patterns = View(PATTERNS)
     cycles = View(CYCLES)
     pools = View(POOLS)
-
-
-@dataclass(frozen=True)
-class CallInputs:
-    """What `call` reads. `paths` lists every file, the reference first."""
-
-    reference: Path
-    run: Run
-    amplicons: "TableSource | None"
-    variants: StrPath | None
-    paths: list[StrPath]
 
 
 def call(
@@ -91,24 +72,6 @@ def call(
         return call_inputs(inputs, options, quality, folder, threads, scheduler)
 
 
-def gather_inputs(
-    reference: StrPath,
-    reads: StrPath | Iterable[StrPath],
-    samples: "TableSource | None",
-    amplicons: "TableSource | None",
-    variants: StrPath | None,
-) -> CallInputs:
-    """Work out the samples and their files."""
-    files = [Path(name) for name in ([reads] if isinstance(reads, str | PathLike) else reads)]
-    if bool(files) == (samples is not None):
-        raise OptionError("give either files of reads or a sheet with --samples, and not both")
-    run = group_files(files) if samples is None else read_sheet(samples)
-    given = [reference, samples, amplicons, variants]
-    given += [path for source in run.sources for path in (source.path, source.mate_path)]
-    paths: list[StrPath] = [path for path in given if isinstance(path, str | PathLike)]
-    return CallInputs(Path(reference), run, amplicons, variants, paths)
-
-
 def call_inputs(
     inputs: CallInputs,
     options: CallOptions,
@@ -121,10 +84,9 @@ def call_inputs(
     threads = usable_cpus(threads)
     if folder is None and (options.bam or scheduler):
         raise OptionError("a BAM or a cluster needs an output folder")
-    aligned = [_is_aligned(source) for source in inputs.run.sources]
-    # A cluster's workers do not share our working folder.
-    run = _with_absolute_paths(inputs.run) if scheduler else inputs.run
-    caller = _prepare_caller(replace(inputs, run=run), options, all(aligned))
+    aligned = [holds_alignments(source) for source in inputs.run.sources]
+    run = with_absolute_paths(inputs.run) if scheduler else inputs.run
+    caller = prepare_caller(replace(inputs, run=run), options, all(aligned))
     variants = {}
     if inputs.variants is not None:
         from bisulfy.formats.vcf import read_variant_spans
@@ -150,48 +112,6 @@ def call_inputs(
             stage = partial(folder.stage, STEP)
             finish_bams(job.bam_parts(), caller.targets, names, stage, folder.scratch)
     return CallResult(tables, describe_calls(tables))
-
-
-def _is_aligned(source: Source) -> bool:
-    aligned = is_aligned(source.path)
-    if aligned and (source.pooled or source.mate_path):
-        raise InputError(source.path, "is aligned, so it can have no barcodes or mate file")
-    return aligned
-
-
-def _with_absolute_paths(run: Run) -> Run:
-    sources = [
-        replace(s, path=s.path.absolute(), mate_path=s.mate_path and s.mate_path.absolute())
-        for s in run.sources
-    ]
-    return replace(run, sources=sources)
-
-
-def _prepare_caller(inputs: CallInputs, options: CallOptions, aligned: bool) -> Caller:
-    targets = load_targets(
-        inputs.reference,
-        inputs.amplicons,
-        limit=None if aligned else MAX_TARGET_BASES,
-        whole=[options.conversion_control] if options.conversion_control else [],
-    )
-    if not aligned:
-        _name_identical(targets)
-    bases = sum(len(locus.bases) for locus in targets.loci)
-    survey = aligned and inputs.amplicons is None and bases > _LONGEST_PANEL
-    return Caller(inputs.run, targets, options, targeted=not survey)
-
-
-def _name_identical(targets: Targets) -> None:
-    alike = defaultdict(list)
-    for amplicon in targets.amplicons:
-        bases = targets.bases_of(amplicon)
-        alike[min(bases, reverse_complement(bases))].append(amplicon.name)
-    for names in alike.values():
-        if len(names) > 1:
-            log.warning(
-                "Warning: the targets %s are identical, so no read can tell them apart; keep one.",
-                " and ".join(names),
-            )
 
 
 @contextmanager

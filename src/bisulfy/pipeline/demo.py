@@ -64,6 +64,7 @@ def demo(
     overall = score(sites.filter(is_sound), truth.filter(is_sound))
     summary = [
         *result.summary,
+        f"Open {output / 'report.html'} to see the results.",
         "",
         "These data are simulated. Planted in them: one poorly converted sample, more methylation",
         f"in tumours, and a preference for CpGs in contexts like {FAVOURED} over {DISFAVOURED}.",

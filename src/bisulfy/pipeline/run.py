@@ -14,10 +14,11 @@ from bisulfy.options.compare import CompareOptions
 from bisulfy.options.evaluate import EvaluateOptions
 from bisulfy.options.label import LabelOptions
 from bisulfy.options.quality import QualityOptions
-from bisulfy.pipeline.call import CallResult, call_inputs, gather_inputs
+from bisulfy.pipeline.call import CallResult, call_inputs
 from bisulfy.pipeline.compare import CompareResult, compare_tables
 from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks
 from bisulfy.pipeline.label import LabelResult, label_sites
+from bisulfy.pipeline.preparing import gather_inputs
 from bisulfy.pipeline.report import write_report
 from bisulfy.pipeline.result import Result, optional_results
 

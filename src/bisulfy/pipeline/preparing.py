@@ -1,0 +1,100 @@
+"""What `call` settles before it reads a read: its samples, files and targets."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+from bisulfy.align.locate import MAX_TARGET_BASES, load_targets
+from bisulfy.arrays import StrPath
+from bisulfy.calling.caller import Caller
+from bisulfy.dna import reverse_complement
+from bisulfy.errors import InputError, OptionError
+from bisulfy.formats.filenames import group_files
+from bisulfy.formats.reads import is_aligned
+from bisulfy.formats.sheets import read_sheet
+from bisulfy.formats.tables import TableSource
+from bisulfy.options.call import CallOptions
+from bisulfy.samples import Run, Source
+from bisulfy.targets import Targets
+
+# Aligned reads on a reference longer than this, without amplicons, are a survey of a genome.
+_LONGEST_PANEL = 1_000_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CallInputs:
+    """What `call` reads. `paths` lists every file, the reference first."""
+
+    reference: Path
+    run: Run
+    amplicons: "TableSource | None"
+    variants: StrPath | None
+    paths: list[StrPath]
+
+
+def gather_inputs(
+    reference: StrPath,
+    reads: StrPath | Iterable[StrPath],
+    samples: "TableSource | None",
+    amplicons: "TableSource | None",
+    variants: StrPath | None,
+) -> CallInputs:
+    """Work out the samples and their files."""
+    files = [Path(name) for name in ([reads] if isinstance(reads, str | PathLike) else reads)]
+    if bool(files) == (samples is not None):
+        raise OptionError("give either files of reads or a sheet with --samples, and not both")
+    run = group_files(files) if samples is None else read_sheet(samples)
+    given = [reference, samples, amplicons, variants]
+    given += [path for source in run.sources for path in (source.path, source.mate_path)]
+    paths: list[StrPath] = [path for path in given if isinstance(path, str | PathLike)]
+    return CallInputs(Path(reference), run, amplicons, variants, paths)
+
+
+def holds_alignments(source: Source) -> bool:
+    """Tell whether a source is aligned already."""
+    aligned = is_aligned(source.path)
+    if aligned and (source.pooled or source.mate_path):
+        raise InputError(source.path, "is aligned, so it can have no barcodes or mate file")
+    return aligned
+
+
+def with_absolute_paths(run: Run) -> Run:
+    """Make a run fit for a cluster's workers, which do not share our working folder."""
+    sources = [
+        replace(s, path=s.path.absolute(), mate_path=s.mate_path and s.mate_path.absolute())
+        for s in run.sources
+    ]
+    return replace(run, sources=sources)
+
+
+def prepare_caller(inputs: CallInputs, options: CallOptions, aligned: bool) -> Caller:
+    """Load the targets. Only if every source is `aligned` may they be a whole genome."""
+    targets = load_targets(
+        inputs.reference,
+        inputs.amplicons,
+        limit=None if aligned else MAX_TARGET_BASES,
+        whole=[options.conversion_control] if options.conversion_control else [],
+    )
+    if not aligned:
+        _name_identical(targets)
+    bases = sum(len(locus.bases) for locus in targets.loci)
+    survey = aligned and inputs.amplicons is None and bases > _LONGEST_PANEL
+    return Caller(inputs.run, targets, options, targeted=not survey)
+
+
+def _name_identical(targets: Targets) -> None:
+    alike = defaultdict(list)
+    for amplicon in targets.amplicons:
+        bases = targets.bases_of(amplicon)
+        alike[min(bases, reverse_complement(bases))].append(amplicon.name)
+    for names in alike.values():
+        if len(names) > 1:
+            log.warning(
+                "Warning: the targets %s are identical, so no read can tell them apart; keep one.",
+                " and ".join(names),
+            )
