@@ -17,6 +17,8 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
 log = logging.getLogger(__name__)
 
 
@@ -42,9 +44,6 @@ def step(function: Function) -> Function:
     """Compile a function that only kernels call: those of its package or, at the top level, any."""
     # Unlike njit, this does not compile anew for each constant that is passed.
     return cast(Function, register_jitable(**_OPTIONS)(function))
-
-
-_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 @functools.cache

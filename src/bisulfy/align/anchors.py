@@ -17,6 +17,12 @@ _LOOK_BACK = 1_024
 NONE = -1
 
 
+@step
+def anchor_limit(length: int) -> int:
+    """Give the most anchors that a read may have, whatever else is in its batch."""
+    return 2_048 + length // 8
+
+
 def room_for_anchors(longest_read: int, reads: int) -> Records:
     """Make room for the anchors of several reads, a row for each.
 
@@ -24,7 +30,7 @@ def room_for_anchors(longest_read: int, reads: int) -> Records:
     that ends here, which leads through `previous` to `root`. A root's `tip` ends its best chain.
     """
     fields = "start end shift segment score previous next root tip"
-    return records((reads, 2_048 + longest_read // 8), fields)
+    return records((reads, anchor_limit(longest_read)), fields)
 
 
 @step
@@ -46,7 +52,7 @@ def find_anchors(read: Text, length: int, index: SeedIndex, anchors: Records) ->
             end = _end_of_known_anchor(anchors, count, start, shift)
             if end == NONE:
                 end = match_end(read, start, index.text, shift)
-                if end - start < seed_length or count == len(anchors):
+                if end - start < seed_length or count == anchor_limit(length):
                     continue
                 segment = count_up_to(index.starts, position) - 1
                 add_anchor(read, start, end, index.text, shift, segment, anchors, count)

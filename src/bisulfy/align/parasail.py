@@ -26,7 +26,7 @@ _VECTOR_CELLS = 150
 
 # A run of like columns is `length * RUN + kind`, as in a BAM CIGAR.
 RUN = 16
-INSERTED, DELETED, SAME, DIFFERENT = 1, 2, 7, 8
+INSERTION, DELETION, SAME, DIFFERENT = 1, 2, 7, 8
 
 _int, _pointer = types.int32, types.intp
 _aligner = _pointer(_pointer, _int, _pointer, _int, _int, _int, _pointer)

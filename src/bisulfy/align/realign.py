@@ -1,13 +1,15 @@
 """Places other aligners' gaps as ours are placed, since a gap's place can decide a call."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
-from bisulfy.align.anchors import add_anchor, room_for_anchors
+from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
 from bisulfy.align.blocks import copy_blocks, extent, max_blocks
 from bisulfy.align.letters import BLANK, Text, convert_read, copy_strand, match_end
 from bisulfy.align.panel import MIN_SEED, Panel
 from bisulfy.align.stitch import Bench, stitch
-from bisulfy.arrays import Ints, Records
+from bisulfy.arrays import Bytes, Ints, Records
 from bisulfy.batches import Alignments
 from bisulfy.dna import T
 from bisulfy.jit import kernel, step
@@ -15,85 +17,100 @@ from bisulfy.jit import kernel, step
 # How far a read may move, and how much reference it may skip before we leave it as it is.
 _MARGIN = 16
 _MAX_SKIPPED = 1_000
+# Where the reference starts in its window. A blank on either side ends every match.
+_ORIGIN = 1
+
+
+class _Workspace(NamedTuple):
+    read: Text
+    window: Text
+    anchors: Records
+    blocks: Ints
+    bench: Bench
+
+    @classmethod
+    def for_reads(cls, longest: int) -> Self:
+        return cls(
+            Text.blank(longest + 1),
+            Text.blank(longest + _MAX_SKIPPED + 2 * (_MARGIN + _ORIGIN)),
+            room_for_anchors(longest, 1)[0],
+            np.empty((longest, 3), np.int64),
+            Bench.for_reads(longest),
+        )
 
 
 def realign(alignments: Alignments, panel: Panel) -> Alignments:
     """Realign each read that has a gap. Soft-clipped ends stay clipped."""
-    lengths = alignments.ends - alignments.starts
-    gapped = np.diff(alignments.first_block) > 1
-    if not gapped.any():
+    lengths = (alignments.ends - alignments.starts)[np.diff(alignments.first_block) > 1]
+    if not len(lengths):
         return alignments
-    longest = int(lengths[gapped].max())
-    room = len(alignments.blocks) + max_blocks(int(lengths[gapped].sum()), len(lengths))
+    # A read's old blocks are copied out first, so there must be room for either.
+    room = len(alignments.blocks) + max_blocks(int(lengths.sum()), len(lengths))
     realigned = alignments._replace(
         first_block=np.zeros_like(alignments.first_block), blocks=np.empty((room, 3), np.int64)
     )
-    _realign_reads(
-        alignments,
-        panel,
-        Text.blank(longest + 1),
-        Text.blank(longest + _MAX_SKIPPED + 2 * _MARGIN + 2),
-        room_for_anchors(longest, 1)[0],
-        Bench.for_reads(longest),
-        np.empty((longest, 3), np.int64),
-        realigned,
-    )
+    _realign_reads(alignments, panel, _Workspace.for_reads(int(lengths.max())), realigned)
     return realigned
 
 
 @kernel
-def _realign_reads(
-    given: Alignments,
-    panel: Panel,
-    read: Text,
-    window: Text,
-    anchors: Records,
-    bench: Bench,
-    spare: Ints,
-    out: Alignments,
-) -> None:
-    for r in range(len(given.starts)):
-        blocks = given.blocks[given.first_block[r] : given.first_block[r + 1]]
-        new, count = out.blocks[out.first_block[r] :], 0
-        if len(blocks) > 1:
-            locus, bottom = given.loci[r // given.mates], given.strands[r // given.mates] == 1
-            bases = panel.bases[panel.starts[locus] : panel.ends[locus]]
-            top, end, left, right = extent(blocks)
-            length, left = end - top, max(left - _MARGIN, 0)
-            width = min(right + _MARGIN, len(bases)) - left
-            if width <= length + _MAX_SKIPPED + 2 * _MARGIN:
-                convert_read(given.bases[given.starts[r] + top :][:length], read.letters, bottom)
-                # The window starts at 1, so that a blank on either side ends every match.
-                copy_strand(bases[left : left + width], window.letters[1:], bottom, T, BLANK)
-                window.letters[width + 1] = BLANK
-                copy_blocks(blocks, bottom, 2 * top + length, 2 * left + width, spare)
-                tip = _anchor_blocks(spare[: len(blocks)], top, left - 1, read, window, anchors)
-                if tip >= 0:
-                    letters, reference = read.letters[:length], window.letters[1 : width + 1]
-                    count = stitch(letters, reference, 1, anchors, tip, bench, spare)
-                    copy_blocks(spare[:count], bottom, length, width, new)
-                    for i in range(count):
-                        new[i, 0], new[i, 1] = new[i, 0] + top, new[i, 1] + left
-        if count == 0:
-            count = len(blocks)
-            copy_blocks(blocks, False, 0, 0, new)
-        out.first_block[r + 1] = out.first_block[r] + count
+def _realign_reads(given: Alignments, panel: Panel, work: _Workspace, out: Alignments) -> None:
+    for read in range(len(given.starts)):
+        old = given.blocks[given.first_block[read] : given.first_block[read + 1]]
+        blocks, count = out.blocks[out.first_block[read] :], len(old)
+        copy_blocks(old, False, 0, 0, blocks)
+        if count > 1:
+            fragment = read // given.mates
+            locus, bottom = given.loci[fragment], given.strands[fragment] == 1
+            reference = panel.bases[panel.starts[locus] : panel.ends[locus]]
+            top, end, left, right = extent(old)
+            if right - left <= end - top + _MAX_SKIPPED:
+                left = max(left - _MARGIN, 0)
+                bases = given.bases[given.starts[read] :][top:end]
+                _move(blocks[:count], -top, -left)
+                count = _redo(bases, reference[left : right + _MARGIN], bottom, blocks, count, work)
+                _move(blocks[:count], top, left)
+        out.first_block[read + 1] = out.first_block[read] + count
 
 
 @step
-def _anchor_blocks(
-    blocks: Ints, top: int, left: int, read: Text, window: Text, anchors: Records
-) -> int:
-    """Make anchors of the exact matches in the given blocks. Give the tip of the best chain."""
-    count, tip = 0, -1
+def _move(blocks: Ints, rows: int, columns: int) -> None:
     for i in range(len(blocks)):
-        start = blocks[i, 0] - top
-        shift, stop = blocks[i, 1] - left - start, start + blocks[i, 2]
-        while start < stop and count < len(anchors):
+        blocks[i, 0] += rows
+        blocks[i, 1] += columns
+
+
+@step
+def _redo(
+    bases: Bytes, reference: Bytes, bottom: bool, blocks: Ints, count: int, work: _Workspace
+) -> int:
+    """Replace the first `count` blocks by those along the converted strand, and count these."""
+    length, width = len(bases), len(reference)
+    convert_read(bases, work.read.letters, bottom)
+    window = work.window.letters[_ORIGIN:]
+    copy_strand(reference, window, bottom, T, BLANK)
+    window[width] = BLANK
+    copy_blocks(blocks[:count], bottom, length, width, work.blocks)
+    tip = _anchor_blocks(work.blocks[:count], work.read, work.window, work.anchors)
+    if tip != NONE:
+        letters = work.read.letters[:length]
+        count = stitch(letters, window[:width], _ORIGIN, work.anchors, tip, work.bench, work.blocks)
+        copy_blocks(work.blocks[:count], bottom, length, width, blocks)
+    return count
+
+
+@step
+def _anchor_blocks(blocks: Ints, read: Text, window: Text, anchors: Records) -> int:
+    """Make anchors of the exact matches in the given blocks. Give the tip of the best chain."""
+    count, tip = 0, NONE
+    for i in range(len(blocks)):
+        start, stop = blocks[i, 0], blocks[i, 0] + blocks[i, 2]
+        shift = _ORIGIN + blocks[i, 1] - start
+        while start < stop and count < anchor_limit(blocks[-1, 0] + blocks[-1, 2]):
             end = match_end(read, start, window, shift)
             if end - start >= MIN_SEED:
                 add_anchor(read, start, end, window, shift, 0, anchors, count)
-                if tip < 0 or anchors[count]["score"] > anchors[tip]["score"]:
+                if tip == NONE or anchors[count]["score"] > anchors[tip]["score"]:
                     tip = count
                 count += 1
             start = end + 1

@@ -10,10 +10,10 @@ import numpy as np
 from bisulfy.align.anchors import MAX_UNANCHORED, NONE
 from bisulfy.align.blocks import gap_cost
 from bisulfy.align.parasail import (
-    DELETED,
+    DELETION,
     DIFFERENT,
     GAP_OPEN,
-    INSERTED,
+    INSERTION,
     LEFT_PIN,
     MATCH,
     MISMATCH,
@@ -144,7 +144,7 @@ def _bridge(read: Bytes, reference: Bytes, bench: Bench, count: int) -> int:
             runs[count + 2] = (len(read) - place - 1) * RUN + SAME
             return count + 3
     if max(len(read), len(reference)) > _MAX_WINDOW:
-        runs[count], runs[count + 1] = len(read) * RUN + INSERTED, len(reference) * RUN + DELETED
+        runs[count], runs[count + 1] = len(read) * RUN + INSERTION, len(reference) * RUN + DELETION
         return count + 2
     return count + _align_pinned(read, reference, True, True, bench, count)[0]
 
@@ -220,6 +220,6 @@ def _write_blocks(runs: Ints, row: int, column: int, blocks: Ints) -> int:
                 count += 1
             blocks[count - 1, 2] += length * gapless
             in_block = gapless
-        row += length * (kind != DELETED)
-        column += length * (kind != INSERTED)
+        row += length * (kind != DELETION)
+        column += length * (kind != INSERTION)
     return count

@@ -55,34 +55,38 @@ class Caller:
     def new_tally(self, scratch: Path) -> Tally:
         return Tally(self.run, self.layout, scratch)
 
-    def prepare_to_align(self) -> None:
-        """Build the seed index, which aligned input does without."""
+    def seed_index(self) -> SeedIndex:
+        """Give the index, built on first use: aligned input and a cluster's client do without."""
         if self._index is None:
             self._index = SeedIndex.of(self.layout.panel, self.targets)
+        return self._index
 
     def call(self, batch: Batch, tally: Tally) -> Rows | None:
         """Add a batch to the tally. Give its used molecules if a BAM is wanted."""
-        source, content = self.run.sources[batch.source], batch.content
-        numbers = np.arange(len(content.starts) // content.mates)
-        samples = np.full(len(numbers), source.members[0].sample)
-        if isinstance(content, Alignments):
-            alignments = content
-            if not batch.ours:
-                panel, least = self.layout.panel, self.options.min_identity
-                alignments = filter_by_identity(realign(content, panel), panel, least)
-        else:
-            if source.pooled:
-                content, samples = self._splitters[source.members].split(content)
-                tally.add_pooled(batch.source, samples)
-                numbers = np.flatnonzero(samples >= 0)
-                content, samples = _select(content, numbers), samples[numbers].astype(np.int64)
-            assert self._index is not None
-            alignments = align(content, self._index, self.options.min_identity)
+        content, samples, numbers = self._split(batch, tally)
+        alignments = self._align(content, batch.ours)
         molecules = build_molecules(alignments, self.layout, self.options)
         tally.add(samples, alignments, molecules, self.layout)
         if not self.options.bam:
             return None
         return _used_rows(molecules, alignments, self.layout, samples, batch.first + numbers)
+
+    def _split(self, batch: Batch, tally: Tally) -> tuple[Reads | Alignments, Ints, Ints]:
+        """Give the fragments that have a sample, their samples, and their numbers in the batch."""
+        source, content = self.run.sources[batch.source], batch.content
+        if source.pooled and isinstance(content, Reads):
+            reads, samples = self._splitters[source.members].split(content)
+            tally.add_pooled(batch.source, samples)
+            numbers = np.flatnonzero(samples >= 0)
+            return _select(reads, numbers), samples[numbers].astype(np.int64), numbers
+        numbers = np.arange(len(content.starts) // content.mates)
+        return content, np.full(len(numbers), source.members[0].sample), numbers
+
+    def _align(self, content: Reads | Alignments, ours: bool) -> Alignments:
+        panel, min_identity = self.layout.panel, self.options.min_identity
+        if isinstance(content, Reads):
+            return align(content, self.seed_index(), min_identity)
+        return content if ours else filter_by_identity(realign(content, panel), panel, min_identity)
 
 
 def _find_spike_in(targets: Targets, name: str | None) -> list[bool]:

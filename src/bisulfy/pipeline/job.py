@@ -37,7 +37,8 @@ class Job:
     ) -> Tally:
         """Tally the shares. `advance` hears of progress, counted in sources."""
         if not all(self.aligned[share.source] for share in shares):
-            self.caller.prepare_to_align()
+            # Built now, it is built once and not by each thread.
+            self.caller.seed_index()
         tally = self.caller.new_tally(self.scratch)
 
         def work(batch: Batch) -> None:
