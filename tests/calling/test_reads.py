@@ -41,6 +41,16 @@ def test_a_last_c_is_called_unless_the_read_shows_no_g_after_it(call, bottom, be
     assert counts(result).get(len(right if bottom else left) + 1) == expected
 
 
+@pytest.mark.parametrize("bottom", [False, True])
+@pytest.mark.parametrize(("quality", "expected"), [("I", (1, 1)), ("5", None)])
+def test_a_last_c_after_a_poorly_read_run_of_t_gives_no_call(call, bottom, quality, expected):
+    left, right = random_dna(80, 19) + "ATCTCCT", random_dna(40, 20)
+    strand = left + "CG" + right
+    reads = [(converted(left) + base, quality * (len(left) + 1)) for base in "CT"]
+    result = call(reverse_complement(strand) if bottom else strand, reads)
+    assert counts(result).get(len(right if bottom else left) + 1) == expected
+
+
 def test_depth_has_no_cap_and_duplicates_count(call):
     result = call(REFERENCE, [METHYLATED] * 35_000 + [UNMETHYLATED] * 35_000)
     assert counts(result) == dict.fromkeys(cpgs(REFERENCE), (35_000, 35_000))

@@ -14,6 +14,7 @@ from bisulfy.options.call import CallOptions
 
 # A read is unconverted if at least this many of its control cytosines, and over a tenth, remain.
 _LEAST_UNCONVERTED, _MOST_UNCONVERTED_SHARE = 3, 0.1
+_LONG_RUN, _SURE_QUALITY = 4, PHRED_OFFSET + 30
 
 
 class Molecules(NamedTuple):
@@ -102,7 +103,7 @@ def _project_read(
         for column in range(max(reached, 0), min(left, len(row))):
             row[column] = DELETED if row[column] == N else row[column]
         reached = right
-        if _ends_in_lone_cytosine(bases, blocks, i, bottom):
+        if _ends_in_doubtful_cytosine(bases, qualities, blocks, i, bottom):
             left, right = left + bottom, right - 1 + bottom
         left, right = max(left, 0), min(right, len(row))
         if left < right:
@@ -111,13 +112,26 @@ def _project_read(
 
 
 @step
-def _ends_in_lone_cytosine(bases: Bytes, blocks: Ints, i: int, bottom: int) -> bool:
-    """Tell whether a block ends in C or T, and the read goes on with unaligned bases, not G."""
+def _ends_in_doubtful_cytosine(
+    bases: Bytes, qualities: Bytes, blocks: Ints, i: int, bottom: int
+) -> bool:
+    """Tell whether a block ends in a C or T that may not be what its column says.
+
+    That is so if the read goes on with unaligned bases other than G, or if it stops after a
+    poorly read run of Ts, whose length no later base confirms.
+    """
     kept, converted, guanine = letters_of(bottom)
     last = blocks[i, 0] if bottom else blocks[i, 0] + blocks[i, 2] - 1
     onward = 1 - 2 * bottom
-    if not 0 <= last + onward < len(bases) or bases[last] not in (kept, converted):
+    if bases[last] not in (kept, converted):
         return False
+    if not 0 <= last + onward < len(bases):
+        run = 0
+        while (
+            run < min(_LONG_RUN, len(bases) - 1) and bases[last - (run + 1) * onward] == converted
+        ):
+            run += 1
+        return bool(run == _LONG_RUN and qualities[last - onward] < _SURE_QUALITY)
     if not 0 <= i + onward < len(blocks):
         return True
     inserted = not 0 <= last + onward - blocks[i + onward, 0] < blocks[i + onward, 2]
