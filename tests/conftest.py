@@ -7,6 +7,11 @@ import pytest
 from bisulfy.cli.main import invoke
 
 
+def pytest_make_parametrize_id(val):
+    # gzip holds the time, and parallel workers must give each test the same name.
+    return "bytes" if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets, which are not ours to ship."""
