@@ -61,10 +61,10 @@ def tabulate(
 
 def flag_failed(sites: pl.DataFrame, failed: list[str]) -> pl.DataFrame:
     """Flag every site of the samples named."""
-    flags = sites["flag_sum"] | sites["sample"].is_in(failed).cast(pl.Int64) * int(
-        Flag.FAILED_SAMPLE
-    )
-    return sites.with_columns(spell_flags(flags))
+    if not failed:
+        return sites
+    has_failed = sites["sample"].is_in(failed).cast(pl.Int64)
+    return sites.with_columns(spell_flags(sites["flag_sum"] | has_failed * int(Flag.FAILED_SAMPLE)))
 
 
 def _frame(counts: Records) -> pl.DataFrame:

@@ -73,6 +73,11 @@ def source_name(source: TableSource) -> StrPath:
     return source if isinstance(source, str | PathLike) else "the DataFrame"
 
 
+def files_among(*sources: object) -> list[StrPath]:
+    """Give the inputs that are paths, and not frames, models or None."""
+    return [source for source in sources if isinstance(source, str | PathLike)]
+
+
 def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
     """Give a file as UTF-8 text. Of a workbook, give the sheet that has most wanted columns."""
     content = read_bytes(path)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from os import PathLike
 
 import polars as pl
 
@@ -12,7 +11,7 @@ from bisulfy.formats.comparison import COMPARISON, read_groups
 from bisulfy.formats.folder import ResultFolder, open_results
 from bisulfy.formats.results import read_result
 from bisulfy.formats.schema import AMPLICONS, SAMPLES, SITES, Table
-from bisulfy.formats.tables import TableSource
+from bisulfy.formats.tables import TableSource, files_among
 from bisulfy.options.compare import CompareOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.qc.comparison import compare_groups, describe_pairs, pair_groups, replicates_of
@@ -37,8 +36,7 @@ def compare(
 
     `samples`, a table of `sample` and `group`, replaces the groups that the run had.
     """
-    sheets = [samples] if isinstance(samples, str | PathLike) else []
-    with open_results(folder, ["compare"], force=force, inputs=sheets) as results:
+    with open_results(folder, ["compare"], force=force, inputs=files_among(samples)) as results:
         tables = {table: read_result(folder, table) for table in (SAMPLES, SITES, AMPLICONS)}
         if samples is not None:
             groups = read_groups(samples, tables[SAMPLES]["sample"].to_list())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from bisulfy.arrays import StrPath
 from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.folder import ResultFolder
 from bisulfy.formats.model_tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
-from bisulfy.formats.tables import TableSource
+from bisulfy.formats.tables import TableSource, files_among
 from bisulfy.formats.word_sets import LU_2010, read_words
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
 from bisulfy.models.limits import threads_for_search
@@ -20,10 +20,9 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,
     describe_scores,
-    files_of,
+    model_for,
     prepare_study,
     score_trials,
-    selection_settings,
     write_figure,
 )
 
@@ -53,7 +52,7 @@ def evaluate(
 
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
-    inputs = files_of(flanks)
+    inputs = files_among(flanks)
     if options.word_set and options.word_set != LU_2010:
         inputs.append(options.word_set)
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
@@ -99,17 +98,12 @@ def _model_names(options: EvaluateOptions, width: int) -> list[str]:
 
 
 def _trials(study: "Study", names: Sequence[str], options: EvaluateOptions) -> list[Trial]:
-    settings: dict[str, dict[str, Any]] = {
-        "words": {"k": options.word_length},
-        "selected-words": selection_settings(options),
-    }
-    if options.word_set:
-        settings["words"] = {"words": read_words(options.word_set)}
-    return [
-        Trial(name, make_model(name, options.seed).set_params(**settings.get(name, {})), folds)
-        for folds in study.splits
-        for name in names
-    ]
+    models = {name: model_for(name, options) for name in names}
+    if options.word_set and "words" in models:
+        models["words"] = make_model("words", options.seed).set_params(
+            words=read_words(options.word_set)
+        )
+    return [Trial(*model, folds) for folds in study.splits for model in models.items()]
 
 
 def _shortened_trials(

@@ -20,7 +20,7 @@ from bisulfy.formats.label_table import labels_to_pandas, write_labels
 from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.schema import FLANKS, LABELS, SAMPLES, SITES
 from bisulfy.formats.sheets import read_sample_info
-from bisulfy.formats.tables import TableSource, source_name
+from bisulfy.formats.tables import TableSource, files_among, source_name
 from bisulfy.labels.excerpt import Excerpt, take_excerpt
 from bisulfy.labels.placement import place_counts
 from bisulfy.labels.rules import judge
@@ -65,7 +65,7 @@ def label(
     says that tables which lie wholly on the Gs of CpGs do so rightly.
     """
     sources = _sources(counts)
-    files = [path for path in (reference, *sources, samples) if isinstance(path, str | PathLike)]
+    files = files_among(reference, *sources, samples)
     with optional_results(output, [STEP], force=force, inputs=files) as folder:
         tables = _read_tables(sources)
         voters = choose_voters(_describe_samples(tables, samples), options.group)

@@ -6,7 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +17,7 @@ from bisulfy.arrays import StrPath
 from bisulfy.formats.folder import open_output
 from bisulfy.formats.predictions import PREDICTIONS, open_predictions
 from bisulfy.formats.reference import read_contigs
-from bisulfy.formats.tables import TableSource, read_table
+from bisulfy.formats.tables import TableSource, files_among, read_table
 from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
@@ -79,7 +78,7 @@ def predict(
 ) -> PredictResult:
     """Give each CpG of `fasta`, or of its `regions`, its probability of being susceptible."""
     threads = usable_cpus(threads)
-    inputs = [given for given in (model, fasta, regions) if isinstance(given, str | PathLike)]
+    inputs = files_among(model, fasta, regions)
     model = open_model(model)
     stretches = whole_contigs(read_contigs(fasta)) if regions is None else _within(fasta, regions)
     held: list[pl.DataFrame] = []

@@ -15,7 +15,7 @@ from bisulfy.errors import InputError, OptionError
 from bisulfy.formats.filenames import group_files
 from bisulfy.formats.reads import is_aligned
 from bisulfy.formats.sheets import read_sheet
-from bisulfy.formats.tables import TableSource
+from bisulfy.formats.tables import TableSource, files_among
 from bisulfy.options.call import CallOptions
 from bisulfy.samples import Run, Source
 from bisulfy.targets import Targets
@@ -49,9 +49,8 @@ def gather_inputs(
     if bool(files) == (samples is not None):
         raise OptionError("give either files of reads or a sheet with --samples, and not both")
     run = group_files(files) if samples is None else read_sheet(samples)
-    given = [reference, samples, amplicons, variants]
-    given += [path for source in run.sources for path in (source.path, source.mate_path)]
-    paths: list[StrPath] = [path for path in given if isinstance(path, str | PathLike)]
+    mates = (path for source in run.sources for path in (source.path, source.mate_path))
+    paths = files_among(reference, samples, amplicons, variants, *mates)
     return CallInputs(Path(reference), run, amplicons, variants, paths)
 
 

@@ -4,16 +4,14 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bisulfy.arrays import StrPath
 from bisulfy.formats.folder import ResultFolder
 from bisulfy.formats.model_tables import SCORES
-from bisulfy.formats.tables import TableSource
+from bisulfy.models.catalogue import make_model
 from bisulfy.models.shortage import require_sites
 from bisulfy.options.evaluate import ScoringOptions
 from bisulfy.progress import progress
@@ -37,11 +35,6 @@ class Trial(NamedTuple):
     model: str
     estimator: Any
     folds: str
-
-
-def files_of(source: TableSource) -> list[StrPath]:
-    """Give the path of a table, unless it is a frame."""
-    return [source] if isinstance(source, str | PathLike) else []
 
 
 def prepare_study(flanks: pl.DataFrame, options: ScoringOptions) -> tuple[pl.DataFrame, "Study"]:
@@ -83,9 +76,14 @@ def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper
         yield mapper
 
 
-def selection_settings(options: ScoringOptions) -> dict[str, Any]:
-    """Give the parameters of the `selected-words` model."""
-    return {"k": options.word_length, "start": options.start_words, "cv": options.folds}
+def model_for(name: str, options: ScoringOptions) -> Any:
+    """Make a model with the seed and the word settings of `options`."""
+    settings: dict[str, dict[str, int]] = {"words": {"k": options.word_length}}
+    settings["selected-words"] = settings["words"] | {
+        "start": options.start_words,
+        "cv": options.folds,
+    }
+    return make_model(name, options.seed).set_params(**settings.get(name, {}))
 
 
 def score_trials(

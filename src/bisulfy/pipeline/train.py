@@ -14,15 +14,14 @@ from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.folder import open_output
 from bisulfy.formats.model_file import ModelCard
 from bisulfy.formats.predictions import IMPORTANCES
-from bisulfy.formats.tables import TableSource, source_name
-from bisulfy.models.catalogue import make_model
+from bisulfy.formats.tables import TableSource, files_among, source_name
 from bisulfy.models.limits import threads_for_search
 from bisulfy.models.stored import FORMS
 from bisulfy.models.trained import MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.train import TrainOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.pipeline.scoring import files_of, parallel_map, prepare_study, selection_settings
+from bisulfy.pipeline.scoring import model_for, parallel_map, prepare_study
 from bisulfy.version import __version__
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def train(
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
     threads, source = usable_cpus(threads), source_name(flanks)
-    inputs = files_of(flanks)
+    inputs = files_among(flanks)
     saving = nullcontext() if output is None else open_output(output, force=force, inputs=inputs)
     with saving as path:
         _, study = prepare_study(read_flanks(flanks), options)
@@ -71,12 +70,9 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
     from bisulfy.models.scoring import fit_by_region, out_of_fold, score
     from bisulfy.models.storing import stored_form
 
-    estimator = make_model(options.model, options.seed)
+    estimator = model_for(options.model, options)
     flanks, truth, regions = study.flanks, study.susceptible, study.regions
-    if options.model == "words":
-        estimator.set_params(k=options.word_length)
-    elif options.model == "selected-words":
-        estimator.set_params(**selection_settings(options))
+    if options.model == "selected-words":
         threads = threads_for_search(len(truth), 4**options.word_length, threads)
     # Random folds are never quoted, but may still set the scale of the probabilities.
     grouped = "grouped" in study.splits

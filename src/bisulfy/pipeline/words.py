@@ -9,7 +9,7 @@ import polars as pl
 from bisulfy.arrays import StrPath
 from bisulfy.formats.flanks import read_flanks
 from bisulfy.formats.model_tables import SCORES, WORD_RANKS, WORDS
-from bisulfy.formats.tables import TableSource
+from bisulfy.formats.tables import TableSource, files_among
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.limits import check_word_length, threads_for_search
 from bisulfy.options.base import usable_cpus
@@ -18,11 +18,10 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,
     describe_scores,
-    files_of,
+    model_for,
     parallel_map,
     prepare_study,
     score_trials,
-    selection_settings,
     write_figure,
 )
 
@@ -55,7 +54,7 @@ def words(
 
     `flanks` is a table with `label` and `flank` columns.
     """
-    threads, inputs = usable_cpus(threads), files_of(flanks)
+    threads, inputs = usable_cpus(threads), files_among(flanks)
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
         sites, study = prepare_study(read_flanks(flanks), options)
         check_word_length(options.word_length, study.width)
@@ -88,18 +87,15 @@ def _select(study: "Study", options: WordsOptions, threads: int) -> WordsResult:
 
 
 def _trials(study: "Study", papers_words: list[str], options: WordsOptions) -> list[Trial]:
-    baselines = {"words": make_model("words", options.seed).set_params(k=options.word_length)}
+    baselines = {"words": model_for("words", options)}
     if options.alignment:
-        baselines["alignment"] = make_model("alignment", options.seed)
+        baselines["alignment"] = model_for("alignment", options)
     trials = [Trial(*baseline, folds) for baseline in baselines.items() for folds in study.splits]
     optimistic = make_model("words", options.seed).set_params(words=papers_words)
     trials.append(Trial("selected-words", optimistic, "random"))
     if options.nested and "grouped" in study.splits:
         log.info(f"Searching again in each of {len(study.splits['grouped'])} training folds.")
-        nested = make_model("selected-words", options.seed).set_params(
-            **selection_settings(options)
-        )
-        trials.append(Trial("selected-words", nested, "grouped"))
+        trials.append(Trial("selected-words", model_for("selected-words", options), "grouped"))
     return trials
 
 
