@@ -61,6 +61,15 @@ def test_no_output_replaces_an_input(cli, earlier, tmp_path):
     assert not (tmp_path / "sites.tsv").exists()
 
 
+def test_run_does_not_remove_the_word_set_that_it_is_given(cli, earlier):
+    out, (_, *arguments) = earlier
+    with open_results(out, ["words"], force=False) as folder:
+        folder.describe("words", {}, [])
+        folder.stage("words", "words.tsv").write_text("word\nACG\n")
+    assert "is an input" in cli("run", *arguments, "--word-set", out / "words.tsv").error
+    assert (out / "words.tsv").read_text() == "word\nACG\n"
+
+
 def test_two_commands_do_not_share_a_folder(cli, earlier):
     out, replace = earlier
     with open_results(out, [], force=False):

@@ -52,11 +52,14 @@ def evaluate(
 
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
-    inputs = files_among(flanks)
-    if options.word_set and options.word_set != LU_2010:
-        inputs.append(options.word_set)
+    inputs = files_among(flanks, word_set_file(options))
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
         return evaluate_flanks(read_flanks(flanks), options, folder, threads, inputs)
+
+
+def word_set_file(options: EvaluateOptions) -> str | None:
+    """Give the user's own file of words, which is an input like any other."""
+    return options.word_set if options.word_set and options.word_set != LU_2010 else None
 
 
 def evaluate_flanks(

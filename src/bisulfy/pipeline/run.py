@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bisulfy.arrays import StrPath
 from bisulfy.formats.schema import FLANKS, SITES
-from bisulfy.formats.tables import TableSource
+from bisulfy.formats.tables import TableSource, files_among
 from bisulfy.formats.word_sets import read_words
 from bisulfy.labels.votes import choose_voters
 from bisulfy.models.shortage import NotEnoughData
@@ -16,7 +16,7 @@ from bisulfy.options.label import LabelOptions
 from bisulfy.options.quality import QualityOptions
 from bisulfy.pipeline.call import CallResult, call_inputs
 from bisulfy.pipeline.compare import CompareResult, compare_tables
-from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks
+from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks, word_set_file
 from bisulfy.pipeline.label import LabelResult, label_sites
 from bisulfy.pipeline.preparing import gather_inputs
 from bisulfy.pipeline.report import write_report
@@ -58,7 +58,8 @@ def run(
         read_words(evaluation.word_set)
     if evaluation.max_identity == labelling.max_identity:
         evaluation = replace(evaluation, max_identity=None)
-    with optional_results(output, _STEPS, force=force, inputs=inputs.paths) as folder:
+    files = files_among(*inputs.paths, word_set_file(evaluation))
+    with optional_results(output, _STEPS, force=force, inputs=files) as folder:
         called = call_inputs(inputs, options, quality, folder, threads, scheduler)
         labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
         steps: list[Result] = [called, labelled]
