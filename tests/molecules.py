@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
-from bisulfy.batches import FATE_COLUMNS, Reads
-from bisulfy.dna import as_array
-from bisulfy.targets import Amplicon, Locus, Targets
+from bisulfy.core.batches import FATE_COLUMNS, Reads
+from bisulfy.core.dna import as_array
+from bisulfy.targets.panel import Amplicon, Locus, Targets
 
 ADAPTER = "AGATCGGAAGAGCACACGTCTGAACTCCAGTCACATCACGATCTCGTATGCCGTCTTCTGCTTG"
 

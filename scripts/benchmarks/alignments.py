@@ -9,10 +9,11 @@ import pysam
 
 from benchmarks.bench import Bench
 from benchmarks.workloads import PAIRED, SHALLOW_CALLS, Workload
-from bisulfy.dna import reverse_complement
-from bisulfy.formats.simulated import TRUTH, write_reference
-from bisulfy.samples import Sample
+from bisulfy.core.dna import reverse_complement
+from bisulfy.core.samples import Sample
+from bisulfy.results.tables import TRUTH
 from bisulfy.simulation.design import design_run
+from bisulfy.simulation.files import write_reference
 from bisulfy.simulation.library import Batch, Library, Sequencing
 from bisulfy.simulation.panel import BULK_GENOME, Panel, random_levels, random_panel
 

@@ -11,9 +11,9 @@ from benchmarks.bench import Bench, made_once
 from benchmarks.measuring import BISULFY, execute
 from benchmarks.workloads import Workload, simulated
 from bisulfy import SimulateOptions
-from bisulfy.formats.schema import FLANKS
-from bisulfy.formats.simulated import write_reference
 from bisulfy.pipeline.simulate import simulate_libraries
+from bisulfy.results.tables import FLANKS
+from bisulfy.simulation.files import write_reference
 from bisulfy.simulation.kim import design_demo
 from bisulfy.simulation.panel import (
     Composition,

@@ -12,7 +12,7 @@ from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 
-from bisulfy.arrays import Bools, Floats
+from bisulfy.core.arrays import Bools, Floats
 from bisulfy.models.elimination import eliminate
 from bisulfy.models.words import WordCounter
 

@@ -1,8 +1,8 @@
-from .errors import BisulfyError as BisulfyError
-from .errors import InputError as InputError
-from .errors import OptionError as OptionError
-from .errors import OutputError as OutputError
-from .formats.word_sets import read_words as read_words
+from .core.errors import BisulfyError as BisulfyError
+from .core.errors import InputError as InputError
+from .core.errors import OptionError as OptionError
+from .core.errors import OutputError as OutputError
+from .formats.tables.flanks import read_words as read_words
 from .models.alignment import AlignmentClassifier as AlignmentClassifier
 from .models.boost import BoostClassifier as BoostClassifier
 from .models.folds import RegionKFold as RegionKFold

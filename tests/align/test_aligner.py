@@ -6,9 +6,10 @@ from molecules import as_reads, as_targets, converted, random_dna, reverse_compl
 from whole_read import best_hit, columns_of, fast_columns
 
 from bisulfy.align.aligner import align
-from bisulfy.align.panel import Panel, SeedIndex
 from bisulfy.align.realign import realign
-from bisulfy.batches import Fate
+from bisulfy.align.seeds import SeedIndex
+from bisulfy.core.batches import Fate
+from bisulfy.targets.panel import Panel
 
 
 def island(length, seed):

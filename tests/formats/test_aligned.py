@@ -5,13 +5,14 @@ from collections import Counter
 import pysam
 import pytest
 
-from bisulfy.batches import NO_QUALITY, Fate
-from bisulfy.dna import Strand
-from bisulfy.errors import InputError
-from bisulfy.formats.aligned import collate, is_ours, read_alignments, records
+from bisulfy.align.foreign import is_ours, read_alignments
+from bisulfy.core.batches import NO_QUALITY, Fate
+from bisulfy.core.dna import Strand
+from bisulfy.core.errors import InputError
+from bisulfy.formats.bam import collate, records
 from bisulfy.formats.reads import is_aligned
 from bisulfy.formats.reference import read_contigs
-from bisulfy.targets import Locus, Targets
+from bisulfy.targets.panel import Locus, Targets
 
 GENOME = "".join(random.Random(1).choices("ACGT", k=9000))
 RANGES = [(100, 300), (320, 330), (340, 600), (1000, 9000)]

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from bisulfy.errors import InputError
-from bisulfy.formats.amplicons import read_amplicons
+from bisulfy.core.errors import InputError
+from bisulfy.formats.tables.amplicons import read_amplicons
 
 BED = "chr1\t0\t1200\ta\nchr2\t1000\t2000\tb\n"
 TABLE = "amplicon,contig,start,end\na,chr1,1,1200\nb,chr2,1001,2000\n"

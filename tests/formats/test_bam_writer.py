@@ -5,11 +5,11 @@ import numpy as np
 import pysam
 import pytest
 
-from bisulfy.batches import NO_QUALITY
-from bisulfy.formats.aligned import is_ours
-from bisulfy.formats.bam_writer import Rows, finish_bams, write_part
-from bisulfy.formats.safe_names import safe_file_names
-from bisulfy.targets import Locus, Targets
+from bisulfy.align.foreign import is_ours
+from bisulfy.core.batches import NO_QUALITY
+from bisulfy.formats.bam.writer import Rows, finish_bams, write_part
+from bisulfy.formats.names import safe_file_names
+from bisulfy.targets.panel import Locus, Targets
 
 GENOME = {name: "".join(random.Random(name).choices("ACGT", k=17000)) for name in ("b", "a")}
 PLACES = [("b", 0, 300), ("b", 16300, 16500), ("a", 50, 200)]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bisulfy import InputError, read_words
-from bisulfy.formats.flanks import read_flanks
+from bisulfy.formats.tables.flanks import read_flanks
 
 
 @pytest.fixture

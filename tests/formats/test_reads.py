@@ -8,8 +8,8 @@ import pysam
 import pytest
 from Bio import SeqIO
 
-from bisulfy.batches import MAX_READ_LENGTH, NO_QUALITY
-from bisulfy.errors import InputError
+from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reads import batching, first_name, is_aligned, read_batches
 
 READS = [("ACGTN", "II#5I"), ("", ""), ("TTGA", "@+!I")]

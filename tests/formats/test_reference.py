@@ -6,8 +6,8 @@ import re
 import pytest
 from Bio import SeqIO
 
-from bisulfy.dna import Strand, reverse_complement
-from bisulfy.errors import InputError
+from bisulfy.core.dna import Strand, reverse_complement
+from bisulfy.core.errors import InputError
 from bisulfy.formats import reference
 from bisulfy.formats.contigs import match_contigs
 from bisulfy.formats.reference import Contig, parse_contigs, read_contigs

@@ -3,9 +3,9 @@ import gzip
 import pandas as pd
 import pytest
 
-from bisulfy.errors import InputError
-from bisulfy.formats.sheets import read_sample_info, read_sheet
-from bisulfy.samples import Member, Run, Sample, Source
+from bisulfy.core.errors import InputError
+from bisulfy.core.samples import Member, Run, Sample, Source
+from bisulfy.formats.tables.sheets import read_sample_info, read_sheet
 
 
 @pytest.fixture

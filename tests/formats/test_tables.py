@@ -6,9 +6,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from bisulfy.errors import InputError
-from bisulfy.formats.schema import FLANKS
-from bisulfy.formats.tables import read_table, refuse_rows
+from bisulfy.core.errors import InputError
+from bisulfy.formats.tables.reader import read_table, refuse_rows
+from bisulfy.results.tables import FLANKS
 
 REQUIRED, OPTIONAL = {"sample": str, "pos": int}, {"level": float, "group": str}
 ROWS = [("007", 1199, 0.5, None), ("NA", 4, None, None), ("1e5", 0, 0.25, None)]

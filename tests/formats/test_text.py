@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.text import BUFFER_BYTES, decode, open_binary, open_text, read_bytes
 
 CONTENT = random.Random(0).randbytes(200_000).hex().encode()

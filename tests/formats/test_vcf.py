@@ -3,9 +3,9 @@ import gzip
 import pysam
 import pytest
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.vcf import read_variant_spans
-from bisulfy.targets import Locus
+from bisulfy.targets.panel import Locus
 
 HEADER = "##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO"
 MANY = f"{HEADER}\n" + "".join(f"1\t{n}\t.\tC\tT\t.\t.\t.\n" for n in range(10, 50_000, 10))

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from bisulfy import InputError
-from bisulfy.formats.counts import read_counts
+from bisulfy.formats.tables.counts import read_counts
 
 # The C at base 101 of the plus strand, with 2 methylated reads and 1 unmethylated.
 BED = "chr1 100 101 {} 3 + 100 101 255,0,0"

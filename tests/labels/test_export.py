@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from bisulfy import InputError, LabelOptions, export, label
-from bisulfy.formats.counts import read_counts
-from bisulfy.formats.folder import open_results
-from bisulfy.formats.schema import SITES
+from bisulfy.formats.tables.counts import read_counts
+from bisulfy.results.folder import open_results
+from bisulfy.results.tables import SITES
 
 COLUMNS = [name for name, kind in SITES.columns.items() if kind is not float and name != "flags"]
 PER_SAMPLE = ["cov", "cpg-report", "bedgraph", "bedmethyl", "methylkit"]

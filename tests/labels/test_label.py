@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from bisulfy import InputError, LabelOptions, OptionError, label
+from bisulfy.core.samples import Sample
 from bisulfy.pipeline.label import label_sites
-from bisulfy.samples import Sample
 
 HIGH, LOW, MIDDLE = (900, 100), (0, 1000), (200, 800)
 HEADER = "sample\tcontig\tpos\tmethylated\tunmethylated\tbackground\tflags\n"

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from bisulfy import LabelOptions, OptionError
-from bisulfy.formats.label_table import labels_to_pandas, write_labels
-from bisulfy.formats.schema import LABELS
 from bisulfy.labels.rules import judge
+from bisulfy.results.large_tables import labels_to_pandas, write_labels
+from bisulfy.results.tables import LABELS
 
 
 def sites(methylated, depth, background=None, flags=None, sample="s"):

@@ -8,7 +8,7 @@ import time
 import pytest
 from molecules import converted, random_dna, write_fasta, write_fastq
 
-from bisulfy.formats.folder import open_results
+from bisulfy.results.folder import open_results
 
 GENE = random_dna(200, 61)
 BISULFY = [sys.executable, "-m", "bisulfy"]

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from bisulfy.batches import FATE_COLUMNS
-from bisulfy.formats.folder import open_results
-from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES
+from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.options.call import CallOptions
 from bisulfy.options.quality import QualityOptions
 from bisulfy.qc.verdicts import judge
+from bisulfy.results.folder import open_results
+from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES
 
 
 @dataclass

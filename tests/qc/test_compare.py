@@ -4,9 +4,8 @@ import pytest
 from qc.plates import Well, plate, save
 
 import bisulfy
-from bisulfy.formats.comparison import COMPARISON
-from bisulfy.formats.schema import AMPLICONS, SITES
 from bisulfy.pipeline.compare import compare_tables
+from bisulfy.results.tables import AMPLICONS, COMPARISON, SITES
 
 NORMALS = [Well(f"n{n}", level=level, group="Normal") for n, level in enumerate([0.18, 0.2, 0.22])]
 TUMOURS = [Well(f"t{n}", level=level, group="tumour") for n, level in enumerate([0.55, 0.6, 0.65])]

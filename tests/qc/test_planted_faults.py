@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bisulfy
+from bisulfy.core.samples import Sample
 from bisulfy.pipeline.simulate import simulate_libraries
-from bisulfy.samples import Sample
 from bisulfy.simulation.library import Library
 from bisulfy.simulation.panel import random_lengths, random_levels, random_panel, random_sequence
 

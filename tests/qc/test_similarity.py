@@ -3,9 +3,9 @@ import pytest
 from qc.plates import Well, plate
 from scipy.spatial.distance import pdist, squareform
 
-from bisulfy.formats.schema import SITES
 from bisulfy.qc.matrices import with_plain_text
 from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
+from bisulfy.results.tables import SITES
 
 
 def similarity_of(levels, depth=10**9):

@@ -1,7 +1,7 @@
 import pytest
 from qc.plates import Well, plate
 
-from bisulfy.formats.schema import SAMPLES
+from bisulfy.results.tables import SAMPLES
 
 GOOD = [Well(f"good{number}") for number in range(3)]
 

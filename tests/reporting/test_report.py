@@ -11,9 +11,9 @@ from flank_tables import unrelated_sites
 from qc.plates import Well, plate, save
 
 import bisulfy
-from bisulfy.formats.folder import open_results
-from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, SITES
 from bisulfy.pipeline.report import write_report
+from bisulfy.results.folder import open_results
+from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SITES
 
 ODD_NAMES = ["<script>alert(1)</script>", "=1+1", "$x$", "../x", '"><b id=x>&amp;', "007", "腫瘍"]
 SVG = "{http://www.w3.org/2000/svg}"

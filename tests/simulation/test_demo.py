@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bisulfy
-from bisulfy.formats.simulated import read_demo_table
+from bisulfy.simulation.files import read_demo_table
 from bisulfy.simulation.kim import DISFAVOURED, FAVOURED, design_demo
 
 

@@ -4,8 +4,8 @@ from functools import reduce
 
 import numpy as np
 
-from bisulfy.arrays import Bytes
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.jit import step
 
 _STARTS = (
     b"AGATCGGAAGAG",  # TruSeq

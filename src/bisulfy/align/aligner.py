@@ -7,13 +7,13 @@ from bisulfy.align.anchors import NONE
 from bisulfy.align.blocks import copy_blocks, max_blocks
 from bisulfy.align.candidates import Workspace, align_candidates, propose
 from bisulfy.align.letters import copy_strand
-from bisulfy.align.panel import SeedIndex
 from bisulfy.align.placement import has_rival, pair_up
+from bisulfy.align.seeds import SeedIndex
 from bisulfy.align.tails import clip_doubtful_ends
-from bisulfy.arrays import Bytes, Records
-from bisulfy.batches import Alignments, Fate, Reads
-from bisulfy.dna import C, N
-from bisulfy.jit import kernel, step
+from bisulfy.core.arrays import Bytes, Records
+from bisulfy.core.batches import Alignments, Fate, Reads
+from bisulfy.core.dna import C, N
+from bisulfy.core.jit import kernel, step
 
 
 def align(reads: Reads, index: SeedIndex, min_identity: float) -> Alignments:

@@ -2,11 +2,11 @@
 
 from bisulfy.align.blocks import gap_cost
 from bisulfy.align.letters import Text, match_end
-from bisulfy.align.panel import SeedIndex, bucket_of
 from bisulfy.align.parasail import MATCH, MISMATCH
-from bisulfy.arrays import Records, records
-from bisulfy.jit import step
-from bisulfy.search import count_up_to
+from bisulfy.align.seeds import SeedIndex, bucket_of
+from bisulfy.core.arrays import Records, records
+from bisulfy.core.jit import step
+from bisulfy.core.search import count_up_to
 
 # These bounds keep time linear in the read, however repetitive it or the panel is.
 MAX_UNANCHORED = 1_000

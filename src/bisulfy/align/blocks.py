@@ -1,8 +1,8 @@
 """Alignments as gapless blocks: rows of (offset in the read, offset in the reference, length)."""
 
 from bisulfy.align.parasail import GAP_EXTEND, GAP_OPEN, MATCH, MISMATCH
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.jit import step
 
 
 def max_blocks(bases: int, reads: int = 1) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from bisulfy.align.anchors import NONE, find_anchors, room_for_anchors
 from bisulfy.align.blocks import clip_blocks, extent, max_blocks, measure
 from bisulfy.align.letters import WORD, Text, convert_read, stray_cytosines
-from bisulfy.align.panel import SeedIndex
 from bisulfy.align.parasail import MATCH
 from bisulfy.align.placement import (
     MAX_CANDIDATES,
@@ -16,11 +15,12 @@ from bisulfy.align.placement import (
     pair_up,
     room_for_candidates,
 )
+from bisulfy.align.seeds import SeedIndex
 from bisulfy.align.stitch import Bench, stitch
 from bisulfy.align.tails import divergent_bases, find_adapter
-from bisulfy.arrays import Bytes, Ints, Records
-from bisulfy.batches import Fate, Reads
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.batches import Fate, Reads
+from bisulfy.core.jit import step
 
 # An alignment needs the first, or four fifths of a shorter read, but always more than a primer.
 _ENOUGH_COLUMNS, _LEAST_COLUMNS = 50, 30

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bisulfy.align.panel import Panel
-from bisulfy.arrays import Floats
-from bisulfy.batches import Alignments, Fate
-from bisulfy.dna import A, C, G, T
-from bisulfy.jit import kernel
+from bisulfy.core.arrays import Floats
+from bisulfy.core.batches import Alignments, Fate
+from bisulfy.core.dna import A, C, G, T
+from bisulfy.core.jit import kernel
+from bisulfy.targets.panel import Panel
 
 
 def filter_by_identity(alignments: Alignments, panel: Panel, min_identity: float) -> Alignments:

@@ -3,12 +3,11 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bytes
-from bisulfy.dna import A, C, G, N, T
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.dna import A, C, G, N, T
+from bisulfy.core.jit import step, trailing_zeros
 
 WORD = 8
 # Unknown in a reference. It differs from a read's N, so that the two never match.

@@ -11,9 +11,9 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.errors import BisulfyError
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.errors import BisulfyError
+from bisulfy.core.jit import step
 
 # Strict, because unrelated sequence is 65% identical in three letters.
 MATCH, MISMATCH, GAP_OPEN, GAP_EXTEND = 2, 6, 6, 4

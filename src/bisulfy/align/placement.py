@@ -1,10 +1,10 @@
 """The places where a fragment could lie, and the choice among them by both mates together."""
 
 from bisulfy.align.anchors import NONE
-from bisulfy.align.panel import SeedIndex
-from bisulfy.arrays import Records, records
-from bisulfy.batches import MAX_MATE_DISTANCE
-from bisulfy.jit import step
+from bisulfy.align.seeds import SeedIndex
+from bisulfy.core.arrays import Records, records
+from bisulfy.core.batches import MAX_MATE_DISTANCE
+from bisulfy.core.jit import step
 
 MAX_CANDIDATES = 256
 # A weight is a score times this, plus one for each end that is flush with its locus.

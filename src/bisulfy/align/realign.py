@@ -7,12 +7,13 @@ import numpy as np
 from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
 from bisulfy.align.blocks import copy_blocks, extent, max_blocks
 from bisulfy.align.letters import BLANK, Text, convert_read, copy_strand, match_end
-from bisulfy.align.panel import MIN_SEED, Panel
+from bisulfy.align.seeds import MIN_SEED
 from bisulfy.align.stitch import Bench, stitch
-from bisulfy.arrays import Bytes, Ints, Records
-from bisulfy.batches import Alignments
-from bisulfy.dna import T
-from bisulfy.jit import kernel, step
+from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.batches import Alignments
+from bisulfy.core.dna import T
+from bisulfy.core.jit import kernel, step
+from bisulfy.targets.panel import Panel
 
 # How far a read may move, and how much reference it may skip before we leave it as it is.
 _MARGIN = 16

@@ -23,8 +23,8 @@ from bisulfy.align.parasail import (
     align_locally,
     scoring_matrix,
 )
-from bisulfy.arrays import Bytes, Ints, Records
-from bisulfy.jit import step
+from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.jit import step
 
 _MAX_WINDOW = 2 * MAX_UNANCHORED
 # A gap can slide along a repeat, so an anchor's outer repeats, of these periods in turn, are loose.

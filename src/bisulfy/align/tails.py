@@ -7,10 +7,10 @@ reference by chance, the result is not noise but a deep, wrong level at a CpG ne
 from bisulfy.align.adapters import LEAST_ADAPTER, adapter_length
 from bisulfy.align.blocks import clip_blocks, extent
 from bisulfy.align.letters import stray_cytosines
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.dna import T
-from bisulfy.jit import step
-from bisulfy.search import count_up_to
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.dna import T
+from bisulfy.core.jit import step
+from bisulfy.core.search import count_up_to
 
 # A longer unaligned end than this is not a mere sequencing error.
 _LONGEST_ERROR_TAIL = 5

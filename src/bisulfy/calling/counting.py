@@ -4,15 +4,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Ints, Records, records
-from bisulfy.batches import PHRED_OFFSET, Alignments, Fate
-from bisulfy.calling.amplicons import NO_AMPLICON
-from bisulfy.calling.layout import Layout
-from bisulfy.calling.molecules import Molecules, letters_of
 from bisulfy.calling.patterns import METHYLATED, NOT_READ, UNMETHYLATED, Keys, set_state
-from bisulfy.dna import DELETED, A, N, T
-from bisulfy.jit import kernel, step
-from bisulfy.samples import Run
+from bisulfy.core.arrays import Bytes, Ints, Records, records
+from bisulfy.core.batches import PHRED_OFFSET, Alignments, Fate
+from bisulfy.core.dna import DELETED, A, N, T
+from bisulfy.core.jit import kernel, step
+from bisulfy.core.samples import Run
+from bisulfy.molecules.amplicons import NO_AMPLICON
+from bisulfy.molecules.rows import Molecules, letters_of
+from bisulfy.targets.sites import SiteIndex
 
 MAX_CYCLE = 1_000
 _CLEAR_QUALITY = PHRED_OFFSET + 20
@@ -33,7 +33,7 @@ class Counts(NamedTuple):
     pools: Records
 
     @classmethod
-    def zeros(cls, run: Run, layout: Layout) -> Self:
+    def zeros(cls, run: Run, layout: SiteIndex) -> Self:
         samples, calls = len(run.samples), "methylated unmethylated"
         return cls(
             np.zeros((samples, len(Fate)), np.int64),
@@ -60,7 +60,7 @@ def count_molecules(
     samples: Ints,
     alignments: Alignments,
     molecules: Molecules,
-    layout: Layout,
+    layout: SiteIndex,
     counts: Counts,
     keys: Keys,
 ) -> int:
@@ -87,7 +87,7 @@ def count_molecules(
 
 @step
 def _call_sites(
-    molecules: Molecules, fragment: int, layout: Layout, sites: Records, key: Keys
+    molecules: Molecules, fragment: int, layout: SiteIndex, sites: Records, key: Keys
 ) -> tuple[tuple[int, int], bool]:
     """Give a molecule's methylated and unmethylated calls, and whether `key` now has a pattern.
 

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bytes, Ints, Records, records
-from bisulfy.calling.layout import Layout
 from bisulfy.calling.patterns import (
     CPGS_PER_WORD,
     METHYLATED,
@@ -16,8 +14,10 @@ from bisulfy.calling.patterns import (
     PatternCounter,
     get_state,
 )
-from bisulfy.jit import kernel
-from bisulfy.search import mix
+from bisulfy.core.arrays import Bytes, Ints, Records, records
+from bisulfy.core.jit import kernel
+from bisulfy.core.search import mix
+from bisulfy.targets.sites import SiteIndex
 
 SHOWN_PATTERNS = 100
 OTHER_PATTERNS = "other"
@@ -33,7 +33,7 @@ class PatternSummary(NamedTuple):
     heterogeneity: pl.DataFrame
 
 
-def summarise_patterns(counter: PatternCounter, layout: Layout, samples: int) -> PatternSummary:
+def summarise_patterns(counter: PatternCounter, layout: SiteIndex, samples: int) -> PatternSummary:
     """Go once through all patterns, keeping only the commonest of each group in memory."""
     cpgs = layout.amplicons["pattern_cpgs"]
     window_counts = np.maximum(cpgs - WINDOW + 1, 0)
@@ -67,7 +67,7 @@ def _commonest(rows: Keys) -> Keys:
     return rows.take(order[keep], axis=0)
 
 
-def _patterns(shown: Keys, layout: Layout, molecules: Ints) -> pl.DataFrame:
+def _patterns(shown: Keys, layout: SiteIndex, molecules: Ints) -> pl.DataFrame:
     width = max(shown.shape[1] - 2, 1) * CPGS_PER_WORD
     letters = np.zeros((len(shown), width), np.uint8)
     _spell(shown, layout.amplicons, letters)

@@ -13,10 +13,10 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bytes
-from bisulfy.calling.layout import Layout
-from bisulfy.jit import kernel, step
-from bisulfy.search import mix, scale_hash
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.jit import kernel, step
+from bisulfy.core.search import mix, scale_hash
+from bisulfy.targets.sites import SiteIndex
 
 Keys: TypeAlias = NDArray[np.uint64]
 
@@ -53,7 +53,7 @@ class PatternCounter:
         self._files: list[list[Path]] = [[] for _ in range(_PARTS)]
 
     @classmethod
-    def of(cls, layout: Layout, scratch: Path) -> Self:
+    def of(cls, layout: SiteIndex, scratch: Path) -> Self:
         most = int(layout.amplicons["pattern_cpgs"].max(initial=0))
         return cls(1 + math.ceil(most / CPGS_PER_WORD), scratch)
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bools, Ints, Records
-from bisulfy.calling.layout import Layout
-from bisulfy.dna import C, G, Strand
-from bisulfy.targets import Targets
+from bisulfy.core.arrays import Bools, Ints, Records
+from bisulfy.core.dna import C, G, Strand
+from bisulfy.targets.panel import Targets
+from bisulfy.targets.sites import SiteIndex
 
 _Z_95 = 1.959963984540054
 _LEAST_VARIANT_READS, _LEAST_VARIANT_SHARE = 3, 0.2
@@ -32,7 +32,7 @@ def level_of(prefix: str = "") -> pl.Expr:
 
 
 def count_sites(
-    counts: Records, layout: Layout, footprinted: Bools, all_sites: bool
+    counts: Records, layout: SiteIndex, footprinted: Bools, all_sites: bool
 ) -> pl.DataFrame:
     """Give each sample's calls at each CpG, or only at those that it has read.
 
@@ -68,7 +68,7 @@ def count_sites(
 
 def locate_sites(
     sites: pl.DataFrame,
-    layout: Layout,
+    layout: SiteIndex,
     targets: Targets,
     variants: Mapping[str, Ints],
     spike_in: Bools,

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bools, Ints, Records
-from bisulfy.batches import FATE_COLUMNS
-from bisulfy.calling.caller import Caller
 from bisulfy.calling.counting import Counts
 from bisulfy.calling.heterogeneity import summarise_patterns
 from bisulfy.calling.sites import Flag, count_sites, level_of, locate_sites, names, spell_flags
 from bisulfy.calling.tally import Tally
-from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES, Table
-from bisulfy.samples import MAX_BACKGROUND, Run
+from bisulfy.core.arrays import Bools, Ints, Records
+from bisulfy.core.batches import FATE_COLUMNS
+from bisulfy.core.samples import MAX_BACKGROUND, Run
+from bisulfy.pipeline.stages import Caller
+from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES, Table
 
 # GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
 _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10

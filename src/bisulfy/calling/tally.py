@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.align.barcodes import AMBIGUOUS_BARCODE, NO_BARCODE
-from bisulfy.arrays import Ints
-from bisulfy.batches import Alignments
 from bisulfy.calling.counting import Counts, count_molecules
-from bisulfy.calling.layout import Layout
-from bisulfy.calling.molecules import Molecules
 from bisulfy.calling.patterns import (
     PatternCounter,
 )
-from bisulfy.samples import Run
+from bisulfy.core.arrays import Ints
+from bisulfy.core.batches import Alignments
+from bisulfy.core.samples import Run
+from bisulfy.molecules.rows import Molecules
+from bisulfy.prepare.demultiplex import AMBIGUOUS_BARCODE, NO_BARCODE
+from bisulfy.targets.sites import SiteIndex
 
 
 class PackedTally(NamedTuple):
@@ -29,13 +29,13 @@ class PackedTally(NamedTuple):
 class Tally:
     """The counts of a run. Threads may add to one tally at once."""
 
-    def __init__(self, run: Run, layout: Layout, scratch: Path) -> None:
+    def __init__(self, run: Run, layout: SiteIndex, scratch: Path) -> None:
         self.counts = Counts.zeros(run, layout)
         self.patterns = PatternCounter.of(layout, scratch)
         self._lock = threading.Lock()
 
     def add(
-        self, samples: Ints, alignments: Alignments, molecules: Molecules, layout: Layout
+        self, samples: Ints, alignments: Alignments, molecules: Molecules, layout: SiteIndex
     ) -> None:
         """Count a batch, whose fragments come from `samples`."""
         keys = np.zeros((len(samples), self.patterns.key_words), np.uint64)

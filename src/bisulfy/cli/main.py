@@ -12,7 +12,7 @@ from typing import cast
 
 import click
 
-from bisulfy.errors import BisulfyError, OptionError
+from bisulfy.core.errors import BisulfyError, OptionError
 from bisulfy.version import __version__
 
 # In the order of the work. Each is the function of that name in the module of that name.

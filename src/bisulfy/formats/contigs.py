@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
 
 _EXCERPT = re.compile(r"(?:.*::)?(.+):(\d{1,12})-(\d{1,12})(?:\(\+?\))?")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from bisulfy.dna import CLEAN, Strand
+from bisulfy.core.dna import CLEAN, Strand
 
 # A contig is judged by this much of its beginning.
 JUDGED_BASES = 100_000

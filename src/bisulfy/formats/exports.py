@@ -8,8 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
-from bisulfy.dna import BASES
-from bisulfy.formats.safe_names import safe_file_names
+from bisulfy.core.dna import BASES
+from bisulfy.formats.names import safe_file_names
 
 _MAX_BED_SCORE = 1000
 _DEPTH = pl.col("methylated") + pl.col("unmethylated")

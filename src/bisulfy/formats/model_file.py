@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
 from bisulfy.formats.text import check_file
 
 FORMAT_VERSION = 1

@@ -9,11 +9,11 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple, TextIO, TypeAlias
 
-from bisulfy.arrays import StrPath
-from bisulfy.dna import Strand
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.dna import Strand
+from bisulfy.core.errors import InputError
 from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
-from bisulfy.formats.filenames import sample_name
+from bisulfy.formats.names import sample_name
 from bisulfy.formats.text import open_text
 
 BLOCK_CHARACTERS = 1 << 18

@@ -5,13 +5,13 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
-from bisulfy.arrays import StrPath
-from bisulfy.dna import Strand
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.dna import Strand
+from bisulfy.core.errors import InputError
 from bisulfy.formats.converted import JUDGED_BASES, converted_strand, to_bases
 from bisulfy.formats.reference import IUPAC, read_records
 from bisulfy.formats.text import check_file
-from bisulfy.targets import Locus
+from bisulfy.targets.panel import Locus
 
 # Below this, reading the whole file is as quick as using its index, and cannot be out of date.
 MIN_INDEXED_BYTES = 1 << 20

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from xopen import xopen
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
 
 BUFFER_BYTES = 1 << 16
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -12,11 +12,11 @@ from tempfile import NamedTemporaryFile
 import numpy as np
 import pysam
 
-from bisulfy.arrays import Ints, StrPath
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import Ints, StrPath
+from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs
 from bisulfy.formats.text import check_file, open_text
-from bisulfy.targets import Locus
+from bisulfy.targets.panel import Locus
 
 _BGZF_OR_BCF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC|BCF", re.DOTALL)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Floats, Ints
+from bisulfy.core.arrays import Floats, Ints
 
 # Beyond this many deviations from the mean, plus as many reads, lies a chance under 1e-10.
 _REACH = 7

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.dna import N, as_array
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.dna import N, as_array
 from bisulfy.formats.contigs import contig_key
 from bisulfy.formats.reference import Contig
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from bisulfy.arrays import Floats
-from bisulfy.formats.label_table import VERDICT
+from bisulfy.core.arrays import Floats
+from bisulfy.core.samples import MAX_BACKGROUND
 from bisulfy.labels.classes import (
     BETWEEN,
     CLASSES,
@@ -19,7 +19,7 @@ from bisulfy.labels.classes import (
 )
 from bisulfy.labels.draws import draw_methylated, draw_sizes
 from bisulfy.options.label import LabelOptions
-from bisulfy.samples import MAX_BACKGROUND
+from bisulfy.results.large_tables import VERDICT
 
 LABEL = pl.Enum([*CLASSES, UNDETERMINED])
 

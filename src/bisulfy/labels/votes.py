@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from bisulfy.errors import OptionError
+from bisulfy.core.errors import OptionError
+from bisulfy.core.samples import Sample
 from bisulfy.labels.classes import UNDETERMINED
-from bisulfy.samples import Sample
 
 
 def choose_voters(samples: Sequence[Sample], group: str | None) -> list[str]:

@@ -7,7 +7,7 @@ import parasail
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bisulfy.arrays import Bytes, Floats
+from bisulfy.core.arrays import Bytes, Floats
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties
 from bisulfy.models.encoding import Flanks, encode
 from bisulfy.models.extension import (

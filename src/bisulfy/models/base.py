@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 
-from bisulfy.arrays import Bools, Floats
+from bisulfy.core.arrays import Bools, Floats
 
 _CELLS_AT_ONCE = 1 << 22
 

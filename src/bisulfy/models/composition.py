@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy import special, stats
 
-from bisulfy.arrays import Floats, Ints
-from bisulfy.dna import BASES
+from bisulfy.core.arrays import Floats, Ints
+from bisulfy.core.dna import BASES
 from bisulfy.labels.classes import CLASSES
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import base_counts, crop, encode

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.dna import BASES, CODE
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.dna import BASES, CODE
 
 # A list, an array or a series of strings, or a table with them as its one column.
 Flanks: TypeAlias = Any

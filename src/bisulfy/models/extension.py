@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from bisulfy.arrays import Bytes, Floats, Ints
-from bisulfy.jit import kernel, step
+from bisulfy.core.arrays import Bytes, Floats, Ints
+from bisulfy.core.jit import kernel, step
 from bisulfy.models.encoding import UNKNOWN
 from bisulfy.models.seeds import SEED_LENGTH
 from bisulfy.models.words import word_values

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
-from bisulfy.arrays import Bools, Ints
+from bisulfy.core.arrays import Bools, Ints
 from bisulfy.models.encoding import Flanks, as_strings
 from bisulfy.models.regions import find_regions, reach, regions_by_sequence
 from bisulfy.options.base import DEFAULT_SEED

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import Flanks, crop, encode, one_hot

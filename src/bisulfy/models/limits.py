@@ -1,6 +1,6 @@
 """Refuses work that is too large, or cannot mean anything. Importing this is cheap."""
 
-from bisulfy.errors import OptionError
+from bisulfy.core.errors import OptionError
 
 # The backward search holds the dot product of every pair of sites, in 4 bytes each.
 MOST_SEARCHED_SITES = 15_000

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 
 # For each variable and each of its states, the set of sites in that state, one bit to a site.
 States = NDArray[np.uint64]

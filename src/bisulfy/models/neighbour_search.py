@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bools, Floats, Ints
-from bisulfy.jit import kernel, step
+from bisulfy.core.arrays import Bools, Floats, Ints
+from bisulfy.core.jit import kernel, step
 from bisulfy.models.folds import Split
 from bisulfy.models.limits import check_search_size
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 from rapidfuzz.process import cdist
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.models.encoding import Flanks, encode
 from bisulfy.models.limits import check_filter_size
 from bisulfy.models.seeds import SEED_LENGTH, decode, other_strand, seeds_of

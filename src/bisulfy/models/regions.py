@@ -7,7 +7,7 @@ import polars as pl
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bisulfy.arrays import Ints
+from bisulfy.core.arrays import Ints
 from bisulfy.models.encoding import Flanks, as_strings
 
 # Methylation is correlated over about 1 kb (Lu et al. 2010, section 4.1).

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bisulfy.arrays import Bytes, Ints, StrPath
-from bisulfy.dna import CODE, as_array, find_cpgs
-from bisulfy.errors import InputError
+from bisulfy.core.arrays import Bytes, Ints, StrPath
+from bisulfy.core.dna import CODE, as_array, find_cpgs
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reference import Contig
 from bisulfy.models.encoding import UNKNOWN
 from bisulfy.models.stored import sigmoid

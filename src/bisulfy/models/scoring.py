@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.models.encoding import Flanks, as_strings
 from bisulfy.models.folds import Split
 

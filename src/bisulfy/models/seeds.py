@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from bisulfy.arrays import Bytes
+from bisulfy.core.arrays import Bytes
 from bisulfy.models.encoding import UNKNOWN
 from bisulfy.models.words import count_long_words
 

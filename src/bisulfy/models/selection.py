@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bisulfy.arrays import Bools, Floats
+from bisulfy.core.arrays import Bools, Floats
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, two_classes
 from bisulfy.models.encoding import Flanks, encode
 from bisulfy.models.folds import inner_splits

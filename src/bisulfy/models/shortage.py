@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from bisulfy.errors import BisulfyError
+from bisulfy.core.errors import BisulfyError
 from bisulfy.labels.classes import CLASSES
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.models.boost.counting import word_counts
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.scorer import Scorer

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from bisulfy.arrays import Bools, Floats
+from bisulfy.core.arrays import Bools, Floats
 from bisulfy.models.boost.classifier import BoostClassifier
 from bisulfy.models.kim import BayesClassifier, KnnClassifier, MlpClassifier, SvmClassifier
 from bisulfy.models.selection import SelectedWordsClassifier

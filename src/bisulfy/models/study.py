@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
-from bisulfy.arrays import Bools, Ints
+from bisulfy.core.arrays import Bools, Ints
 from bisulfy.labels.classes import RESISTANT, SUSCEPTIBLE
 from bisulfy.models.encoding import as_strings, looks_converted
 from bisulfy.models.folds import RegionKFold, Split

@@ -7,10 +7,10 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Floats, StrPath
+from bisulfy.core.arrays import Bytes, Floats, StrPath
+from bisulfy.core.messages import counted
 from bisulfy.formats.model_file import ModelCard, damage_blamed_on, read_model, write_model
 from bisulfy.models.stored import FORMS, Form
-from bisulfy.wording import counted
 
 MAX_WIDTH = 100_000
 # Bounds the tables of features, or of distances to the training flanks, that a form makes.

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bisulfy.arrays import Bytes, Floats, Ints
-from bisulfy.dna import BASES
+from bisulfy.core.arrays import Bytes, Floats, Ints
+from bisulfy.core.dna import BASES
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
 from bisulfy.models.encoding import UNKNOWN, Flanks, as_strings, encode
 from bisulfy.models.limits import check_word_length

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from bisulfy.errors import OptionError
+from bisulfy.core.errors import OptionError
 
 Value = TypeVar("Value")
 

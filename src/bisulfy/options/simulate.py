@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bisulfy.errors import OptionError
+from bisulfy.core.errors import OptionError
 from bisulfy.options.base import DEFAULT_SEED, Options, option
 
 MAX_SAMPLES = 1536

@@ -9,14 +9,13 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
 from bisulfy.calling.tables import flag_failed, tabulate
 from bisulfy.calling.tally import Tally
-from bisulfy.errors import OptionError
-from bisulfy.formats.bam_writer import finish_bams
-from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.schema import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES
-from bisulfy.formats.tables import TableSource
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import OptionError
+from bisulfy.core.messages import progress
+from bisulfy.formats.bam.writer import finish_bams
+from bisulfy.formats.tables.reader import TableSource
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.call import CallOptions
 from bisulfy.options.quality import QualityOptions
@@ -30,9 +29,10 @@ from bisulfy.pipeline.preparing import (
     with_absolute_paths,
 )
 from bisulfy.pipeline.result import Result, View, optional_results
-from bisulfy.progress import progress
 from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL, judge
+from bisulfy.results.folder import ResultFolder
+from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES
 
 STEP = "call"
 

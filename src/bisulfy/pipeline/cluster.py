@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from bisulfy.calling.tally import PackedTally, Tally
-from bisulfy.errors import BisulfyError, MissingExtraError
+from bisulfy.core.errors import BisulfyError, MissingExtraError
 from bisulfy.pipeline.job import Job, Share
 
 _SECONDS_TO_CONNECT = 10

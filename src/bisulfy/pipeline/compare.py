@@ -5,18 +5,18 @@ from dataclasses import asdict
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
-from bisulfy.formats.comparison import COMPARISON, read_groups
-from bisulfy.formats.folder import ResultFolder, open_results
-from bisulfy.formats.results import read_result
-from bisulfy.formats.schema import AMPLICONS, SAMPLES, SITES, Table
-from bisulfy.formats.tables import TableSource, files_among
+from bisulfy.comparison.groups import compare_groups, describe_pairs, pair_groups, replicates_of
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
+from bisulfy.core.messages import name_some
+from bisulfy.formats.tables.reader import TableSource, files_among
+from bisulfy.formats.tables.sheets import read_groups
 from bisulfy.options.compare import CompareOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.qc.comparison import compare_groups, describe_pairs, pair_groups, replicates_of
 from bisulfy.qc.matrices import with_plain_text
-from bisulfy.wording import name_some
+from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.record import read_result
+from bisulfy.results.tables import AMPLICONS, COMPARISON, SAMPLES, SITES, Table
 
 
 class CompareResult(Result):

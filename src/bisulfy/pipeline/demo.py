@@ -6,17 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import OutputError
-from bisulfy.formats.folder import open_results
-from bisulfy.formats.record import read_steps
-from bisulfy.formats.schema import SAMPLES, SITES
-from bisulfy.formats.simulated import ACCURACY, TRUTH
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import OutputError
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import View
 from bisulfy.pipeline.run import RunResult, run
 from bisulfy.pipeline.simulate import SimulateResult, write_run
 from bisulfy.qc.verdicts import FAIL
+from bisulfy.results.folder import open_results
+from bisulfy.results.record import read_steps
+from bisulfy.results.tables import ACCURACY, SAMPLES, SITES, TRUTH
 from bisulfy.simulation.kim import DISFAVOURED, FAVOURED, design_demo
 from bisulfy.simulation.scoring import MIN_TRUE_CALLS, score
 

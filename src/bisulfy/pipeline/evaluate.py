@@ -6,12 +6,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.formats.flanks import read_flanks
-from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.model_tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
-from bisulfy.formats.tables import TableSource, files_among
-from bisulfy.formats.word_sets import LU_2010, read_words
+from bisulfy.core.arrays import StrPath
+from bisulfy.formats.tables.flanks import LU_2010, read_flanks, read_words
+from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
 from bisulfy.models.limits import threads_for_search
 from bisulfy.options.base import usable_cpus
@@ -25,6 +22,8 @@ from bisulfy.pipeline.scoring import (
     score_trials,
     write_figure,
 )
+from bisulfy.results.folder import ResultFolder
+from bisulfy.results.tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
 
 if TYPE_CHECKING:
     from bisulfy.models.study import Study

@@ -6,19 +6,18 @@ from pathlib import Path
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError, OptionError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError, OptionError
 from bisulfy.formats.exports import Export, export_flanks, export_sites
-from bisulfy.formats.flanks import read_flanks
-from bisulfy.formats.folder import open_output, open_results
-from bisulfy.formats.record import read_steps
 from bisulfy.formats.reference import read_contigs
-from bisulfy.formats.results import read_result
-from bisulfy.formats.schema import FLANKS, SITES
+from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.labels.classes import CLASSES
 from bisulfy.labels.excerpt import NOWHERE, take_excerpt
 from bisulfy.options.export import FLANK_FORMATS, FORMATS
 from bisulfy.pipeline.result import Result
+from bisulfy.results.folder import open_output, open_results
+from bisulfy.results.record import read_result, read_steps
+from bisulfy.results.tables import FLANKS, SITES
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from bisulfy.batches import Alignments, Reads
-from bisulfy.calling.caller import Batch, Caller
 from bisulfy.calling.tally import Tally
-from bisulfy.formats.bam_writer import write_part
+from bisulfy.core.batches import Alignments, Reads
+from bisulfy.core.threads import work_through
+from bisulfy.formats.bam.writer import write_part
 from bisulfy.formats.reads import read_batches
-from bisulfy.pipeline.threads import work_through
+from bisulfy.pipeline.stages import Batch, Caller
 
 
 class Share(NamedTuple):
@@ -74,7 +74,7 @@ class Job:
                 yield reads, progress, False
             return
 
-        from bisulfy.formats.aligned import is_ours, read_alignments
+        from bisulfy.align.foreign import is_ours, read_alignments
 
         ours = is_ours(source.path)
         with TemporaryDirectory(dir=self.scratch) as scratch:

@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError, OptionError
-from bisulfy.formats.counts import Counts, read_counts
-from bisulfy.formats.filenames import sample_name
-from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.label_table import labels_to_pandas, write_labels
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.samples import Sample
+from bisulfy.formats.names import sample_name
 from bisulfy.formats.reference import read_contigs
-from bisulfy.formats.schema import FLANKS, LABELS, SAMPLES, SITES
-from bisulfy.formats.sheets import read_sample_info
-from bisulfy.formats.tables import TableSource, files_among, source_name
+from bisulfy.formats.tables.counts import Counts, read_counts
+from bisulfy.formats.tables.reader import TableSource, files_among, source_name
+from bisulfy.formats.tables.sheets import read_sample_info
 from bisulfy.labels.excerpt import Excerpt, take_excerpt
-from bisulfy.labels.placement import place_counts
+from bisulfy.labels.positions import place_counts
 from bisulfy.labels.rules import judge
 from bisulfy.labels.summary import summarise
 from bisulfy.labels.votes import choose_voters, vote
 from bisulfy.options.label import LabelOptions
 from bisulfy.pipeline.result import Result, View, optional_results
-from bisulfy.samples import Sample
+from bisulfy.results.folder import ResultFolder
+from bisulfy.results.large_tables import labels_to_pandas, write_labels
+from bisulfy.results.tables import FLANKS, LABELS, SAMPLES, SITES
 
 if TYPE_CHECKING:
     import pandas as pd

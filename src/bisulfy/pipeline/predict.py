@@ -12,17 +12,18 @@ from typing import TYPE_CHECKING
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bisulfy.align.locate import load_targets
-from bisulfy.arrays import StrPath
-from bisulfy.formats.folder import open_output
-from bisulfy.formats.predictions import PREDICTIONS, open_predictions
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.messages import progress
 from bisulfy.formats.reference import read_contigs
-from bisulfy.formats.tables import TableSource, files_among, read_table
+from bisulfy.formats.tables.reader import TableSource, files_among, read_table
 from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import Result
-from bisulfy.progress import progress
+from bisulfy.results.folder import open_output
+from bisulfy.results.large_tables import open_predictions
+from bisulfy.results.tables import PREDICTIONS
+from bisulfy.targets.amplicons import load_targets
 
 if TYPE_CHECKING:
     import pandas as pd

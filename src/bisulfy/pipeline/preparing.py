@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from bisulfy.align.locate import MAX_TARGET_BASES, load_targets
-from bisulfy.arrays import StrPath
-from bisulfy.calling.caller import Caller
-from bisulfy.dna import reverse_complement
-from bisulfy.errors import InputError, OptionError
-from bisulfy.formats.filenames import group_files
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.dna import reverse_complement
+from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.samples import Run, Source
 from bisulfy.formats.reads import is_aligned
-from bisulfy.formats.sheets import read_sheet
-from bisulfy.formats.tables import TableSource, files_among
+from bisulfy.formats.tables.reader import TableSource, files_among
+from bisulfy.formats.tables.sheets import read_sheet
 from bisulfy.options.call import CallOptions
-from bisulfy.samples import Run, Source
-from bisulfy.targets import Targets
+from bisulfy.pipeline.stages import Caller
+from bisulfy.prepare.filenames import group_files
+from bisulfy.targets.amplicons import MAX_TARGET_BASES, load_targets
+from bisulfy.targets.panel import Targets
 
 # Aligned reads on a reference longer than this, without amplicons, are a survey of a genome.
 _LONGEST_PANEL = 1_000_000

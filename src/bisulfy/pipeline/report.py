@@ -6,26 +6,25 @@ from pathlib import Path
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError, OutputError
-from bisulfy.formats.comparison import COMPARISON
-from bisulfy.formats.folder import ResultFolder, open_results
-from bisulfy.formats.model_tables import SCORES
-from bisulfy.formats.record import read_steps
-from bisulfy.formats.results import read_optional_result
-from bisulfy.formats.schema import (
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError, OutputError
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.page import PAGE_NAME, report_files
+from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.record import read_optional_result, read_steps
+from bisulfy.results.tables import (
     AMPLICONS,
+    COMPARISON,
     CYCLES,
     FLANKS,
     LABELS,
     PATTERNS,
     POOLS,
     SAMPLES,
+    SCORES,
     SITES,
     Table,
 )
-from bisulfy.reporting.contents import Results
-from bisulfy.reporting.page import PAGE_NAME, report_files
 
 STEP = "report"
 # Of the large tables, only the columns that the report shows are read.

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.formats.folder import ResultFolder, open_results
-from bisulfy.formats.schema import Table
+from bisulfy.core.arrays import StrPath
+from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd

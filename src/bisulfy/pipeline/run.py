@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from bisulfy.arrays import StrPath
-from bisulfy.formats.schema import FLANKS, SITES
-from bisulfy.formats.tables import TableSource, files_among
-from bisulfy.formats.word_sets import read_words
+from bisulfy.core.arrays import StrPath
+from bisulfy.formats.tables.flanks import read_words
+from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.labels.votes import choose_voters
 from bisulfy.models.shortage import NotEnoughData
 from bisulfy.options.call import CallOptions
@@ -21,6 +20,7 @@ from bisulfy.pipeline.label import LabelResult, label_sites
 from bisulfy.pipeline.preparing import gather_inputs
 from bisulfy.pipeline.report import write_report
 from bisulfy.pipeline.result import Result, optional_results
+from bisulfy.results.tables import FLANKS, SITES
 
 _STEPS = ("call", "label", "evaluate", "compare", "report")
 

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bisulfy.formats.folder import ResultFolder
-from bisulfy.formats.model_tables import SCORES
+from bisulfy.core.messages import counted, progress
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.shortage import require_sites
 from bisulfy.options.evaluate import ScoringOptions
-from bisulfy.progress import progress
 from bisulfy.reporting.style import to_svg
-from bisulfy.wording import counted
+from bisulfy.results.folder import ResultFolder
+from bisulfy.results.tables import SCORES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,19 +8,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from bisulfy.align.locate import load_targets
-from bisulfy.arrays import StrPath
-from bisulfy.errors import OptionError
-from bisulfy.formats import simulated
-from bisulfy.formats.folder import ResultFolder, open_results
-from bisulfy.formats.safe_names import safe_file_names
-from bisulfy.formats.simulated import REFERENCE_NAME, SHEET, TARGETS_NAME, TRUTH
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import OptionError
+from bisulfy.core.messages import progress
+from bisulfy.formats.names import safe_file_names
 from bisulfy.options.simulate import SimulateOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.progress import progress
+from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.tables import SHEET, TRUTH
+from bisulfy.simulation import files as simulated
 from bisulfy.simulation.design import design_run
+from bisulfy.simulation.files import REFERENCE_NAME, TARGETS_NAME
 from bisulfy.simulation.library import BATCH_BASES, Library, Sequencing
 from bisulfy.simulation.pooling import pool
+from bisulfy.targets.amplicons import load_targets
 
 STEP = "simulate"
 POOL_NAME = "pool"

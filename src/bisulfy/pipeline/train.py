@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import InputError
-from bisulfy.formats.flanks import read_flanks
-from bisulfy.formats.folder import open_output
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
 from bisulfy.formats.model_file import ModelCard
-from bisulfy.formats.predictions import IMPORTANCES
-from bisulfy.formats.tables import TableSource, files_among, source_name
+from bisulfy.formats.tables.flanks import read_flanks
+from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.models.limits import threads_for_search
 from bisulfy.models.stored import FORMS
 from bisulfy.models.trained import MAX_WIDTH, TrainedModel
@@ -22,6 +20,8 @@ from bisulfy.options.base import usable_cpus
 from bisulfy.options.train import TrainOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.pipeline.scoring import model_for, parallel_map, prepare_study
+from bisulfy.results.folder import open_output
+from bisulfy.results.tables import IMPORTANCES
 from bisulfy.version import __version__
 
 if TYPE_CHECKING:

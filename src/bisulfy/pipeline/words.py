@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from bisulfy.arrays import StrPath
-from bisulfy.formats.flanks import read_flanks
-from bisulfy.formats.model_tables import SCORES, WORD_RANKS, WORDS
-from bisulfy.formats.tables import TableSource, files_among
+from bisulfy.core.arrays import StrPath
+from bisulfy.formats.tables.flanks import read_flanks
+from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.limits import check_word_length, threads_for_search
 from bisulfy.options.base import usable_cpus
@@ -24,6 +23,7 @@ from bisulfy.pipeline.scoring import (
     score_trials,
     write_figure,
 )
+from bisulfy.results.tables import SCORES, WORD_RANKS, WORDS
 
 if TYPE_CHECKING:
     from bisulfy.models.study import Study

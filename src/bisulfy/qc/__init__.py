@@ -1,1 +1,1 @@
-"""Sample verdicts and group comparisons."""
+"""Verdicts on samples."""

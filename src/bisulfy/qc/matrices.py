@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
 
 SITE = ["contig", "pos"]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
 from bisulfy.qc.evidence import USEFUL_DEPTH
 from bisulfy.qc.matrices import SITE, by_sample, unflagged, with_levels
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from bisulfy.batches import FATE_COLUMNS
-from bisulfy.formats.schema import POOLS, SAMPLES, SITES, Table
+from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
+from bisulfy.results.tables import POOLS, SAMPLES, SITES, Table
 
 _SAMPLES_SHOWN = 3
 

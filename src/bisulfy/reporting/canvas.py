@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 from matplotlib.ticker import MaxNLocator
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
+from bisulfy.core.messages import percent
 from bisulfy.reporting.style import FAINT, GREY, INK
-from bisulfy.wording import percent
 
 WIDTH = 960
 _LETTER_WIDTH = 7

@@ -7,8 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from bisulfy.formats.record import StepRecord
-from bisulfy.formats.schema import AMPLICONS, SAMPLES, SITES, Table
 from bisulfy.options.call import CallOptions
 from bisulfy.options.quality import QualityOptions
 from bisulfy.qc.evidence import BLANK
@@ -16,6 +14,8 @@ from bisulfy.qc.matrices import with_plain_text
 from bisulfy.qc.verdicts import FAIL
 from bisulfy.reporting.plots import Mark
 from bisulfy.reporting.style import GREY, PALETTE, SILVER
+from bisulfy.results.record import StepRecord
+from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES, Table
 
 MOST_AMPLICONS = 100
 # Yellow, the palette's last colour, is too pale for a line.

@@ -5,18 +5,16 @@ import base64
 import jinja2
 import polars as pl
 
-from bisulfy.formats.comparison import COMPARISON
-from bisulfy.formats.model_tables import SCORES
-from bisulfy.formats.multiqc import multiqc_files
-from bisulfy.formats.schema import AMPLICONS, SAMPLES
+from bisulfy.core.messages import counted, percent
 from bisulfy.options.base import flag_of
 from bisulfy.options.label import RULES
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
 from bisulfy.reporting.contents import Results
+from bisulfy.reporting.multiqc import multiqc_files
 from bisulfy.reporting.rows import MANY_ROWS
 from bisulfy.reporting.sections import methylation, quality, sequence
+from bisulfy.results.tables import AMPLICONS, COMPARISON, SAMPLES, SCORES
 from bisulfy.version import __version__
-from bisulfy.wording import counted, percent
 
 PAGE_NAME = "report.html"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
 from bisulfy.reporting.canvas import WIDTH, Axis, Canvas, Scale, shortened
 from bisulfy.reporting.style import GREY, INK, SILVER
 

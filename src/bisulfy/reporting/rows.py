@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
 from bisulfy.reporting.canvas import WIDTH, Axis, Canvas, Scale, shortened, width_of
 from bisulfy.reporting.style import FAINT, GREY, INK
 

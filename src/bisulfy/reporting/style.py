@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from bisulfy.batches import FATE_COLUMNS
+from bisulfy.core.batches import FATE_COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

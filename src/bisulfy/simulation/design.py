@@ -5,13 +5,13 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from bisulfy.dna import BASES
-from bisulfy.errors import OptionError
+from bisulfy.core.dna import BASES
+from bisulfy.core.errors import OptionError
+from bisulfy.core.samples import Sample
 from bisulfy.options.simulate import SimulateOptions
-from bisulfy.samples import Sample
 from bisulfy.simulation.library import Library
 from bisulfy.simulation.panel import panel_of, random_lengths, random_levels, random_panel
-from bisulfy.targets import Targets
+from bisulfy.targets.panel import Targets
 
 BARCODE_LENGTH = 14
 BARCODE_DISTANCE = 4

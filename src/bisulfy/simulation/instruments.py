@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Ints
-from bisulfy.batches import PHRED_OFFSET
-from bisulfy.dna import CODE, as_array
-from bisulfy.jit import kernel, step
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.batches import PHRED_OFFSET
+from bisulfy.core.dna import CODE, as_array
+from bisulfy.core.jit import kernel, step
 from bisulfy.options.simulate import MAX_FRAGMENT_LENGTH, SimulateOptions
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bisulfy.arrays import Floats
-from bisulfy.dna import as_array
-from bisulfy.formats.simulated import read_demo_table
+from bisulfy.core.arrays import Floats
+from bisulfy.core.dna import as_array
+from bisulfy.core.samples import Sample
 from bisulfy.options.base import DEFAULT_SEED
 from bisulfy.options.simulate import SimulateOptions
-from bisulfy.samples import Sample
+from bisulfy.simulation.files import read_demo_table
 from bisulfy.simulation.library import Library
 from bisulfy.simulation.panel import Panel, logistic, random_panel
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.batches import Reads
-from bisulfy.dna import as_array, reverse_complement
-from bisulfy.errors import OptionError
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.core.batches import Reads
+from bisulfy.core.dna import as_array, reverse_complement
+from bisulfy.core.errors import OptionError
+from bisulfy.core.samples import Sample
 from bisulfy.options.simulate import MAX_FRAGMENT_LENGTH, SimulateOptions
-from bisulfy.samples import Sample
 from bisulfy.simulation.instruments import draw_lengths, instrument_for, read_templates
 from bisulfy.simulation.molecules import PRIMER_LENGTH, Chemistry, Ends, Fragments, make_templates
 from bisulfy.simulation.panel import DECOY_LENGTH, Panel

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.dna import COMPLEMENT, A, C, G, T
-from bisulfy.jit import kernel, step
-from bisulfy.search import count_up_to
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.core.dna import COMPLEMENT, A, C, G, T
+from bisulfy.core.jit import kernel, step
+from bisulfy.core.search import count_up_to
 
 PRIMER_LENGTH = 20
 

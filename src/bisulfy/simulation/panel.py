@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.dna import Strand, T, as_array, find_cpgs
-from bisulfy.targets import Amplicon, Locus, Targets
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.core.dna import Strand, T, as_array, find_cpgs
+from bisulfy.targets.panel import Amplicon, Locus, Targets
 
 FLANK = 50
 DECOY_LENGTH = 200_000

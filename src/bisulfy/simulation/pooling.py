@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from bisulfy.batches import Reads
-from bisulfy.dna import as_array
+from bisulfy.core.batches import Reads
+from bisulfy.core.dna import as_array
 from bisulfy.simulation.library import Batch
 
 

@@ -9,14 +9,15 @@ from flask import Flask, Response, jsonify, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import BisulfyError, InputError
-from bisulfy.formats.predictions import PREDICTIONS, spreadsheet_text
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import BisulfyError, InputError
 from bisulfy.formats.reference import Contig, parse_contigs
 from bisulfy.formats.text import decode
 from bisulfy.models.scanning import batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.pipeline.predict import Tally, gathered, open_model
+from bisulfy.results.large_tables import spreadsheet_text
+from bisulfy.results.tables import PREDICTIONS
 from bisulfy.web.plot import plot_of
 
 MAX_BYTES = 2_000_000

@@ -5,8 +5,8 @@ import socket
 
 from threadpoolctl import threadpool_limits
 
-from bisulfy.arrays import StrPath
-from bisulfy.errors import MissingExtraError, OptionError
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import MissingExtraError, OptionError
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.serve import ServeOptions
 

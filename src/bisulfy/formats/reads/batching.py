@@ -5,18 +5,19 @@ This holds the GIL, so it bounds the speed of a whole run. No Python code runs f
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, islice, zip_longest
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from dnaio import SequenceRecord
 
-from bisulfy.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
-from bisulfy.dna import as_array
-from bisulfy.errors import InputError
+from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
+from bisulfy.core.dna import as_array
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reads.kinds import HTS_KINDS, Kind
 from bisulfy.formats.reads.mates import first_out_of_step, is_interleaved, pair_neighbours
 from bisulfy.formats.reads.qualities import old_encoding
@@ -34,6 +35,21 @@ _bases_of = attrgetter("sequence")
 _qualities_of = attrgetter("qualities")
 
 log = logging.getLogger(__name__)
+
+
+class Chunk(NamedTuple):
+    """Some `fragments` that took this `share` of their source. Any thread may `parse` them."""
+
+    fragments: int
+    share: float
+    parse: Callable[[], Reads]
+
+
+def read_chunks(
+    path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
+) -> Iterator[Chunk]:
+    for reads, share in read_batches(path, mate_path, batch_size, pooled=pooled):
+        yield Chunk(len(reads.starts) // reads.mates, share, reads._replace)
 
 
 def read_batches(

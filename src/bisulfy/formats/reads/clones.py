@@ -4,8 +4,8 @@ import logging
 import re
 from pathlib import Path
 
-from bisulfy.errors import InputError
-from bisulfy.formats.filenames import sample_name
+from bisulfy.core.errors import InputError
+from bisulfy.formats.names import sample_name
 from bisulfy.formats.reads.kinds import Kind, detect_kind
 
 # Of one clone's files, the trace is read, as it has the qualities.

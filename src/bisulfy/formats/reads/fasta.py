@@ -10,7 +10,7 @@ from typing import TextIO
 import numpy as np
 from dnaio import SequenceRecord
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reads.records import make_record, phred_text
 from bisulfy.formats.text import open_text
 

@@ -8,7 +8,7 @@ from typing import BinaryIO, TextIO
 
 from dnaio import FastqFormatError, FastqReader, SequenceRecord
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reads.records import make_record
 from bisulfy.formats.text import open_text
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.text import decode, open_binary
 
 HEAD_BYTES = 4096

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from dnaio import SequenceRecord
 
-from bisulfy.arrays import Bytes
-from bisulfy.batches import PHRED_OFFSET
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.batches import PHRED_OFFSET
 
 OLD_OFFSET = 64
 LOWEST_OLD_CODE = OLD_OFFSET - 5

@@ -4,8 +4,8 @@ import numpy as np
 from dnaio import SequenceRecord
 from numpy.typing import ArrayLike
 
-from bisulfy.batches import PHRED_OFFSET
-from bisulfy.formats.hts import MAX_PHRED
+from bisulfy.core.batches import PHRED_OFFSET
+from bisulfy.formats.bam.hts import MAX_PHRED
 
 
 def make_record(name: str, bases: str, qualities: str | None = None) -> SequenceRecord:

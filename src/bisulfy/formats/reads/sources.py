@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 from dnaio import SequenceRecord
 
-from bisulfy.errors import InputError
-from bisulfy.formats import hts
+from bisulfy.core.errors import InputError
+from bisulfy.formats.bam import hts
 from bisulfy.formats.reads.clones import find_clones
 from bisulfy.formats.reads.fasta import read_bare, read_fasta
 from bisulfy.formats.reads.fastq import read_fastq

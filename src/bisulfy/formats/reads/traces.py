@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from dnaio import SequenceRecord
 
-from bisulfy.errors import InputError
+from bisulfy.core.errors import InputError
 from bisulfy.formats.reads.records import make_record, phred_text
 
 # What Biopython raises on meeting bytes that it did not expect.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from dnaio import SequenceRecord
 
-from bisulfy.errors import InputError
-from bisulfy.formats import hts
+from bisulfy.core.errors import InputError
+from bisulfy.formats.bam import hts
 from bisulfy.formats.reads.records import make_record
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 
 # With no signal the slope falls to this, and probabilities stay near the share of each class.
 LEAST_SLOPE = 0.05

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from bisulfy.arrays import Floats
+from bisulfy.core.arrays import Floats
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, row_batches
 from bisulfy.models.boost.features import describe
 from bisulfy.models.boost.fitting import fit

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from bisulfy.arrays import Bytes, Floats, Ints
+from bisulfy.core.arrays import Bytes, Floats, Ints
 from bisulfy.models.boost.kernels import Singles, tally_words
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.arrays import Bytes
+from bisulfy.core.arrays import Bytes
 from bisulfy.models.boost.counting import binned_counts, unstranded_counts, word_counts
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.motifs import MOTIFS, affinities

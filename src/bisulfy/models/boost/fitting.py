@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from bisulfy.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.models.boost.calibration import boosted, log_loss, platt_line
 from bisulfy.models.boost.features import Family
 from bisulfy.models.boost.kernels import Singles

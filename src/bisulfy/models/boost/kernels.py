@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.arrays import Bytes
-from bisulfy.jit import kernel
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.jit import kernel
 from bisulfy.models.encoding import UNKNOWN
 
 Singles = NDArray[np.float32]

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from bisulfy.arrays import Bytes
-from bisulfy.dna import BASES
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.dna import BASES
 from bisulfy.models.boost.counting import falling_weights
 from bisulfy.models.boost.kernels import MOTIF_LENGTH, PIECE, Singles, sum_odds
 

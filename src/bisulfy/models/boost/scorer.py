@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.arrays import Bytes
+from bisulfy.core.arrays import Bytes
 from bisulfy.models.boost.features import describe
 from bisulfy.models.boost.kernels import Singles
 

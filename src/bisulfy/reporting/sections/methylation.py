@@ -5,10 +5,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from bisulfy.formats.comparison import COMPARISON
-from bisulfy.formats.safe_names import safe_file_names
-from bisulfy.formats.schema import AMPLICONS, PATTERNS, SITES
-from bisulfy.qc.comparison import AMPLICON, SIGNIFICANT_Q, describe_pairs
+from bisulfy.comparison.groups import AMPLICON, SIGNIFICANT_Q, describe_pairs
+from bisulfy.core.messages import counted
+from bisulfy.formats.names import safe_file_names
 from bisulfy.qc.matrices import SITE, amplicon_sites
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import Axis, Canvas, shortened
@@ -23,7 +22,7 @@ from bisulfy.reporting.plots import (
 )
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart
 from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
-from bisulfy.wording import counted
+from bisulfy.results.tables import AMPLICONS, COMPARISON, PATTERNS, SITES
 
 _LEVEL_BOUNDS = (0, 5, 20, 40, 60, 80, 100)
 _LEVEL_SHADES = Shades(

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from bisulfy.formats.schema import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
+from bisulfy.core.messages import name_some, percent
 from bisulfy.qc.evidence import BLANK
 from bisulfy.qc.matrices import with_levels
 from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
@@ -13,7 +13,7 @@ from bisulfy.reporting.contents import Figure, Results, Section
 from bisulfy.reporting.plots import AXIS_ROOM, Box, draw_levels, position_axis, sample_map
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart, heat_map, stacked_bars
 from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
-from bisulfy.wording import name_some, percent
+from bisulfy.results.tables import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
 
 _DEPTH_SHADES = Shades(
     dict(

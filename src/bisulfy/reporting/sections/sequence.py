@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from bisulfy.formats.model_tables import SCORES
-from bisulfy.formats.schema import FLANKS, LABELS
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import Axis
 from bisulfy.reporting.contents import Figure, Results, Section
 from bisulfy.reporting.logos import draw_logos
 from bisulfy.reporting.rows import Estimate, dot_chart, stacked_bars
+from bisulfy.results.tables import FLANKS, LABELS, SCORES
 
 _FOLD_COLOURS = {"grouped": style.BLUE, "nested": style.GREEN, "random": style.SILVER}
 

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from bisulfy.arrays import Floats
-from bisulfy.formats.schema import AMPLICONS
+from bisulfy.core.arrays import Floats
 from bisulfy.qc.matrices import by_sample, with_levels
 from bisulfy.reporting.contents import Figure, Results
 from bisulfy.reporting.rows import Shades, heat_map
+from bisulfy.results.tables import AMPLICONS
 
 
 def amplicon_map(results: Results, column: str, shades: Shades) -> Figure:

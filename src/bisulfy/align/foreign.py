@@ -1,0 +1,286 @@
+"""Turns another aligner's records into batches like those of our own."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from bisulfy.core.arrays import Bools, Bytes, Ints
+from bisulfy.core.batches import MAX_MATE_DISTANCE, MAX_READ_LENGTH, Alignments, Fate
+from bisulfy.core.dna import A, C, G, N, Strand, T, as_array
+from bisulfy.core.errors import InputError
+from bisulfy.core.jit import kernel
+from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.collate import ABSENT, collate
+from bisulfy.formats.bam.fields import (
+    SAME,
+    cigar_blocks,
+    cigar_lengths,
+    tag_initials,
+    unpack_sequences,
+)
+from bisulfy.formats.bam.records import DamagedError, Records, RecordStream, cram_reference
+from bisulfy.formats.contigs import match_contigs
+from bisulfy.targets.panel import Targets
+
+
+def read_alignments(
+    path: Path,
+    targets: Targets,
+    *,
+    reference: Path | None,
+    min_mapq: int,
+    batch_size: int,
+    scratch: Path,
+) -> Iterator[tuple[Alignments, float]]:
+    """Give a file's fragments in batches, each with the share of the file that it took.
+
+    Only CRAM needs `reference`. Batches of one file may differ in `mates`.
+    """
+    with (
+        TemporaryDirectory(dir=scratch) as folder,
+        hts.open_hts(path, cram_reference(path, reference, Path(folder))) as file,
+    ):
+        contigs = dict(zip(file.references, file.lengths, strict=True))
+        # A file without reads is an empty sample, whatever contigs it lists.
+        locus_map = None
+        stream = RecordStream(file, path, Path(folder))
+        done, given = 0.0, 0
+        try:
+            for records, fragments in collate(stream, Path(folder, "mates")):
+                if records.lengths.max() > MAX_READ_LENGTH:
+                    problem = f"has a read of over {MAX_READ_LENGTH:,} bases; filter such reads out"
+                    raise InputError(path, problem)
+                locus_map = locus_map or LocusMap(targets, contigs, path)
+                placed = PlacedRecords(records, locus_map, min_mapq)
+                for start in range(0, len(fragments), batch_size):
+                    some = fragments[start : start + batch_size]
+                    given += int(np.count_nonzero(some != ABSENT))
+                    before, done = done, max(done, stream.share_of(given))
+                    yield placed.batch(some), done - before
+        except DamagedError as error:
+            raise hts.damaged(path) from error
+
+
+def is_ours(path: Path) -> bool:
+    """Tell whether `call --bam` wrote these alignments, which then need no second look."""
+    with hts.open_hts(path) as file:
+        return f"\n@PG\tID:{hts.PROGRAM}\t" in str(file.header)
+
+
+# Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
+_CONTIG_STRIDE = 1 << 40
+UNKNOWN_STRAND = 2
+
+
+class LocusMap:
+    """The loci and the contigs of an aligned file, on one axis."""
+
+    def __init__(self, targets: Targets, contig_lengths: Mapping[str, int], path: Path) -> None:
+        self._loci = targets.loci
+        origins = {name: rank * _CONTIG_STRIDE for rank, name in enumerate(targets.contig_lengths)}
+        known = match_contigs(contig_lengths, targets.contig_lengths, path, missing_ok=True)
+        for name, ours in known.items():
+            if contig_lengths[name] != targets.contig_lengths[ours]:
+                sizes = f"{contig_lengths[name]:,} bases, not {targets.contig_lengths[ours]:,}"
+                remedy = "give the reference that the reads were aligned to"
+                raise InputError(path, f"contig {name!r} has {sizes}; {remedy}")
+        # The last entry serves records without a contig, whose index is -1.
+        self.origins = np.full(len(contig_lengths) + 1, -_CONTIG_STRIDE)
+        for index, name in enumerate(contig_lengths):
+            if name in known:
+                self.origins[index] = origins[known[name]]
+        self.starts = np.array([origins[locus.contig] + locus.start for locus in self._loci])
+        self.lengths = np.array([len(locus.bases) for locus in self._loci])
+        self.ends = self.starts + self.lengths
+        self.converted = np.array(
+            [
+                UNKNOWN_STRAND if locus.converted is None else locus.converted
+                for locus in self._loci
+            ],
+            np.uint8,
+        )
+
+    def overlaps(self, loci: Ints, lefts: Ints, rights: Ints) -> Ints:
+        """Give the number of bases that each range shares with its locus."""
+        shared: Ints = np.minimum(rights, self.ends[loci]) - np.maximum(lefts, self.starts[loci])
+        return shared.clip(min=0)
+
+    def nearest(self, lefts: Ints, rights: Ints) -> Ints:
+        """Give the locus that each range overlaps most, or any locus if it overlaps none."""
+        best: Ints = self.ends[:-1].searchsorted(lefts, "right")
+        reaching, loci = np.arange(len(best)), best
+        while len(reaching):
+            loci = loci + 1
+            goes_on = (loci < len(self.starts)) & (
+                self.starts.take(loci, mode="clip") < rights[reaching]
+            )
+            reaching, loci = reaching[goes_on], loci[goes_on]
+            ranges = lefts[reaching], rights[reaching]
+            better = self.overlaps(loci, *ranges) > self.overlaps(best[reaching], *ranges)
+            best[reaching[better]] = loci[better]
+        return best
+
+    @cached_property
+    def sequence(self) -> tuple[Bytes, Ints]:
+        """The loci's bases with an N on both sides of each, and where each locus begins."""
+        bases = as_array(b"N".join([b"", *(locus.bases for locus in self._loci), b""]))
+        return bases, np.cumsum(self.lengths + 1) - self.lengths
+
+
+# The first of these to apply is a record's fate.
+_FLAG_FATES = {
+    hts.SECONDARY: Fate.SECONDARY,
+    hts.SUPPLEMENTARY: Fate.SUPPLEMENTARY,
+    hts.UNMAPPED: Fate.UNMAPPED,
+    hts.QC_FAILED: Fate.QC_FAILED,
+    hts.DUPLICATE: Fate.DUPLICATE,
+}
+
+
+class PlacedRecords:
+    """A chunk of records, each with its range on the axis of loci, its strand and its fate."""
+
+    def __init__(self, records: Records, locus_map: LocusMap, min_mapq: int) -> None:
+        self._records, self._map = records, locus_map
+        contigs = records.fields["contig"]
+        read_lengths, spans = cigar_lengths(records)
+        has_both = (read_lengths > 0) & (records.lengths > 0) & (records.flags & hts.UNMAPPED == 0)
+        if (has_both & (read_lengths != records.lengths)).any():
+            raise DamagedError
+        if contigs.min() < -1 or contigs.max() >= len(locus_map.origins) - 1:
+            raise DamagedError
+        self._lefts = locus_map.origins[contigs] + records.fields["position"]
+        self._rights = self._lefts + spans
+        self._loci = locus_map.nearest(self._lefts, self._rights)
+        self._strands, self._reverse = tagged_strands(records)
+        rules = {fate: records.flags & bit != 0 for bit, fate in _FLAG_FATES.items()}
+        rules[Fate.UNMAPPED] |= read_lengths == 0
+        rules[Fate.LOW_MAPQ] = records.fields["mapq"] < min_mapq
+        rules[Fate.OFF_TARGET] = locus_map.overlaps(self._loci, self._lefts, self._rights) == 0
+        rules[Fate.TOO_SHORT] = records.lengths == 0
+        self._fates = np.select(list(rules.values()), list(rules), Fate.USED).astype(np.uint8)
+
+    def batch(self, fragments: Ints) -> Alignments:
+        """Lay out some fragments, given as rows of their mates' records."""
+        if (fragments[:, 1] == ABSENT).all():
+            fragments = fragments[:, :1]
+        mates = fragments.shape[1]
+        leaders, kept = self._choose(fragments)
+        loci = np.where(self._fates[leaders] == Fate.USED, self._loci[leaders], 0)
+        reads = np.where(kept, fragments, ABSENT).ravel()
+        offsets = self._lefts[reads] - self._map.starts[loci].repeat(mates)
+        batch = Alignments(
+            *unpack_sequences(self._records, reads),
+            (self._reverse[reads] & kept.ravel()).astype(np.uint8),
+            *cigar_blocks(self._records, reads, offsets, self._map.lengths[loci].repeat(mates)),
+            self._fates[leaders],
+            loci,
+            self._strands_of(fragments, kept, loci),
+            mates,
+        )
+        # A read may meet its locus with nothing but a deletion.
+        blockless = np.diff(batch.first_block[::mates]) == 0
+        batch.fates[blockless & (batch.fates == Fate.USED)] = Fate.OFF_TARGET
+        if SAME in batch.bases:
+            _restore_bases(batch, *self._map.sequence)
+            batch.bases[batch.bases == SAME] = N
+        infer_strands(batch, self._map)
+        return batch
+
+    def _choose(self, fragments: Ints) -> tuple[Ints, Bools]:
+        """Give the record that speaks for each fragment, and which of its mates are used."""
+        first, second = fragments[:, 0], fragments[:, -1]
+        leaders = np.where(self._merit(second, first) > self._merit(first, second), second, first)
+        leader = leaders[:, None]
+        gaps = np.maximum(
+            self._lefts[fragments] - self._rights[leader],
+            self._lefts[leader] - self._rights[fragments],
+        )
+        opposed = self._strands[fragments] + self._strands[leader] == Strand.TOP + Strand.BOTTOM
+        near = (self._shared(fragments, leader) > 0) & (gaps <= MAX_MATE_DISTANCE)
+        return leaders, near & ~opposed
+
+    def _merit(self, reads: Ints, mates: Ints) -> Ints:
+        """Rank reads by their pair's bases on their locus, then by how much their fate tells."""
+        fates = self._fates[reads]
+        shared = self._shared(reads, reads) + self._shared(mates, reads)
+        return np.select(
+            [reads == ABSENT, fates == Fate.UNMAPPED, fates != Fate.USED], [-2, -1, 0], shared
+        )
+
+    def _shared(self, reads: Ints, leaders: Ints) -> Ints:
+        """Give the bases that usable reads have on the loci of their leaders."""
+        overlaps = self._map.overlaps(self._loci[leaders], self._lefts[reads], self._rights[reads])
+        return np.where((reads != ABSENT) & (self._fates[reads] == Fate.USED), overlaps, 0)
+
+    def _strands_of(self, fragments: Ints, kept: Bools, loci: Ints) -> Bytes:
+        tagged = np.where(kept, self._strands[fragments], UNKNOWN_STRAND)
+        strands = np.minimum(tagged[:, 0], tagged[:, -1])
+        strands[~(kept[:, 0] | kept[:, -1])] = Strand.TOP
+        converted = self._map.converted[loci]
+        return np.where(converted == UNKNOWN_STRAND, strands, converted)
+
+
+@kernel
+def _restore_bases(batch: Alignments, reference: Bytes, origins: Ints) -> None:
+    """Put the reference's base wherever an aligned base is written as `SAME`."""
+    for read in range(len(batch.starts)):
+        locus = reference[origins[batch.loci[read // batch.mates]] :]
+        for block in range(batch.first_block[read], batch.first_block[read + 1]):
+            bases = batch.bases[batch.starts[read] + batch.blocks[block, 0] :]
+            for place in range(batch.blocks[block, 2]):
+                if bases[place] == SAME:
+                    bases[place] = locus[batch.blocks[block, 1] + place]
+
+
+# How each tag begins for the top and the bottom strand, in BISCUIT's order of precedence.
+_STRAND_TAGS = {b"YD": b"fr", b"ZS": b"+-", b"XG": b"CG"}
+
+
+def tagged_strands(records: Records) -> tuple[Bytes, Bools]:
+    """Give each record's strand or `UNKNOWN_STRAND`, and whether its bases were reversed."""
+    *initials, read_conversion = tag_initials(records, (*_STRAND_TAGS, b"XR"))
+    strands = np.full(len(records), UNKNOWN_STRAND, np.uint8)
+    for found, (top, bottom) in reversed(list(zip(initials, _STRAND_TAGS.values(), strict=True))):
+        strands[found == top] = Strand.TOP
+        strands[found == bottom] = Strand.BOTTOM
+    # Bismark's flag gives the bisulfite strand, not the direction, for complementary reads.
+    genome_conversion = initials[-1]
+    has_both = (read_conversion != 0) & (genome_conversion != 0)
+    flagged = records.flags & hts.REVERSE != 0
+    return strands, np.where(has_both, read_conversion != genome_conversion, flagged)
+
+
+def infer_strands(batch: Alignments, locus_map: LocusMap) -> None:
+    """Fill in unknown strands by whichever is commoner outside CpG, C read as T or G as A."""
+    unknown = np.flatnonzero(batch.strands == UNKNOWN_STRAND)
+    if not len(unknown):
+        return
+    reference, origins = locus_map.sequence
+    votes = np.zeros(len(unknown), np.int64)
+    _vote(batch, unknown, reference, origins, votes)
+    # With no conversion to go by, take the library to be directional.
+    first = unknown * batch.mates
+    has_first = batch.first_block[first + 1] > batch.first_block[first]
+    directional = np.where(
+        has_first, batch.reverse[first], 1 - batch.reverse[first + batch.mates - 1]
+    )
+    batch.strands[unknown] = np.where(votes == 0, directional, votes < 0)
+
+
+@kernel
+def _vote(batch: Alignments, fragments: Ints, reference: Bytes, origins: Ints, votes: Ints) -> None:
+    for number, fragment in enumerate(fragments):
+        for read in range(fragment * batch.mates, (fragment + 1) * batch.mates):
+            for block in range(batch.first_block[read], batch.first_block[read + 1]):
+                bases = batch.bases[batch.starts[read] + batch.blocks[block, 0] :]
+                around = reference[origins[batch.loci[fragment]] + batch.blocks[block, 1] - 1 :]
+                vote = 0
+                for place in range(batch.blocks[block, 2]):
+                    before, here, after = around[place], around[place + 1], around[place + 2]
+                    vote += (here == C) & (bases[place] == T) & (after != G)
+                    vote -= (here == G) & (bases[place] == A) & (before != C)
+                votes[number] += vote

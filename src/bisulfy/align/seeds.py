@@ -1,0 +1,93 @@
+"""The loci laid end to end, and the seed index of their two converted strands."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisulfy.align.letters import BLANK, WORD, Text, copy_strand
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.dna import Strand, T
+from bisulfy.core.jit import kernel, step
+from bisulfy.core.search import mix, scale_hash
+from bisulfy.targets.panel import Panel, Targets
+
+# How often two unrelated letters agree, given that half of all letters are T.
+_CHANCE_MATCH = 0.375
+_CHANCE_HITS_PER_SEED = 0.02
+MIN_SEED, _MAX_SEED = 12, 3 * WORD
+_LEAST_BUCKETS = 1 << 16
+_PIECE = 1 << 21
+
+
+class SeedIndex(NamedTuple):
+    """The panel in three letters, then its reverse complement likewise, and where seeds lie.
+
+    A segment, `starts[s]:ends[s]`, is one converted strand of one locus. With n loci, segment
+    `i` is the top strand of locus `i`, and segment `2n - 1 - i` is its bottom strand. `edges` are
+    the starts and ends of all segments and amplicons, in order.
+    """
+
+    text: Text
+    starts: Ints
+    ends: Ints
+    edges: Ints
+    seed_length: int
+    first_in_bucket: NDArray[np.uint32]
+    positions: NDArray[np.uint32]
+
+    @classmethod
+    def of(cls, panel: Panel, targets: Targets) -> Self:
+        size = 2 * len(panel.bases)
+        starts = np.concatenate([panel.starts, size - panel.ends[::-1]])
+        ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
+        bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
+        edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
+        text = Text.blank(size)
+        _convert(panel.bases, text.letters)
+        for top, locus in enumerate(targets.loci):
+            if locus.converted is not None:
+                lost = -1 - top if locus.converted is Strand.TOP else top
+                text.letters[starts[lost] : ends[lost]] = BLANK
+
+        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
+        firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
+        length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
+        index = cls(text, starts, ends, edges, length, firsts, positions)
+        # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
+        pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
+        for start, end in pieces:
+            _sort_seeds(index, start, end, False)
+        np.cumsum(firsts, out=firsts)
+        for start, end in pieces:
+            _sort_seeds(index, start, end, True)
+        return index
+
+
+@step
+def bucket_of(text: Text, start: int, length: int, buckets: int) -> int:
+    """Hash the seed at `start`, which three words cover."""
+    hashed = np.uint64(0)
+    for offset in (0, (length - WORD) >> 1, length - WORD):
+        hashed = mix(hashed, text.words[np.uint64(start + offset)])
+    return scale_hash(hashed, buckets)
+
+
+@kernel
+def _convert(bases: Bytes, letters: Bytes) -> None:
+    for flip in (False, True):
+        copy_strand(bases, letters[flip * len(bases) :], flip, T, BLANK)
+
+
+@kernel
+def _sort_seeds(index: SeedIndex, first: int, end: int, placing: bool) -> None:
+    """Count seeds two buckets up, so that placing them one up leaves each bucket's start."""
+    firsts = index.first_in_bucket
+    for start in range(first, end):
+        if index.text.letters[start] != BLANK:
+            slot = bucket_of(index.text, start, index.seed_length, len(firsts) - 2) + 2 - placing
+            if placing:
+                index.positions[firsts[slot]] = start
+            firsts[slot] += 1

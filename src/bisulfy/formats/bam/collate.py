@@ -1,0 +1,98 @@
+"""Brings mates together in bounded memory, whatever the order of the file.
+
+Mates that lie in one chunk are paired at once. The others are dealt into files by a hash of their
+name, and each file is then collated in the same way. In a deep amplicon sorted by position, that is
+most reads: all the left mates come before the first right one.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.jit import kernel
+from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.records import CHUNK_BYTES, Records, read_records
+
+ABSENT = -1
+PILE_BITS = 7
+MAX_DEPTH = 4
+
+_MATE_BITS = hts.FIRST | hts.SECOND
+_SLASH = ord("/")
+
+
+def collate(
+    chunks: Iterable[Records], prefix: Path, depth: int = 0
+) -> Iterator[tuple[Records, Ints]]:
+    """Give chunks with their fragments: rows of read 1's and read 2's record, or `ABSENT`."""
+    pile_path = cache(lambda number: Path(f"{prefix}-{number}"))
+    piles: set[int] = set()
+    for records in chunks:
+        keys = _name_keys(records)
+        fragments, waiting = _fragments(records, keys, last_chance=depth == MAX_DEPTH)
+        if len(fragments):
+            yield records, fragments
+        numbers = keys[waiting] >> PILE_BITS * depth & (1 << PILE_BITS) - 1
+        for number, content in _dealt(records, waiting, numbers):
+            piles.add(number)
+            with pile_path(number).open("ab") as pile:
+                pile.write(content.data)
+    for path in map(pile_path, sorted(piles)):
+        is_one_chunk = path.stat().st_size <= CHUNK_BYTES
+        with path.open("rb") as stream:
+            yield from collate(read_records(stream), path, MAX_DEPTH if is_one_chunk else depth + 1)
+        path.unlink()
+
+
+def _name_keys(records: Records) -> Ints:
+    keys = np.empty(len(records), np.int64)
+    _hash_names(records.data, records.names, records.cigars - 1, keys)
+    return keys
+
+
+def _fragments(records: Records, keys: Ints, last_chance: bool) -> tuple[Ints, Ints]:
+    """Give the fragments that are complete, and the records whose mates may yet come."""
+    roles = records.flags & (_MATE_BITS | hts.SECONDARY | hts.SUPPLEMENTARY)
+    is_mate = (roles == hts.FIRST) | (roles == hts.SECOND)
+    mates = np.flatnonzero(is_mate)
+    partners = np.full(len(records), ABSENT)
+    _match(mates[keys[mates].argsort(kind="stable")], keys, roles, partners)
+    waiting = is_mate & (partners == ABSENT) & (not last_chance)
+    leading = np.flatnonzero(~waiting & ((roles == hts.FIRST) | (partners == ABSENT)))
+    fragments = np.column_stack([leading, partners[leading]])
+    orphans = roles[leading] == hts.SECOND
+    fragments[orphans] = fragments[orphans, ::-1]
+    return fragments, np.flatnonzero(waiting)
+
+
+def _dealt(records: Records, chosen: Ints, numbers: Ints) -> Iterator[tuple[int, Bytes]]:
+    """Give the bytes of the chosen records that have each number."""
+    order = numbers.astype(np.uint8).argsort(kind="stable")
+    content, offsets = records.extract(chosen[order])
+    present, firsts = np.unique(numbers[order], return_index=True)
+    return zip(present.tolist(), np.split(content, offsets[firsts[1:]]), strict=False)
+
+
+@kernel
+def _hash_names(data: Bytes, starts: Ints, ends: Ints, keys: Ints) -> None:
+    for record in range(len(starts)):
+        name = data[starts[record] : ends[record]]
+        # Older aligners leave /1 and /2 on the names of mates.
+        if len(name) > 2 and name[-2] == _SLASH:
+            name = name[:-2]
+        key = 0
+        for byte in name:
+            key = (key ^ byte) * 0x2545F4914F6CDD1D
+            key ^= key >> 32 & 0xFFFFFFFF
+        keys[record] = key
+
+
+@kernel
+def _match(order: Ints, keys: Ints, roles: Ints, partners: Ints) -> None:
+    for place in range(1, len(order)):
+        one, other = order[place - 1], order[place]
+        if keys[one] == keys[other] and roles[one] != roles[other] and partners[one] == ABSENT:
+            partners[one], partners[other] = other, one

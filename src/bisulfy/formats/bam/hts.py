@@ -1,0 +1,109 @@
+"""Opens BAM, CRAM and SAM files through htslib, and names the parts of their records."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bisulfy.core.errors import InputError
+
+if TYPE_CHECKING:
+    from pysam import AlignedSegment, AlignmentFile
+
+# Our name in the @PG line of the files that we write.
+PROGRAM = "bisulfy"
+
+# Bits of a record's flag.
+UNMAPPED = 0x4
+REVERSE = 0x10
+FIRST = 0x40
+SECOND = 0x80
+SECONDARY = 0x100
+QC_FAILED = 0x200
+DUPLICATE = 0x400
+SUPPLEMENTARY = 0x800
+
+# The highest quality that text can spell, and BAM's byte for a base that has none.
+MAX_PHRED = 93
+MISSING_QUALITY = 0xFF
+
+# How every BAM record begins (SAM specification, section 4.2).
+FIXED_FIELDS = np.dtype(
+    [
+        ("size", "<i4"),
+        ("contig", "<i4"),
+        ("position", "<i4"),
+        ("name_bytes", "u1"),
+        ("mapq", "u1"),
+        ("bin", "<u2"),
+        ("operations", "<u2"),
+        ("flag", "<u2"),
+        ("length", "<u4"),
+        ("mate_contig", "<i4"),
+        ("mate_position", "<i4"),
+        ("insert", "<i4"),
+    ]
+)
+
+# The ends of the containers that close a file in CRAM 2.1 and in CRAM 3.
+_CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))
+
+
+@contextmanager
+def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFile"]:
+    """Open a file that is whole. Read its records with `records_of`."""
+    import pysam
+
+    pysam.set_verbosity(0)
+    # Without a search path, htslib before 1.22 fetches a CRAM's reference from the internet.
+    os.environ["REF_PATH"] = os.devnull
+    try:
+        file = pysam.AlignmentFile(
+            str(path.absolute()),
+            check_sq=False,
+            reference_filename=str(reference) if reference else None,
+        )
+    except (OSError, ValueError) as error:
+        raise damaged(path) from error
+    try:
+        if file.is_cram and not _ending(path).endswith(_CRAM_ENDINGS):
+            raise damaged(path)
+        yield file
+    finally:
+        # Closing repeats an error that reading has already raised.
+        with suppress(OSError):
+            file.close()
+
+
+def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
+    """Give a file's records, and name it if they cannot be read."""
+    try:
+        yield from file.fetch(until_eof=True)
+    except (OSError, ValueError) as error:
+        if file.is_cram:
+            problem = "cannot be decoded; give the very reference that it was aligned to"
+            raise InputError(path, problem) from error
+        raise damaged(path) from error
+
+
+def share_read(file: "AlignmentFile") -> float:
+    """Give the share of a file that has been read, or 0 where htslib cannot tell."""
+    if file.compression not in ("BGZF", "NONE") and not file.is_cram:
+        return 0.0
+    # In BGZF, the low 16 bits of a position count within a block.
+    position = file.tell() >> 16 * (file.compression == "BGZF")
+    return min(position / Path(os.fsdecode(file.filename)).stat().st_size, 1.0)
+
+
+def damaged(path: Path) -> InputError:
+    """Give the error for a file that htslib refuses, or would."""
+    return InputError(path, "is cut short or damaged; copy or write it again")
+
+
+def _ending(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(-len(_CRAM_ENDINGS[0]), os.SEEK_END)
+        return file.read()

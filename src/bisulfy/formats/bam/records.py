@@ -1,0 +1,176 @@
+"""Runs of BAM records, as section 4.2 of the SAM specification lays them out.
+
+Through pysam, each record would cost several times as much as calling it, and hold the GIL.
+"""
+
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pysam import AlignmentFile
+
+from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.jit import kernel, step
+from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.hts import FIXED_FIELDS
+from bisulfy.formats.contigs import contig_key
+from bisulfy.formats.reference import read_records as read_fasta
+from bisulfy.formats.text import open_binary, share_read
+
+CHUNK_BYTES = 1 << 23
+SIZE_BYTES = 4
+_FIXED_BYTES = FIXED_FIELDS.itemsize
+
+
+class DamagedError(ValueError):
+    """Bytes that are not BAM records."""
+
+
+class Records:
+    """Whole records in `data`: their fixed `fields`, and the offsets of their other parts."""
+
+    def __init__(self, data: Bytes, starts: Ints) -> None:
+        self.data, self.starts = data, starts
+        fixed = sliding_window_view(data, _FIXED_BYTES)[starts]
+        self.fields: NDArray[Any] = fixed.view(FIXED_FIELDS).ravel()
+        self.flags = self.fields["flag"].astype(np.int64)
+        self.lengths = self.fields["length"].astype(np.int64)
+        self.names = starts + _FIXED_BYTES
+        self.cigars = self.names + self.fields["name_bytes"]
+        self.bases = self.cigars + 4 * self.fields["operations"].astype(np.int64)
+        self.qualities = self.bases + (self.lengths + 1) // 2
+        self.tags = self.qualities + self.lengths
+        self.ends = starts + SIZE_BYTES + self.fields["size"]
+        if (self.tags > self.ends).any():
+            raise DamagedError
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def extract(self, chosen: Ints) -> tuple[Bytes, Ints]:
+        """Give some records' bytes end to end, and the offsets at which they begin and end."""
+        offsets = np.concatenate([[0], np.cumsum(self.ends[chosen] - self.starts[chosen])])
+        extracted = np.empty(offsets[-1], np.uint8)
+        _gather(self.data, self.starts[chosen], offsets, extracted)
+        return extracted, offsets
+
+
+def read_records(stream: BinaryIO) -> Iterator[Records]:
+    """Give the rest of an uncompressed stream of records, in chunks."""
+    rest = np.empty(0, np.uint8)
+    while True:
+        data = np.empty(len(rest) + CHUNK_BYTES, np.uint8)
+        data[: len(rest)] = rest
+        taken = stream.readinto(data[len(rest) :].data)  # type: ignore[attr-defined]
+        data = data[: len(rest) + taken]
+        starts = np.empty(len(data) // _FIXED_BYTES, np.int64)
+        count, end = _find_starts(data, starts)
+        if count:
+            yield Records(data, starts[:count])
+        elif len(data) and (not taken or len(rest)):
+            # No record within our limits is longer than a chunk.
+            raise DamagedError
+        elif not taken:
+            return
+        rest = data[end:]
+
+
+@step
+def read_u32(data: Bytes, at: int) -> int:
+    """Read an unsigned little-endian number."""
+    return data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24  # type: ignore[no-any-return]
+
+
+@kernel
+def _find_starts(data: Bytes, starts: Ints) -> tuple[int, int]:
+    count = at = 0
+    while at + _FIXED_BYTES <= len(data):
+        size = SIZE_BYTES + read_u32(data, at)
+        if size < _FIXED_BYTES or at + size > len(data):
+            break
+        starts[count] = at
+        count, at = count + 1, at + size
+    return count, at
+
+
+@kernel
+def _gather(data: Bytes, starts: Ints, offsets: Ints, gathered: Bytes) -> None:
+    for record in range(len(starts)):
+        source, target = data[starts[record] :], gathered[offsets[record] : offsets[record + 1]]
+        for byte in range(len(target)):
+            target[byte] = source[byte]
+
+
+CONVERTED_RECORDS = 20_000
+
+
+class RecordStream:
+    """The records of an open file, and how much of the file they make up."""
+
+    def __init__(self, file: AlignmentFile, path: Path, scratch: Path) -> None:
+        self._file, self._path, self._scratch = file, path, scratch
+        self._records_read = 0
+        self._share_read = 0.0
+
+    def __iter__(self) -> Iterator[Records]:
+        for records, share in self._direct() if self._file.is_bam else self._converted():
+            self._share_read = share
+            self._records_read += len(records)
+            yield records
+
+    def share_of(self, records: int) -> float:
+        """Estimate the share of the file that this many of the records read so far take."""
+        return self._share_read * records / self._records_read
+
+    def _direct(self) -> Iterator[tuple[Records, float]]:
+        with open_binary(self._path) as stream:
+            for records in _read_bam(stream):
+                yield records, share_read(stream)
+
+    def _converted(self) -> Iterator[tuple[Records, float]]:
+        """Have htslib turn CRAM or SAM into BAM, a piece at a time."""
+        piece = self._scratch / "piece.bam"
+        records = hts.records_of(self._file, self._path)
+        while some := list(islice(records, CONVERTED_RECORDS)):
+            with AlignmentFile(str(piece), "wb0", template=self._file) as writer:
+                for record in some:
+                    writer.write(record)
+            with open_binary(piece) as stream:
+                for chunk in _read_bam(stream):
+                    yield chunk, hts.share_read(self._file)
+
+
+def _read_bam(stream: BinaryIO) -> Iterator[Records]:
+    _, text_bytes = struct.unpack("<4sI", stream.read(8))
+    stream.read(text_bytes)
+    (contigs,) = struct.unpack("<I", stream.read(4))
+    for _ in range(contigs):
+        (name_bytes,) = struct.unpack("<I", stream.read(4))
+        stream.read(name_bytes + 4)
+    return read_records(stream)
+
+
+def cram_reference(path: Path, reference: Path | None, scratch: Path) -> Path | None:
+    """Give a FASTA file with the contigs of `path`, if that is CRAM.
+
+    It is a copy, as htslib takes fewer forms than we do, and writes an index beside the file.
+    """
+    with hts.open_hts(path) as file:
+        if not file.is_cram:
+            return None
+        names = set(file.references)
+    spellings = {contig_key(name): name for name in sorted(names)}
+    copy = scratch / "reference.fa"
+    with copy.open("wb") as fasta:
+        for contig in read_fasta(reference) if reference else ():
+            theirs = spellings.get(contig_key(contig.name), contig.name)
+            name = contig.name if contig.name in names else theirs
+            fasta.write(f">{name}\n".encode())
+            fasta.writelines(contig.pieces)
+            fasta.write(b"\n")
+    return copy

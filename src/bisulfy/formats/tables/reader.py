@@ -1,0 +1,162 @@
+"""Reads every table that has a header: as people save them, and as bisulfy writes them."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from os import PathLike
+from typing import TYPE_CHECKING, TypeAlias
+
+import polars as pl
+
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
+from bisulfy.formats.tables.cells import LINE as LINE
+from bisulfy.formats.tables.cells import (
+    NOT_KNOWN,
+    POSITION_COLUMNS,
+    TYPES,
+    WORKBOOK_MAGIC,
+    parse_loosely,
+    parse_plainly,
+    split_rows,
+    worksheets,
+)
+from bisulfy.formats.tables.headers import Header, find_header, top_lines
+from bisulfy.formats.text import read_bytes, to_utf8
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TableSource: TypeAlias = "StrPath | pd.DataFrame"
+
+log = logging.getLogger(__name__)
+
+
+def read_table(
+    source: TableSource,
+    required: Mapping[str, type],
+    optional: Mapping[str, type] = {},
+    *,
+    numbered: bool = False,
+    first_position: int = 1,
+) -> pl.DataFrame:
+    """Read the named columns, each as `str`, `int` or `float`, and make positions 0-based.
+
+    Empty cells and absent optional columns are null. `numbered` adds the column that
+    `refuse_rows` and `row_error` need to name a row's line. `first_position` is 0 for BED.
+    """
+    kinds = {**required, **optional}
+    if isinstance(source, str | PathLike):
+        cells = _file_cells(source, required, kinds)
+    else:
+        cells = _frame_cells(source, required, kinds)
+    table = convert_cells(source, cells, kinds)
+    for name in POSITION_COLUMNS:
+        if name in kinds:
+            problem = f"{name} is {{{name}}}; positions in this table count from {first_position}"
+            refuse_rows(source, table, pl.col(name) < first_position, problem)
+            table = table.with_columns(pl.col(name) - first_position)
+    return table if numbered else table.drop(LINE)
+
+
+def refuse_rows(source: TableSource, table: pl.DataFrame, faulty: pl.Expr, problem: str) -> None:
+    """Raise an error for the first faulty row of a numbered table, if there is one.
+
+    `problem` may show the row's values, as in "{label!r} is not a label".
+    """
+    for row in table.filter(faulty).head(1).iter_rows(named=True):
+        raise row_error(source, row[LINE], problem.format_map(row))
+
+
+def row_error(source: TableSource, line: int, problem: str) -> InputError:
+    """Make the error for a line of a file, or a row of a frame."""
+    unit = "line" if isinstance(source, str | PathLike) else "row"
+    return InputError(source_name(source), problem, f"{unit} {line}")
+
+
+def source_name(source: TableSource) -> StrPath:
+    """Give what to call a table in messages."""
+    return source if isinstance(source, str | PathLike) else "the DataFrame"
+
+
+def files_among(*sources: object) -> list[StrPath]:
+    """Give the inputs that are paths, and not frames, models or None."""
+    return [source for source in sources if isinstance(source, str | PathLike)]
+
+
+def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
+    """Give a file as UTF-8 text. Of a workbook, give the sheet that has most wanted columns."""
+    content = read_bytes(path)
+    if not content.startswith(WORKBOOK_MAGIC):
+        return to_utf8(content, path)
+
+    def known_columns(sheet: bytes) -> int:
+        return len(find_header(top_lines(sheet), (), wanted).columns)
+
+    return max(filter(bytes.strip, worksheets(content, path)), key=known_columns, default=b"")
+
+
+def convert_cells(
+    source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type]
+) -> pl.DataFrame:
+    """Turn numbered rows of cells into values, and drop the rows that have none."""
+    absent = (pl.lit(None, TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
+    trimmed = pl.col(pl.String).str.strip_chars()
+    table = cells.with_columns(pl.when(trimmed != "").then(trimmed), *absent).select(*kinds, LINE)
+    table = table.with_columns(
+        _numbers(source, table, name, kind) for name, kind in kinds.items() if kind is not str
+    )
+    if all(table[name].has_nulls() for name in kinds):
+        return table.filter(pl.any_horizontal(pl.col(*kinds).is_not_null()))
+    return table
+
+
+def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) -> pl.Series:
+    cell = pl.col(name)
+    values = table.select(parse_plainly(cell, kind)).to_series()
+    if values.null_count() > table[name].null_count():
+        table = table.with_columns(cell.cast(pl.String))
+        values = table.select(parse_loosely(cell, kind).alias(name)).to_series()
+        unread = pl.lit(values).is_null() & ~cell.str.contains(NOT_KNOWN)
+        form = "a whole number in plain digits" if kind is int else "a number, such as 0.5"
+        refuse_rows(source, table, unread, f"{name} is {{{name}!r}}; write it as {form}")
+    return values
+
+
+def _file_cells(
+    path: StrPath, required: Collection[str], kinds: Mapping[str, type]
+) -> pl.DataFrame:
+    content = table_content(path, kinds)
+    header = find_header(top_lines(content), required, kinds)
+    _check_header(path, header, required, kinds)
+    return split_rows(content, header, kinds, path)
+
+
+def _frame_cells(
+    frame: "pd.DataFrame", required: Collection[str], kinds: Mapping[str, type]
+) -> pl.DataFrame:
+    header = Header.of([str(name) for name in frame.columns], kinds)
+    _check_header(source_name(frame), header, required, kinds)
+    cells = {}
+    for name, index in header.columns.items():
+        column = frame.iloc[:, index]
+        values = pl.from_pandas(column if column.dtype.kind in "iuf" else column.astype("string"))
+        cells[name] = values if values.dtype == TYPES[kinds[name]] else values.cast(pl.String)
+    return pl.DataFrame(cells).with_row_index(LINE, 1)
+
+
+def _check_header(
+    name: StrPath, header: Header, required: Collection[str], wanted: Collection[str]
+) -> None:
+    if not header.cells:
+        raise InputError(name, "is empty; give a table with a header")
+    missing = [column for column in required if column not in header.columns]
+    if missing or not header.columns:
+        headings = re.sub(r"\s+", " ", ", ".join(header.cells))[:100]
+        problem = f"has no column {' or '.join(map(repr, missing or list(wanted)[:1]))}"
+        raise InputError(name, f"{problem}; add it to the header, which reads {headings!r}")
+    for column in header.repeated():
+        raise InputError(name, f"has two columns {column!r}; remove or rename one")
+    # A column that we did not recognise may be one of those that we lack.
+    if len(header.columns) < len(wanted) and (unused := header.unused()):
+        log.info("%s: not using the columns %s.", name, ", ".join(map(repr, unused)))

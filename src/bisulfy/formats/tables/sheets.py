@@ -1,0 +1,167 @@
+"""Reads sample sheets."""
+
+import logging
+import unicodedata
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from bisulfy.core.errors import InputError
+from bisulfy.core.samples import Member, Run, Sample, Source
+from bisulfy.formats.tables.cells import NOT_KNOWN, columns, parse_loosely
+from bisulfy.formats.tables.reader import (
+    LINE,
+    TableSource,
+    read_table,
+    refuse_rows,
+    row_error,
+    source_name,
+)
+
+_INFO = columns(str, "group expected")
+_BARCODES = ("barcode", "barcode2")
+_BLANK = r"(?i)^(blank|ntc|no[ _-]?template)$"
+
+log = logging.getLogger(__name__)
+
+
+def read_sheet(source: TableSource) -> Run:
+    """Read a sheet. Rows that share a sample are its lanes; rows that share a file are a pool."""
+    optional = columns(str, "reads2 barcode barcode2") | _INFO
+    table = read_table(source, columns(str, "sample reads"), optional, numbered=True)
+    samples = _samples(source, table)
+    table = table.with_columns(pl.col("reads2", *_BARCODES).replace(["NA", "N/A", "-"], None))
+    table = table.with_columns(pl.col(*_BARCODES).str.to_uppercase().str.replace_all(r"\s", ""))
+    _check_rows(source, table)
+    _warn_of_like_groups(source, samples)
+    numbers = {sample.name: number for number, sample in enumerate(samples)}
+    sources = [
+        Source(path, mate_path, tuple(_members(source, rows, numbers)))
+        for (path, mate_path), rows in _rows_by_files(source, table).items()
+    ]
+    return Run(samples, sources)
+
+
+def read_sample_info(source: TableSource) -> list[Sample]:
+    """Read the samples of any table that has a `sample` column, such as samples.tsv."""
+    return _samples(source, read_table(source, {"sample": str}, _INFO, numbered=True))
+
+
+def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:
+    if table.is_empty():
+        raise InputError(source_name(source), "lists no sample; give a row for each")
+    refuse_rows(source, table, pl.col("sample").is_null(), "sample is empty; give it a name")
+    unprintable = pl.col("sample").str.contains(r"\p{Cc}")
+    refuse_rows(
+        source, table, unprintable, "{sample!r} holds a tab or control character; remove it"
+    )
+    table = table.with_columns(_expected_levels(source, table))
+    for name in _INFO:
+        differs = pl.col(name) != pl.col(name).drop_nulls().first().over("sample")
+        problem = f"{{sample!r}} has another {name} on an earlier row; make them agree"
+        refuse_rows(source, table, differs, problem)
+    info = table.group_by("sample", maintain_order=True).agg(pl.col(*_INFO).drop_nulls().first())
+    return [Sample(name, group, _expected(level)) for name, group, level in info.iter_rows()]
+
+
+def _warn_of_like_groups(source: TableSource, samples: list[Sample]) -> None:
+    """Say so where two groups may be one. They are not joined, since AA and Aa are not."""
+    spellings: dict[str, str] = {}
+    for group in dict.fromkeys(sample.group for sample in samples if sample.group):
+        key = unicodedata.normalize("NFKC", group).casefold().rstrip(".")
+        if (other := spellings.setdefault(key, group)) != group:
+            message = "Warning: %s has the groups %r and %r; spell them alike if they are one."
+            log.warning(message, source_name(source), other, group)
+
+
+def _expected(level: str | None) -> float | Literal["blank"] | None:
+    return None if level is None else "blank" if level == "blank" else float(level)
+
+
+def _expected_levels(source: TableSource, table: pl.DataFrame) -> pl.Series:
+    """Spell every expected level as a fraction, or as "blank"."""
+    text = pl.col("expected")
+    level = parse_loosely(text, float)
+    bare, blank = ~text.str.ends_with("%"), text.str.contains(_BLANK)
+    remedy = "write a level as 0.5 or 50%, and no template as blank"
+    if table.select((bare & (level > 1)).any()).item():
+        # 50 can only be a percentage, and a column has one unit.
+        log.info("%s: reading expected levels as percentages.", source_name(source))
+        level = pl.when(bare).then(level / 100).otherwise(level)
+    valid = level.is_between(0, 1).fill_null(False) | blank | text.str.contains(NOT_KNOWN)
+    refuse_rows(source, table, ~valid, f"expected is {{expected!r}}; {remedy}")
+    spelt = pl.when(blank).then(pl.lit("blank")).otherwise(level.cast(pl.String))
+    return table.select(expected=spelt).to_series()
+
+
+def _check_rows(source: TableSource, table: pl.DataFrame) -> None:
+    refuse_rows(source, table, pl.col("reads").is_null(), "reads is empty; name the sample's file")
+    for name in _BARCODES:
+        problem = f"{name} is {{{name}!r}}; give its bases, as A, C, G and T"
+        refuse_rows(source, table, pl.col(name).str.contains("[^ACGT]"), problem)
+    second_only = pl.col("barcode").is_null() & pl.col("barcode2").is_not_null()
+    refuse_rows(source, table, second_only, "has barcode2 but no barcode; move it to barcode")
+
+
+def _rows_by_files(
+    source: TableSource, table: pl.DataFrame
+) -> dict[tuple[Path, Path | None], list[dict[str, Any]]]:
+    """Group the rows by their files, however these are spelt."""
+    groups: dict[tuple[Path, Path | None], list[dict[str, Any]]] = {}
+    spellings: dict[tuple[int, int], Path] = {}
+
+    folder = Path(source).parent if isinstance(source, str | PathLike) else Path()
+
+    def find(row: dict[str, Any], column: str) -> Path:
+        cell = row[column]
+        # A sheet made on Windows may have backslashes.
+        for spelling in (cell, cell.replace("\\", "/")):
+            with suppress(OSError, RuntimeError):
+                path = folder / (Path(spelling).expanduser() if cell[0] == "~" else spelling)
+                status = path.stat()
+                return spellings.setdefault((status.st_dev, status.st_ino), path)
+        problem = f"there is no file {folder / cell}; paths start from the sheet's folder"
+        raise row_error(source, row[LINE], problem)
+
+    for row in table.iter_rows(named=True):
+        files = find(row, "reads"), find(row, "reads2") if row["reads2"] else None
+        groups.setdefault(files, []).append(row)
+    first_lines: dict[Path, int] = {}
+    for files, (row, *_) in groups.items():
+        for path in filter(None, files):
+            if path in first_lines:
+                problem = f"{path} is already named on line {first_lines[path]}; give it one role"
+                raise row_error(source, row[LINE], problem)
+            first_lines[path] = row[LINE]
+    return groups
+
+
+def _members(
+    source: TableSource, rows: list[dict[str, Any]], numbers: dict[str, int]
+) -> list[Member]:
+    seen: dict[tuple[str | None, str | None], int] = {}
+    for row in rows:
+        barcodes = row["barcode"], row["barcode2"]
+        if seen and None in (row["barcode"], rows[0]["barcode"]):
+            problem = f"{row['reads']} is also on line {rows[0][LINE]}"
+            raise row_error(source, row[LINE], f"{problem}; rows that share a file need barcodes")
+        if barcodes in seen:
+            problem = f"has the same file and barcodes as line {seen[barcodes]}; correct one"
+            raise row_error(source, row[LINE], problem)
+        seen[barcodes] = row[LINE]
+    return [Member(numbers[row["sample"]], row["barcode"], row["barcode2"]) for row in rows]
+
+
+def read_groups(sheet: TableSource, known_samples: list[str]) -> dict[str, str]:
+    """Give the group of each sample to which a sheet gives one."""
+    rows = read_table(sheet, columns(str, "sample group"), numbered=True).drop_nulls("group")
+    sample, group = pl.col("sample"), pl.col("group")
+    refuse_rows(sheet, rows, sample.is_null(), "has a group but no sample; name the sample")
+    unknown = "sample {sample!r} is not among the results; spell it as in samples.tsv"
+    refuse_rows(sheet, rows, ~sample.is_in(known_samples), unknown)
+    twice = "puts sample {sample!r} in a second group, {group!r}; keep one"
+    refuse_rows(sheet, rows, group != group.first().over(sample), twice)
+    return dict(rows.select(sample, group).iter_rows())

@@ -1,0 +1,1 @@
+"""Alignments to molecules: mates merged, and each given its fate."""

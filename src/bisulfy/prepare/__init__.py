@@ -1,0 +1,1 @@
+"""What is settled before alignment: whose each file and read is."""

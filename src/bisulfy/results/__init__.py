@@ -1,0 +1,1 @@
+"""The result folder, its record and its tables."""

@@ -1,0 +1,168 @@
+"""Every result table's columns, and how a table is written.
+
+Inside bisulfy a table is a polars frame whose positions are 0-based and whose unknown values
+are null. Users see 1-based positions, in files and in pandas frames alike.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from bisulfy.core.batches import FATE_COLUMNS
+from bisulfy.formats.tables.cells import POSITION_COLUMNS, columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A result table: its file, and its columns in order with the kind of value in each.
+
+    In memory, a text column may also be an Enum or a Categorical, to save time and space.
+    """
+
+    file_name: str
+    columns: Mapping[str, type]
+
+    def publish(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Give the frame as users see it."""
+        return frame.select(
+            pl.col(name) + 1 if name in POSITION_COLUMNS else _without_noise(name, kind)
+            for name, kind in self.columns.items()
+        )
+
+    def write(self, frame: pl.DataFrame, path: Path) -> None:
+        with path.open("wb") as file:
+            self.publish(frame).write_csv(file, separator="\t")
+
+    def to_pandas(self, frame: pl.DataFrame) -> "pd.DataFrame":
+        text = [name for name, kind in self.columns.items() if kind is str]
+        return self.publish(frame).with_columns(pl.col(text).cast(pl.String)).to_pandas()
+
+
+def _without_noise(name: str, kind: type) -> pl.Expr:
+    column = pl.col(name)
+    if kind is float:
+        return column.cast(pl.Float64).round_sig_figs(6).fill_nan(None)
+    # polars would write an empty string as a pair of quotes.
+    return pl.when(column != "").then(column).alias(name) if kind is str else column
+
+
+_SITE = columns(str, "sample contig") | columns(int, "pos")
+_HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
+
+SITES = Table(
+    "sites.tsv",
+    _SITE
+    | columns(int, "methylated unmethylated")
+    | columns(float, "level ci_low ci_high background")
+    | columns(str, "flags")
+    | columns(int, "methylated_minus unmethylated_minus"),
+)
+SAMPLES = Table(
+    "samples.tsv",
+    columns(str, "sample status reasons group expected")
+    | columns(float, "conversion background gpc_level median_depth")
+    | dict.fromkeys(["reads", *FATE_COLUMNS], int),
+)
+AMPLICONS = Table(
+    "amplicons.tsv",
+    columns(str, "sample amplicon contig")
+    | columns(int, "start end cpgs depth top bottom")
+    | columns(float, "level")
+    | columns(int, "dropped")
+    | columns(float, "dropped_level")
+    | _HETEROGENEITY,
+)
+PATTERNS = Table(
+    "patterns.tsv",
+    columns(str, "sample amplicon pattern")
+    | columns(int, "count")
+    | columns(float, "share")
+    | _HETEROGENEITY,
+)
+CYCLES = Table(
+    "cycles.tsv",
+    columns(str, "sample")
+    | columns(int, "mate cycle methylated unmethylated")
+    | columns(float, "level"),
+)
+POOLS = Table(
+    "pools.tsv",
+    columns(str, "pool") | columns(int, "reads assigned no_barcode ambiguous_barcode"),
+)
+LABELS = Table(
+    "labels.tsv",
+    _SITE
+    | columns(float, "mean sd p_susceptible p_resistant p_exact")
+    | columns(str, "label reason"),
+)
+FLANKS = Table(
+    "flanks.tsv", columns(str, "contig") | columns(int, "pos") | columns(str, "label flank")
+)
+
+
+COMPARISON = Table(
+    "comparison.tsv",
+    columns(str, "group baseline unit amplicon contig")
+    | columns(int, "pos samples baseline_samples")
+    | columns(float, "level baseline_level difference ci_low ci_high p q")
+    | columns(str, "note"),
+)
+
+
+SCORES = Table(
+    "scores.tsv",
+    columns(str, "model folds")
+    | columns(int, "sites")
+    | columns(float, "accuracy balanced_accuracy auroc majority")
+    | columns(float, "accuracy_low accuracy_high balanced_accuracy_low balanced_accuracy_high")
+    | columns(float, "auroc_low auroc_high")
+    | columns(int, "regions width"),
+)
+FLANK_LENGTHS = Table("flank_lengths.tsv", SCORES.columns)
+LOGO_TESTS = Table(
+    "logo_tests.tsv",
+    columns(int, "position")
+    | columns(str, "base")
+    | columns(float, "susceptible resistant difference p q"),
+)
+WORDS = Table(
+    "words.tsv",
+    columns(int, "rank index")
+    | columns(str, "word")
+    | columns(float, "accuracy")
+    | columns(str, "folds"),
+)
+WORD_RANKS = Table(
+    "word_ranks.tsv", columns(str, "method") | dict(WORDS.columns) | columns(float, "score")
+)
+
+IMPORTANCES = Table("importances.tsv", columns(str, "features") | columns(float, "importance"))
+
+PREDICTIONS = Table(
+    "predictions.tsv",
+    columns(str, "contig")
+    | columns(int, "pos")
+    | columns(float, "probability")
+    | columns(str, "label")
+    | columns(float, "known"),
+)
+
+SHEET = Table("samples.tsv", columns(str, "sample reads reads2 barcode barcode2 group expected"))
+
+TRUTH = Table(
+    "truth.tsv",
+    columns(str, "sample contig")
+    | columns(int, "pos methylated unmethylated")
+    | columns(float, "planted"),
+)
+
+ACCURACY = Table(
+    "accuracy.tsv",
+    columns(str, "sample") | columns(int, "sites") | columns(float, "rmse worst kept"),
+)

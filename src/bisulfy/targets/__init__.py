@@ -1,0 +1,1 @@
+"""What reads are aligned to: loci, amplicons, primers and sites."""

@@ -1,0 +1,347 @@
+"""Turns a reference and a list of amplicons into the targets that reads are aligned to."""
+
+import logging
+import sys
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError
+from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs, show_names
+from bisulfy.formats.reference import read_contigs
+from bisulfy.formats.regions import Span, is_longer, read_regions
+from bisulfy.formats.tables.amplicons import Region, read_amplicons
+from bisulfy.formats.tables.reader import TableSource, row_error, source_name
+from bisulfy.targets.panel import Amplicon, Locus, Targets
+from bisulfy.targets.primers import (
+    MAX_PRODUCT_BASES,
+    Pair,
+    Product,
+    best_products,
+    find_products,
+    is_beyond_chance,
+)
+
+MAX_TARGET_BASES = 100_000_000
+# Reads may overhang their amplicon by this much and still align.
+PADDING = 150
+# Primers may lie this far outside the coordinates that come with them.
+PRIMER_REACH = 300
+
+
+BATCH_BASES = 1 << 24
+log = logging.getLogger(__name__)
+
+
+class Placed(NamedTuple):
+    """An amplicon whose contig and positions are known."""
+
+    name: str
+    contig: str
+    start: int
+    end: int
+    primers: Pair = (None, None)
+    line: int = 0
+    insert: Span | None = None
+
+
+def load_targets(
+    reference: StrPath,
+    amplicons: "TableSource | None" = None,
+    *,
+    limit: int | None = MAX_TARGET_BASES,
+    whole: Collection[str] = (),
+) -> Targets:
+    """Read the targets: the listed amplicons, or without a list each sequence of the reference.
+
+    Contigs in `whole`, such as a spike-in, are targets even if the list has nothing on them.
+    """
+    if amplicons is None:
+        targets = _whole_sequences(reference, limit)
+        match_contigs(whole, targets.contig_lengths, reference)
+        return targets
+    regions = place_regions(reference, read_amplicons(amplicons), amplicons)
+    if limit is not None:
+        _check_size(regions, limit, amplicons)
+    lengths, windows = _read_around(reference, regions, whole)
+    if moved := _moved_to_excerpts(regions, lengths):
+        regions = moved
+        lengths, windows = _read_around(reference, regions, whole)
+    regions = _on_reference(regions, lengths, amplicons)
+    listed = {region.contig for region in regions}
+    regions += [
+        Placed(name, name, 0, lengths[name])
+        for name in match_contigs(whole, lengths, reference).values()
+        if name not in listed
+    ]
+    regions = [
+        fit_to_primers(region, windows.cut(region.contig, *_reach(region)), amplicons)
+        if any(region.primers)
+        else region
+        for region in regions
+    ]
+    return _targets(regions, windows, lengths)
+
+
+class _Windows:
+    """Stretches of the reference, from which smaller ones are cut."""
+
+    def __init__(self, loci: Iterable[Locus]) -> None:
+        self._loci = {(locus.contig, locus.start): locus for locus in loci}
+        self._keys = sorted(self._loci)
+
+    def cut(self, contig: str, start: int, end: int) -> Locus:
+        """Give a span, or as much of it as the contig has."""
+        start = max(start, 0)
+        locus = self._loci[self._keys[bisect_right(self._keys, (contig, start)) - 1]]
+        bases = locus.bases[start - locus.start : end - locus.start]
+        return Locus(contig, start, bases, locus.converted)
+
+
+def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
+    if limit is not None and is_longer(reference, limit):
+        raise InputError(
+            reference,
+            f"has over {limit:,} bases, too many to align to; give the regions that you sequenced "
+            "as a BED file with --amplicons, or give reads that are already aligned, as a BAM file",
+        )
+    loci = [Locus(found.name, 0, found.bases, found.converted) for found in read_contigs(reference)]
+    lengths = {locus.contig: len(locus.bases) for locus in loci}
+    amplicons = [
+        Amplicon(name, number, 0, length, 0, length)
+        for number, (name, length) in enumerate(lengths.items())
+    ]
+    return Targets(loci, amplicons, lengths)
+
+
+def _check_size(regions: list[Placed], limit: int, source: TableSource) -> None:
+    if sum(region.end - region.start for region in regions) <= limit:
+        return
+    spans = _merged((region.contig, region.start, region.end) for region in regions)
+    total = sum(end - start for merged in spans.values() for start, end in merged)
+    if total > limit:
+        raise InputError(
+            source_name(source),
+            f"covers {total:,} bases, over the limit of {limit:,}; list fewer regions, or give "
+            "reads that are already aligned, as a BAM file",
+        )
+
+
+def _reach(region: Placed) -> Span:
+    reach = PRIMER_REACH if any(region.primers) else 0
+    return region.start - reach, region.end + reach
+
+
+def _read_around(
+    reference: StrPath, regions: list[Placed], whole: Collection[str]
+) -> tuple[dict[str, int], _Windows]:
+    """Read all that the regions may need, under any spelling of their contigs, in one pass."""
+    padded = [(contig_key(region.contig), *_padded(*_reach(region))) for region in regions]
+    spans = _merged(padded + [(contig_key(name), 0, sys.maxsize) for name in whole])
+    lengths, loci = read_regions(reference, lambda name: spans.get(contig_key(name), []))
+    return lengths, _Windows(loci)
+
+
+def _moved_to_excerpts(regions: list[Placed], lengths: Mapping[str, int]) -> list[Placed] | None:
+    """Restate genome positions for a reference whose sequences were cut from that genome."""
+    excerpts = Excerpts(lengths)
+    if not excerpts:
+        return None
+
+    def move(region: Placed) -> Placed:
+        overlaps = [
+            (max(start, region.start) - min(end, region.end), end - start, name, start)
+            for name, start, end in excerpts.on(region.contig)
+            if start < region.end and end > region.start
+        ]
+        if region.contig in lengths or not overlaps:
+            return region
+        *_, name, offset = min(overlaps)
+        end = min(region.end - offset, lengths[name])
+        return region._replace(contig=name, start=max(region.start - offset, 0), end=end)
+
+    return [move(region) for region in regions]
+
+
+def _on_reference(
+    regions: list[Placed], lengths: Mapping[str, int], source: TableSource
+) -> list[Placed]:
+    names = match_contigs((region.contig for region in regions), lengths, source_name(source))
+    for region in regions:
+        if region.end > (length := lengths[names[region.contig]]):
+            problem = f"{region.name!r} ends at {region.end:,}, but {region.contig} at {length:,}"
+            raise row_error(source, region.line, f"{problem}; check the genome build")
+    if all(name == known for name, known in names.items()):
+        return regions
+    return [region._replace(contig=names[region.contig]) for region in regions]
+
+
+def _targets(regions: list[Placed], windows: _Windows, lengths: dict[str, int]) -> Targets:
+    order = {name: number for number, name in enumerate(lengths)}
+    regions = sorted(regions, key=lambda region: (order[region.contig], region.start, region.end))
+    spans = _merged((region.contig, *_padded(region.start, region.end)) for region in regions)
+    loci = [windows.cut(contig, *span) for contig, merged in spans.items() for span in merged]
+    starts = [(order[locus.contig], locus.start) for locus in loci]
+    amplicons = []
+    for name, contig, start, end, _, _, insert in regions:
+        locus = bisect_right(starts, (order[contig], start)) - 1
+        amplicons.append(Amplicon(name, locus, start, end, *(insert or (start, end))))
+    return Targets(loci, amplicons, lengths)
+
+
+def _padded(start: int, end: int) -> Span:
+    return max(start - PADDING, 0), end + PADDING
+
+
+def _merged(spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Span]]:
+    """Join the spans of each contig where they overlap or touch."""
+    by_contig = defaultdict(list)
+    for contig, start, end in spans:
+        by_contig[contig].append((start, end))
+    merged: dict[str, list[Span]] = {}
+    for contig, own in by_contig.items():
+        joined = merged[contig] = []
+        for start, end in sorted(own):
+            if joined and start <= joined[-1][1]:
+                joined[-1] = joined[-1][0], max(joined[-1][1], end)
+            else:
+                joined.append((start, end))
+    return merged
+
+
+def place_regions(reference: StrPath, regions: list[Region], source: TableSource) -> list[Placed]:
+    """Fill in contigs and positions. The reference is read only if a row lacks them."""
+    if any(region.contig is None or region.start is None for region in regions):
+        lengths, _ = read_regions(reference, lambda name: ())
+        regions = _with_contigs(regions, lengths, source)
+        regions = _with_spans(reference, regions, lengths, source)
+    return [
+        Placed(name, contig or "", start or 0, end or 0, (forward, reverse), line)
+        for name, contig, start, end, forward, reverse, line in regions
+    ]
+
+
+def fit_to_primers(region: Placed, window: Locus, source: TableSource) -> Placed:
+    """Move an amplicon's ends to its primers, which its positions may or may not include."""
+    (products,) = find_products([window], [region.primers])
+    if not all(region.primers):
+        products = [_closed(found, region, window) for found in products]
+    products = [
+        found
+        for found in products
+        if max(found.insert_start, region.start) < min(found.insert_end, region.end)
+    ]
+    if not products:
+        where = f"at {region.contig}:{region.start + 1}-{region.end}"
+        raise _no_product(source, region.name, region.line, where)
+    best = min(products, key=lambda at: abs(at.start - region.start) + abs(at.end - region.end))
+    return region._replace(
+        start=best.start, end=best.end, insert=(best.insert_start, best.insert_end)
+    )
+
+
+def _closed(found: Product, region: Placed, window: Locus) -> Product:
+    """Put the end that has no primer where it was given."""
+    if found.insert_start == window.start:
+        return found._replace(start=region.start, insert_start=region.start)
+    return found._replace(end=region.end, insert_end=region.end)
+
+
+def _with_contigs(
+    regions: list[Region], lengths: Mapping[str, int], source: TableSource
+) -> list[Region]:
+    """Take a missing contig to be the like-named sequence, or the only one."""
+    whole = (region.contig for region in regions if region.contig and region.start is None)
+    names = match_contigs(whole, lengths, source_name(source))
+    only = next(iter(lengths)) if len(lengths) == 1 else None
+
+    def contig_of(region: Region) -> str | None:
+        if region.contig:
+            return names.get(region.contig, region.contig)
+        if region.name in lengths:
+            return region.name
+        if only and (region.start is not None or region.forward or region.reverse):
+            return only
+        if region.forward and region.reverse and region.start is None:
+            return None
+        problem = f"{region.name!r} is not in the reference, which has {show_names(lengths)}"
+        raise row_error(source, region.line, f"{problem}; give its contig, or both its primers")
+
+    return [region._replace(contig=contig_of(region)) for region in regions]
+
+
+def _with_spans(
+    reference: StrPath, regions: list[Region], lengths: Mapping[str, int], source: TableSource
+) -> list[Region]:
+    """Take missing positions from the primers, or else to be the whole contig."""
+    sought = [item for item in regions if item.start is None and item.forward and item.reverse]
+    if sought and sum(lengths.values()) > 4 * BATCH_BASES:
+        log.info("Searching the reference for primers. Giving contig, start and end is quicker.")
+    found = _search(reference, sought) if sought else {}
+
+    def complete(region: Region) -> Region:
+        if region.start is not None:
+            return region
+        if region.contig and not (region.forward and region.reverse):
+            return region._replace(start=0, end=lengths[region.contig])
+        searched = lengths[region.contig] if region.contig else sum(lengths.values())
+        product = _only_product(region, found[region], searched, source)
+        return region._replace(contig=product.contig, start=product.start, end=product.end)
+
+    return [complete(region) for region in regions]
+
+
+def _search(reference: StrPath, regions: list[Region]) -> dict[Region, list[Product]]:
+    """Look for each region's primers in its contig, or if it has none, in all."""
+    by_contig = defaultdict(list)
+    for region in regions:
+        by_contig[region.contig].append(region)
+    found: dict[Region, list[Product]] = {region: [] for region in regions}
+
+    def search(loci: list[Locus], sought: list[Region]) -> None:
+        if sought:
+            pairs = [(region.forward, region.reverse) for region in sought]
+            for region, products in zip(sought, find_products(loci, pairs), strict=True):
+                found[region] += products
+
+    for batch in _batches(reference):
+        search(batch, by_contig[None])
+        for locus in batch:
+            search([locus], by_contig[locus.contig])
+    return found
+
+
+def _batches(reference: StrPath) -> Iterator[list[Locus]]:
+    """Give the reference in parts of a like size, which overlap by more than a product."""
+    batch, size = [], 0
+    for contig in read_contigs(reference):
+        for start in range(0, len(contig.bases), BATCH_BASES):
+            bases = contig.bases[start : start + BATCH_BASES + 2 * MAX_PRODUCT_BASES]
+            batch.append(Locus(contig.name, start, bases))
+            size += len(bases)
+            if size >= BATCH_BASES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _only_product(
+    region: Region, found: list[Product], searched: int, source: TableSource
+) -> Product:
+    best = [product for product in best_products(found) if is_beyond_chance(product, searched)]
+    if not best:
+        where = f"in {region.contig or 'the reference'}"
+        raise _no_product(source, region.name, region.line, where)
+    if len(best) > 1:
+        places = " and ".join(f"{at.contig}:{at.start + 1}-{at.end}" for at in best[:2])
+        problem = f"the primers of {region.name!r} fit both {places}"
+        raise row_error(source, region.line, f"{problem}; give its contig, start and end")
+    return best[0]
+
+
+def _no_product(source: TableSource, name: str, line: int, where: str) -> InputError:
+    problem = f"the primers of {name!r} give no product {where}"
+    return row_error(source, line, f"{problem}; write each 5' to 3', as ordered, or leave them out")
