@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import bisulfy
-from bisulfy.cli.main import COMMANDS
+from bisulfy.cli.main import bisulfy as command_line
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +56,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", command_line.commands)
 def test_help_has_an_example_with_real_options(cli, command):
     text = cli(command, "--help").out
     about, options = text.split("Options:")

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import bisulfy
 from bisulfy.models.catalogue import MODELS, make_model, suited_models
 from bisulfy.models.encoding import crop, encode
-from bisulfy.options.evaluate import MODEL_NAMES
+from bisulfy.options.models import MODEL_NAMES
 
 
 def test_encoding_takes_any_sequence_of_strings():

@@ -17,7 +17,7 @@ from bisulfy.models import scanning
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.regions import regions_by_sequence
 from bisulfy.options.base import DEFAULT_SEED
-from bisulfy.options.train import STORABLE_MODELS
+from bisulfy.options.models import STORABLE_MODELS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODEL = EXAMPLES / "format-1.model"

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.core.batches import FATE_COLUMNS
-from bisulfy.options.call import CallOptions
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.qc.verdicts import judge
 from bisulfy.results.folder import open_results
 from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES

@@ -2,23 +2,23 @@
 
 import _thread
 import gc
-import importlib
 import logging
 import signal
 import sys
 import threading
 from collections.abc import Sequence
-from typing import cast
 
 import click
 
+from bisulfy.cli import counts, models, reads
 from bisulfy.core.errors import BisulfyError, OptionError
 from bisulfy.version import __version__
 
-# In the order of the work. Each is the function of that name in the module of that name.
+# In the order of the work, which --help keeps.
 COMMANDS = (
-    "run", "call", "label", "evaluate", "words", "train", "predict", "serve",
-    "compare", "report", "export", "demo", "simulate",
+    reads.run, reads.call, counts.label,
+    models.evaluate, models.words, models.train, models.predict, models.serve,
+    counts.compare, counts.report, counts.export, reads.demo, reads.simulate,
 )  # fmt: skip
 _ALLOCATIONS_PER_COLLECTION = 200_000
 _SECONDS_TO_LEAVE_CALLBACK = 0.02
@@ -28,15 +28,12 @@ log = logging.getLogger("bisulfy")
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in COMMANDS:
-            return None
-        return cast(click.Command, getattr(importlib.import_module(f"bisulfy.cli.{name}"), name))
+        return list(self.commands)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__)
 @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
 def bisulfy(debug: bool) -> None:

@@ -18,7 +18,7 @@ from bisulfy.labels.classes import (
     UNDETERMINED,
 )
 from bisulfy.labels.draws import draw_methylated, draw_sizes
-from bisulfy.options.label import LabelOptions
+from bisulfy.options.counts import LabelOptions
 from bisulfy.results.large_tables import VERDICT
 
 LABEL = pl.Enum([*CLASSES, UNDETERMINED])

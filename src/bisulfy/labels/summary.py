@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from bisulfy.labels.classes import BETWEEN, CLASSES, TOO_NEAR, TOO_SHALLOW, UNDETERMINED
-from bisulfy.options.label import LabelOptions
+from bisulfy.options.counts import LabelOptions
 
 
 def summarise(

@@ -15,7 +15,7 @@ from bisulfy.models.boost.counting import word_counts
 from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.scorer import Scorer
 from bisulfy.models.encoding import one_hot
-from bisulfy.options.train import LONGEST_STORED_WORD
+from bisulfy.options.models import LONGEST_STORED_WORD
 
 # Log odds that settle a tie, and show in no probability.
 _SLIGHTLY = 1e-300

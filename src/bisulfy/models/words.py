@@ -15,7 +15,7 @@ from bisulfy.core.dna import BASES
 from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
 from bisulfy.models.encoding import UNKNOWN, Flanks, as_strings, encode
 from bisulfy.models.limits import check_word_length
-from bisulfy.options.evaluate import LONGEST_WORD
+from bisulfy.options.models import LONGEST_WORD
 
 WORD_LENGTH = 5
 LONGEST_DENSE_WORD = 6

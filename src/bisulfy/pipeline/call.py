@@ -17,8 +17,7 @@ from bisulfy.core.messages import progress
 from bisulfy.formats.bam.writer import finish_bams
 from bisulfy.formats.tables.reader import TableSource
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.call import CallOptions
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.pipeline.cluster import count_on_cluster
 from bisulfy.pipeline.job import Job, Share
 from bisulfy.pipeline.preparing import (

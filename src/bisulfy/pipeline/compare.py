@@ -11,7 +11,7 @@ from bisulfy.core.errors import InputError
 from bisulfy.core.messages import name_some
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_groups
-from bisulfy.options.compare import CompareOptions
+from bisulfy.options.counts import CompareOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.qc.matrices import with_plain_text
 from bisulfy.results.folder import ResultFolder, open_results

@@ -12,7 +12,7 @@ from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
 from bisulfy.models.limits import threads_for_search
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.evaluate import EvaluateOptions
+from bisulfy.options.models import EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,

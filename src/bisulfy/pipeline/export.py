@@ -13,7 +13,7 @@ from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.labels.classes import CLASSES
 from bisulfy.labels.excerpt import NOWHERE, take_excerpt
-from bisulfy.options.export import FLANK_FORMATS, FORMATS
+from bisulfy.options.counts import FLANK_FORMATS, FORMATS
 from bisulfy.pipeline.result import Result
 from bisulfy.results.folder import open_output, open_results
 from bisulfy.results.record import read_result, read_steps

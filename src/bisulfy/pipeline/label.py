@@ -24,7 +24,7 @@ from bisulfy.labels.positions import place_counts
 from bisulfy.labels.rules import judge
 from bisulfy.labels.summary import summarise
 from bisulfy.labels.votes import choose_voters, vote
-from bisulfy.options.label import LabelOptions
+from bisulfy.options.counts import LabelOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.large_tables import labels_to_pandas, write_labels

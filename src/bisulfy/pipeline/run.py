@@ -8,11 +8,9 @@ from bisulfy.formats.tables.flanks import read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.labels.votes import choose_voters
 from bisulfy.models.shortage import NotEnoughData
-from bisulfy.options.call import CallOptions
-from bisulfy.options.compare import CompareOptions
-from bisulfy.options.evaluate import EvaluateOptions
-from bisulfy.options.label import LabelOptions
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import CallOptions, QualityOptions
+from bisulfy.options.counts import CompareOptions, LabelOptions
+from bisulfy.options.models import EvaluateOptions
 from bisulfy.pipeline.call import CallResult, call_inputs
 from bisulfy.pipeline.compare import CompareResult, compare_tables
 from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks, word_set_file

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from bisulfy.core.messages import counted, progress
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.shortage import require_sites
-from bisulfy.options.evaluate import ScoringOptions
+from bisulfy.options.models import ScoringOptions
 from bisulfy.reporting.style import to_svg
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.tables import SCORES

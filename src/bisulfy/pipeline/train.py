@@ -17,7 +17,7 @@ from bisulfy.models.limits import threads_for_search
 from bisulfy.models.stored import FORMS
 from bisulfy.models.trained import MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.train import TrainOptions
+from bisulfy.options.models import TrainOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.pipeline.scoring import model_for, parallel_map, prepare_study
 from bisulfy.results.folder import open_output

@@ -12,7 +12,7 @@ from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.limits import check_word_length, threads_for_search
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.words import WordsOptions
+from bisulfy.options.models import WordsOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import QualityOptions
 
 BLANK = "blank"
 # Index hopping and barcode errors put about this many reads into any well.

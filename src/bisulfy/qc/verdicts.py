@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import polars as pl
 
 from bisulfy.core.messages import counted, name_some, percent
-from bisulfy.options.call import CallOptions
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.qc.evidence import BLANK, STRAY_READS, USEFUL_DEPTH, gather_evidence
 
 STATUSES = PASS, WARN, FAIL = ("pass", "warn", "fail")

@@ -7,8 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from bisulfy.options.call import CallOptions
-from bisulfy.options.quality import QualityOptions
+from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.qc.evidence import BLANK
 from bisulfy.qc.matrices import with_plain_text
 from bisulfy.qc.verdicts import FAIL

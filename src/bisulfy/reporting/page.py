@@ -7,7 +7,7 @@ import polars as pl
 
 from bisulfy.core.messages import counted, percent
 from bisulfy.options.base import flag_of
-from bisulfy.options.label import RULES
+from bisulfy.options.counts import RULES
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.multiqc import multiqc_files

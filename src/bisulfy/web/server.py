@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import MissingExtraError, OptionError
 from bisulfy.models.trained import TrainedModel
-from bisulfy.options.serve import ServeOptions
+from bisulfy.options.models import ServeOptions
 
 log = logging.getLogger(__name__)
 

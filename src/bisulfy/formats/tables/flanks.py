@@ -6,7 +6,7 @@ import polars as pl
 
 from bisulfy.core.errors import InputError
 from bisulfy.formats.tables.reader import TableSource, read_table, refuse_rows, source_name
-from bisulfy.options.evaluate import LONGEST_WORD
+from bisulfy.options.models import LONGEST_WORD
 from bisulfy.results.tables import FLANKS
 
 _SPELLINGS = {

@@ -1,4 +1,4 @@
-"""Options of `label`."""
+"""Options of the commands that start from counts: `label`, `compare` and `export`."""
 
 from dataclasses import dataclass
 
@@ -75,3 +75,28 @@ class LabelOptions(Options):
             usual.resistant if self.resistant_level is None else self.resistant_level,
             self.label_depth or usual.depth,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(Options):
+    """Which groups are compared."""
+
+    baseline: str | None = option(
+        None,
+        "Compare each group with this one.  [default: a group called normal, control or the "
+        "like; without one, every pair]",
+    )
+
+
+# The formats of `export`, each with the ending of its files.
+SITE_FORMATS = {
+    "matrix": ".tsv",
+    "depth-matrix": ".tsv",
+    "cov": ".cov",
+    "cpg-report": ".CpG_report.txt",
+    "bedgraph": ".bedGraph",
+    "bedmethyl": ".bedMethyl",
+    "methylkit": ".methylKit",
+}
+FLANK_FORMATS = {"arff": ".arff", "fasta": ".fa"}
+FORMATS = SITE_FORMATS | FLANK_FORMATS

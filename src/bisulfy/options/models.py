@@ -1,4 +1,4 @@
-"""Options of `evaluate`."""
+"""Options of the commands that score, train and serve models."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,10 @@ from bisulfy.options.base import DEFAULT_SEED, Options, option
 
 MODEL_NAMES = ("svm", "knn", "mlp", "bayes", "words", "selected-words", "alignment", "boost")
 LONGEST_WORD = 12
+# `alignment` is a baseline: it would align every CpG of a genome to the training flanks.
+STORABLE_MODELS = tuple(name for name in MODEL_NAMES if name != "alignment")
+# A stored model counts every word of its length.
+LONGEST_STORED_WORD = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +52,29 @@ class EvaluateOptions(ScoringOptions):
         names = (self.model,) if isinstance(self.model, str) else tuple(self.model)
         object.__setattr__(self, "model", names)
         super().__post_init__()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordsOptions(ScoringOptions):
+    """How words are selected, and what is scored beside them."""
+
+    nested: bool = option(
+        True, "Repeat the selection inside each training fold, for a score that is not optimistic."
+    )
+    alignment: bool = option(False, "Also score the best local alignment, the paper's baseline.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ScoringOptions):
+    """Which model is trained, and how it is scored first."""
+
+    word_length: int = option(5, "Bases in a word.", low=1, high=LONGEST_STORED_WORD)
+    model: str = option("boost", "The model to train.", choices=STORABLE_MODELS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(Options):
+    """Where the page is served."""
+
+    host: str = option("127.0.0.1", "Address to listen on. The default admits only this machine.")
+    port: int = option(8000, "Port to listen on; 0 takes a free one.", low=0, high=65535)

@@ -1,0 +1,117 @@
+"""The commands that start from counts: `label`, `compare`, `report` and `export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import bisulfy
+from bisulfy.cli.parameters import PATH, force, options_from, output_folder
+from bisulfy.options.counts import FORMATS, CompareOptions, LabelOptions
+
+
+@click.command()
+@click.argument("reference", type=PATH, metavar="REF")
+@click.argument("counts", type=PATH, nargs=-1, required=True)
+@output_folder
+@click.option(
+    "--samples",
+    type=PATH,
+    metavar="SHEET",
+    help="Groups and controls.  [default: the samples.tsv beside a sites.tsv]",
+)
+@click.option(
+    "--bottom-strand",
+    is_flag=True,
+    help="Only the bottom strand was sequenced, so rows that are all on Gs are not shifted.",
+)
+@options_from(LabelOptions)
+@force
+def label(reference: Path, counts: tuple[Path, ...], **arguments: Any) -> None:
+    """Label CpGs as susceptible or resistant, and cut their flanks.
+
+    COUNTS are sites.tsv or its folder, or one file for each sample: Bismark .cov or cytosine
+    report, MethylDackel bedGraph, bedMethyl, or a methylKit, DSS, allc or CGmap table.
+    Writes labels.tsv and flanks.tsv.
+
+    \b
+    Examples:
+      bisulfy label amplicons.fa results/sites.tsv -o results
+      bisulfy label hg38.fa.gz liver.cov.gz --rule extremes --flank 1000 -o liver
+    """
+    click.echo(bisulfy.label(reference, counts, **arguments))
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option(
+    "--samples",
+    type=PATH,
+    metavar="SHEET",
+    help="A table of sample and group, to replace the groups that the run had.",
+)
+@options_from(CompareOptions)
+@force
+def compare(**arguments: Any) -> None:
+    """Compare groups of samples, at each amplicon and CpG.
+
+    Adds comparison.tsv to DIR, a folder written by `call` or `run`. Samples are the replicates;
+    controls, failed samples and flagged CpGs are left out.
+
+    \b
+    Example:
+      bisulfy compare results --samples groups.csv --baseline normal
+    """
+    click.echo(bisulfy.compare(**arguments))
+    click.echo("Wrote comparison.tsv; `bisulfy report` draws it.")
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option("--force", is_flag=True, help="Also replace files that bisulfy did not write.")
+def report(folder: Path, force: bool) -> None:
+    """Write report.html, its figures and files for MultiQC.
+
+    They show the results that are in DIR now, and replace an earlier report.
+
+    \b
+    Example:
+      bisulfy report results
+    """
+    click.echo(f"Wrote {bisulfy.report(folder, force=force)}")
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="DIR")
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    metavar="NAME",
+    required=True,
+    help="One of the formats above.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    help="Folder, or a single file such as levels.tsv.  [default: DIR/export]",
+)
+@click.option("--reference", type=PATH, metavar="REF", help="The reference, if it has moved.")
+@force
+def export(folder: Path, **arguments: Any) -> None:
+    """Write counts or flanks in another tool's format.
+
+    \b
+    matrix, depth-matrix  levels or depths: a column for each sample, a row for each CpG
+    cov, cpg-report       Bismark's, a file for each sample
+    bedgraph              MethylDackel's, with counts
+    bedmethyl             ENCODE's columns, then modkit's
+    methylkit             methylKit's own table
+    arff                  flanks for WEKA
+    fasta                 flanks, a file for each class
+
+    \b
+    Example:
+      bisulfy export results --format cov
+    """
+    click.echo(bisulfy.export(folder, **arguments))
