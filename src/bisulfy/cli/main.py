@@ -58,7 +58,10 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "bisulfy"
         return _fail(f"{error.format_message()} See '{command} --help'.", 2)
-    except click.Abort:
+    except click.Abort as abort:
+        # click takes any EOFError for Ctrl-D at a prompt, but we never prompt.
+        if isinstance(abort.__cause__, EOFError):
+            return _fail(f"a file ended too early ({abort.__cause__}); --debug shows where", 1)
         return _fail("interrupted", 130)
     except BisulfyError as error:
         return _fail(str(error), 2 if isinstance(error, OptionError) else 1)

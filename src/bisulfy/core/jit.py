@@ -1,17 +1,32 @@
-"""How our numba kernels are compiled and cached."""
+"""How our numba kernels are compiled and cached. No other file uses numba's private interfaces.
+
+numba's own cache notices edits to a kernel's file only, and runs whatever bytes it finds. Ours
+keeps one file for each kernel and set of argument types, with a checksum at its start:
+
+    __pycache__/aligner-5d41402a-_align-9b71d224.kernel
+                module  sources  kernel argument types, processor and versions
+
+`sources` is a digest of the kernel's module and of all that it imports from bisulfy, directly or
+not. Those are all the places from which a step, constant, enum or NamedTuple can reach it.
+"""
 
 import functools
+import hashlib
 import inspect
 import logging
-import zlib
+import pickle
+import re
+import sys
+import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import serialize
+from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.runtime import rtsys
 from numba.cpython.unsafe.numbers import trailing_zeros as _trailing_zeros
 from numba.extending import register_jitable
@@ -19,6 +34,11 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_PACKAGE = Path(__file__).parents[1]
+_STARTED = time.time()
+# Parsing the sources would slow every start. ruff forbids relative imports, which this would miss.
+_IMPORT = re.compile(r"(?:from|import) bisulfy\.([\w.]+)(?: import (\([^)]*\)|.*))?")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 trailing_zeros: Callable[[Any], int] = _trailing_zeros
 
@@ -31,53 +51,110 @@ def kernel(function: Function) -> Function:
     Kernels allocate nothing: the caller passes every array. That spares them reference
     counting, which would otherwise cost more than the work itself.
     """
-    package = Path(inspect.getfile(function)).parent
-    users_folder = numba.config.CACHE_DIR
-    # numba notices edits to a kernel's own file only, not to the steps that it calls.
-    numba.config.CACHE_DIR = str(Path(users_folder or package / "__pycache__", _digest(package)))
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    # Where no folder at all can be written, each run compiles.
-    with suppress(RuntimeError):
-        compiled._cache = _QuickCache(function)
-    numba.config.CACHE_DIR = users_folder
+    compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:
-    """Compile a function that only kernels call: those of its package or, at the top level, any."""
+    """Compile a function that only kernels and other steps call, from any module."""
     # Unlike njit, this does not compile anew for each constant that is passed.
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
-@functools.cache
-def _digest(package: Path) -> str:
-    paths = [*sorted(package.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
-    sources = (path.read_bytes() for path in paths)
-    compiled = b"".join(source for source in sources if b"core.jit" in source)
-    return f"kernels-{zlib.crc32(compiled):08x}"
+class _KernelCache(NullCache):  # type: ignore[misc]
+    """One kernel's machine code on disk. What is missing, stale or damaged is compiled again."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._module = Path(inspect.getfile(function))
+        self._prefix = f"{self._module.stem}-{_sources_digest(self._module)}-"
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first importing numba's whole compiler, and scipy with it.
-
-    That would be a third of the time of a small run.
-    """
+    @functools.cached_property
+    def _storage(self) -> Any:
+        """numba's choice of a folder, and its way to serialize. None if no folder is writable."""
+        try:
+            return CompileResultCacheImpl(self._function)
+        except RuntimeError:
+            return None
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        return self._load_overload(signature, target_context)
+        if self._storage and (code := _read_checked(self._path(signature, target_context))):
+            # numba's cache would now import the whole compiler: a third of the time of a small run.
+            rtsys.initialize(target_context)
+            return self._storage.rebuild(target_context, pickle.loads(code))
+        _announce_compiling(is_kept=self._storage is not None)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not self._storage or not self._storage.check_cachable(compiled):
+            return
+        path = self._path(signature, compiled.target_context)
+        # A full disk is no reason to stop a run that may write to another.
+        with suppress(OSError):
+            for other in path.parent.glob(f"{self._module.stem}-*.kernel*"):
+                if not other.name.startswith(self._prefix):
+                    other.unlink(missing_ok=True)
+            _write_checked(path, serialize.dumps(self._storage.reduce(compiled)))
+
+    def _path(self, signature: Any, target_context: Any) -> Path:
+        processor = target_context.codegen().magic_tuple()
+        versions = (sys.implementation.cache_tag, numba.__version__, numba.config.BOUNDSCHECK)
+        variant = _digest(repr((list(map(str, signature)), processor, versions)))
+        name = f"{self._prefix}{self._function.__qualname__}-{variant}.kernel"
+        return Path(self._storage.locator.get_cache_path(), name)
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    said = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].__module__.startswith("bisulfy."):
-            self.said = True
-            log.info("Compiling for this machine. This happens once and takes under half a minute.")
-
-    def on_end(self, ended: Any) -> None:
-        pass
+@functools.cache
+def _announce_compiling(*, is_kept: bool) -> None:
+    if is_kept:
+        log.info("Compiling for this machine the parts of bisulfy that have not run here before.")
+    else:
+        log.info("Compiling for this machine. To keep the result, set NUMBA_CACHE_DIR to a folder.")
 
 
-event.register("numba:compile", _CompileNotice())
+@functools.cache
+def _sources_digest(module: Path) -> str:
+    reached, pending = set(), {module}
+    while pending:
+        reached |= pending
+        pending = {path for source in pending for path in _scan(source)[1]} - reached
+    return _digest("".join(sorted(_scan(source)[0] for source in reached)))
+
+
+@functools.cache
+def _scan(source: Path) -> tuple[str, list[Path]]:
+    """Give the digest of a source file, and the files of bisulfy that it imports."""
+    text, edited = source.read_text(encoding="utf-8"), source.stat().st_mtime
+    imported = []
+    for module, names in _IMPORT.findall(text):
+        path = _PACKAGE / module.replace(".", "/")
+        if path.is_dir():
+            members = ["__init__", *re.findall(r"\w+", names)]
+            imported += [path / f"{member}.py" for member in members]
+        else:
+            imported.append(path.with_suffix(".py"))
+    # We may have imported a file before its last edit, so that code must not pass for the new.
+    return _digest(f"{text}{edited > _STARTED}"), [path for path in imported if path.exists()]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _read_checked(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def _write_checked(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
+    try:
+        unfinished.write_bytes(hashlib.sha256(content).digest() + content)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

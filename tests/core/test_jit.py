@@ -1,0 +1,69 @@
+"""The cache of kernels, tried on a small kernel in a copy of the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import bisulfy
+
+SOURCES = {
+    "low/__init__.py": "",
+    "low/fates.py": "import enum\nclass Fate(enum.IntEnum):\n    KEPT = 1\n",
+    "low/steps.py": "from bisulfy.core.jit import step\n"
+    "from bisulfy.low.fates import Fate\n"
+    "@step\ndef add_fate(x):\n    return x + Fate.KEPT.value\n",
+    "low/unrelated.py": "SIZE = 1\n",
+    "top.py": "from bisulfy.core.jit import kernel\n"
+    "from bisulfy.low import (\n    steps,\n)\n"
+    "@kernel\ndef total(x):\n    return 10 * steps.add_fate(x)\n",
+}
+PROGRAM = (
+    "import logging; logging.basicConfig(level='INFO')\n"
+    "import bisulfy.low.unrelated, bisulfy.top; print(bisulfy.top.total(1))"
+)
+
+
+@pytest.fixture
+def package(tmp_path):
+    package, ours = tmp_path / "bisulfy", Path(bisulfy.__file__).parent
+    shutil.copytree(ours / "core", package / "core", ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "low").mkdir()
+    for name, text in (SOURCES | {"__init__.py": ""}).items():
+        (package / name).write_text(text)
+    assert run(package) == (20, True)
+    return package
+
+
+def run(package):
+    """Give the kernel's answer in a new process, and whether it was compiled there."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(package.parent / "cache")}
+    command = [sys.executable, "-B", "-c", PROGRAM]
+    ran = subprocess.run(command, cwd=package.parent, env=environment, capture_output=True)
+    assert ran.returncode == 0, ran.stderr
+    return int(ran.stdout), b"Compiling" in ran.stderr
+
+
+def cached(package):
+    return [path for path in (package.parent / "cache").rglob("*") if path.is_file()]
+
+
+def test_only_an_edit_that_reaches_a_kernel_compiles_it_again(package):
+    (package / "low/unrelated.py").write_text("SIZE = 2\n")
+    assert run(package) == (20, False)
+    (package / "low/fates.py").write_text(SOURCES["low/fates.py"].replace("= 1", "= 2"))
+    assert run(package) == (30, True)
+    assert len(cached(package)) == 1
+
+
+def test_a_damaged_cache_is_rebuilt(package):
+    (path,) = cached(package)
+    whole = path.read_bytes()
+    half = len(whole) // 2
+    for damaged in (b"", whole[:half], whole[:200] + bytes(half) + whole[200 + half :]):
+        path.write_bytes(damaged)
+        assert run(package) == (20, True)
+    assert run(package) == (20, False)
