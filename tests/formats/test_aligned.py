@@ -10,9 +10,9 @@ from bisulfy.core.batches import NO_QUALITY, Fate
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import collate, records
-from bisulfy.formats.reads import is_aligned
-from bisulfy.formats.reference import read_contigs
+from bisulfy.formats.reads.sources import is_aligned
 from bisulfy.targets.panel import Locus, Targets
+from bisulfy.targets.reference import read_contigs
 
 GENOME = "".join(random.Random(1).choices("ACGT", k=9000))
 RANGES = [(100, 300), (320, 330), (340, 600), (1000, 9000)]

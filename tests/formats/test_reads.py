@@ -10,7 +10,9 @@ from Bio import SeqIO
 
 from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY
 from bisulfy.core.errors import InputError
-from bisulfy.formats.reads import batching, first_name, is_aligned, read_batches
+from bisulfy.formats.reads import batching
+from bisulfy.formats.reads.batching import read_chunks
+from bisulfy.formats.reads.sources import first_name, is_aligned
 
 READS = [("ACGTN", "II#5I"), ("", ""), ("TTGA", "@+!I")]
 FASTQ = "".join(f"@r{n} x\n{bases}\n+\n{scores}\n" for n, (bases, scores) in enumerate(READS))
@@ -23,7 +25,9 @@ def unscored(*sequences):
 
 def read(path, mate_path=None, batch_size=2, mates=None, **options):
     reads = []
-    for batch, share in read_batches(path, mate_path, batch_size, **options):
+    for fragments, share, parse in read_chunks(path, mate_path, batch_size, **options):
+        batch = parse()
+        assert len(batch.names.starts) == fragments == len(batch.starts) // batch.mates
         assert batch.mates == (mates or 1 + bool(mate_path))
         assert 0 < len(batch.starts) <= batch_size * batch.mates
         assert 0 <= share <= 1
@@ -119,10 +123,10 @@ def test_old_qualities_are_recoded_but_high_ones_are_not(save, scores, expected)
 
 def test_long_reads_make_short_batches(save, monkeypatch):
     monkeypatch.setattr(batching, "BATCH_BASES", 100_000)
-    batches = list(read_batches(save(f">a\n{'A' * 50_000}\n" * 100), None, 1000))
-    assert sum(len(batch.starts) for batch, _ in batches) == 100
-    assert max(len(batch.starts) for batch, _ in batches) < 20
-    assert sum(share for _, share in batches) == pytest.approx(1)
+    chunks = list(read_chunks(save(f">a\n{'A' * 50_000}\n" * 100), None, 1000))
+    assert sum(chunk.fragments for chunk in chunks) == 100
+    assert max(chunk.fragments for chunk in chunks) < 20
+    assert sum(chunk.share for chunk in chunks) == pytest.approx(1)
 
 
 def test_mate_files_alternate(save):

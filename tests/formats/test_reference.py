@@ -8,9 +8,9 @@ from Bio import SeqIO
 
 from bisulfy.core.dna import Strand, reverse_complement
 from bisulfy.core.errors import InputError
-from bisulfy.formats import reference
+from bisulfy.formats import fasta
 from bisulfy.formats.contigs import match_contigs
-from bisulfy.formats.reference import Contig, parse_contigs, read_contigs
+from bisulfy.targets.reference import Contig, parse_contigs, read_contigs
 
 CLEAN = ">a first\nACGTACCA\nGGCN\n>b\nCCTTGG\n"
 CONTIGS = [Contig("a", b"ACGTACCAGGCN"), Contig("b", b"CCTTGG")]
@@ -45,7 +45,7 @@ def test_text_from_a_form():
 
 @pytest.mark.parametrize("block", [20, 33, 1000])
 def test_blocks_may_end_anywhere(monkeypatch, block):
-    monkeypatch.setattr(reference, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(fasta, "BLOCK_CHARACTERS", block)
     rng = random.Random(block)
     text = "".join(
         f">seq{n} remark\n" + "".join(f"CC{dna(rng, rng.randrange(90))}GG\n" for _ in range(3))

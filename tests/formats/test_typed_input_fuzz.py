@@ -3,9 +3,9 @@ import random
 import pytest
 
 from bisulfy.core.errors import InputError
-from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.tables.sheets import read_sheet
 from bisulfy.targets.amplicons import load_targets
+from bisulfy.targets.reference import read_contigs
 
 BASES = "".join(random.Random(0).choices("ACGT", k=120))
 FASTA = f">a x\n{BASES[:60]}\n{BASES[60:]}\n>b\nACGTCC\n"

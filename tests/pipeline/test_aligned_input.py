@@ -5,8 +5,8 @@ import pytest
 from molecules import converted, fates, random_dna, reverse_complement, write_fasta
 
 import bisulfy
-from bisulfy.formats.reference import read_contigs
 from bisulfy.options.call import CallOptions
+from bisulfy.targets.reference import read_contigs
 
 UNFILTERED = CallOptions(min_mapq=0, min_identity=0.5, conversion_check=False)
 BISMARK = "galaxy_bismark_mm10tiny", "mm10.tiny.fa.gz"

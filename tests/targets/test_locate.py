@@ -9,7 +9,7 @@ import pytest
 
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
-from bisulfy.formats import reference, regions
+from bisulfy.formats import reference
 from bisulfy.formats.tables.reader import read_table
 from bisulfy.targets import amplicons as placing
 from bisulfy.targets.amplicons import PADDING, load_targets
@@ -66,7 +66,7 @@ def test_without_amplicons_each_sequence_is_a_target(genome):
 
 @pytest.mark.parametrize("header", [">chr2 a", ">chr2 abc", ">chr2 a longer remark"])
 def test_the_index_of_another_file_is_refused(genome, tmp_path, monkeypatch, header):
-    monkeypatch.setattr(regions, "MIN_INDEXED_BYTES", 0)
+    monkeypatch.setattr(reference, "MIN_INDEXED_BYTES", 0)
     text = genome.read_text()
     genome.write_text(text.replace(">chr2", ">chr2 ab"))
     pysam.faidx(str(genome))
@@ -79,8 +79,8 @@ def test_the_index_of_another_file_is_refused(genome, tmp_path, monkeypatch, hea
 
 @pytest.mark.parametrize("form", ["plain", "gzip", "indexed", "bgzip", "stale index"])
 def test_regions_are_padded_and_merged(genome, tmp_path, monkeypatch, form):
-    monkeypatch.setattr(regions, "MIN_INDEXED_BYTES", 0)
-    monkeypatch.setattr(reference, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(reference, "MIN_INDEXED_BYTES", 0)
+    monkeypatch.setattr("bisulfy.formats.fasta.BLOCK_CHARACTERS", 500)
     monkeypatch.setattr(reference, "JUDGED_BASES", 500)
     if form == "gzip":
         genome.write_bytes(gzip.compress(genome.read_bytes()))

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.dna import N, as_array
 from bisulfy.formats.contigs import contig_key
-from bisulfy.formats.reference import Contig
+from bisulfy.targets.reference import Contig
 
 NOWHERE = -1
 _LEAST_BLOCK = 64

@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bisulfy.core.arrays import Bytes, Ints, StrPath
 from bisulfy.core.dna import CODE, as_array, find_cpgs
 from bisulfy.core.errors import InputError
-from bisulfy.formats.reference import Contig
 from bisulfy.models.encoding import UNKNOWN
 from bisulfy.models.stored import sigmoid
 from bisulfy.models.trained import TrainedModel
+from bisulfy.targets.reference import Contig
 
 BASES_AT_ONCE = 1 << 16
 BATCH_BASES = 1 << 21

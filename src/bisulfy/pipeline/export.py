@@ -9,7 +9,6 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.formats.exports import Export, export_flanks, export_sites
-from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.labels.classes import CLASSES
 from bisulfy.labels.excerpt import NOWHERE, take_excerpt
@@ -18,6 +17,7 @@ from bisulfy.pipeline.result import Result
 from bisulfy.results.folder import open_output, open_results
 from bisulfy.results.record import read_result, read_steps
 from bisulfy.results.tables import FLANKS, SITES
+from bisulfy.targets.reference import read_contigs
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from bisulfy.calling.tally import Tally
 from bisulfy.core.batches import Alignments, Reads
 from bisulfy.core.threads import work_through
 from bisulfy.formats.bam.writer import write_part
-from bisulfy.formats.reads import read_batches
+from bisulfy.formats.reads.batching import read_batches
 from bisulfy.pipeline.stages import Batch, Caller
 
 

@@ -15,7 +15,6 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Sample
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.tables.counts import Counts, read_counts
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.formats.tables.sheets import read_sample_info
@@ -29,6 +28,7 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.large_tables import labels_to_pandas, write_labels
 from bisulfy.results.tables import FLANKS, LABELS, SAMPLES, SITES
+from bisulfy.targets.reference import read_contigs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.messages import progress
-from bisulfy.formats.reference import read_contigs
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
 from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
@@ -24,6 +23,7 @@ from bisulfy.results.folder import open_output
 from bisulfy.results.large_tables import open_predictions
 from bisulfy.results.tables import PREDICTIONS
 from bisulfy.targets.amplicons import load_targets
+from bisulfy.targets.reference import read_contigs
 
 if TYPE_CHECKING:
     import pandas as pd

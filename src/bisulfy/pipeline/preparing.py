@@ -11,7 +11,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.dna import reverse_complement
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Run, Source
-from bisulfy.formats.reads import is_aligned
+from bisulfy.formats.reads.sources import is_aligned
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_sheet
 from bisulfy.options.call import CallOptions

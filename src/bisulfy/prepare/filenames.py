@@ -11,7 +11,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Member, Run, Sample, Source
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.reads import first_name
+from bisulfy.formats.reads.sources import first_name
 from bisulfy.formats.text import check_file
 
 MAX_LOGGED_SAMPLES = 12

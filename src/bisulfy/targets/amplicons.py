@@ -10,8 +10,7 @@ from typing import NamedTuple
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs, show_names
-from bisulfy.formats.reference import read_contigs
-from bisulfy.formats.regions import Span, is_longer, read_regions
+from bisulfy.formats.reference import Span, is_longer
 from bisulfy.formats.tables.amplicons import Region, read_amplicons
 from bisulfy.formats.tables.reader import TableSource, row_error, source_name
 from bisulfy.targets.panel import Amplicon, Locus, Targets
@@ -23,6 +22,7 @@ from bisulfy.targets.primers import (
     find_products,
     is_beyond_chance,
 )
+from bisulfy.targets.reference import read_contigs, read_regions
 
 MAX_TARGET_BASES = 100_000_000
 # Reads may overhang their amplicon by this much and still align.

@@ -11,13 +11,13 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import BisulfyError, InputError
-from bisulfy.formats.reference import Contig, parse_contigs
 from bisulfy.formats.text import decode
 from bisulfy.models.scanning import batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.pipeline.predict import Tally, gathered, open_model
 from bisulfy.results.large_tables import spreadsheet_text
 from bisulfy.results.tables import PREDICTIONS
+from bisulfy.targets.reference import Contig, parse_contigs
 from bisulfy.web.plot import plot_of
 
 MAX_BYTES = 2_000_000

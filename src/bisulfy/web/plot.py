@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from bisulfy.formats.reference import Contig
 from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
 from bisulfy.reporting.plots import AXIS_ROOM, Box, dots, draw_axes
 from bisulfy.reporting.style import LABEL_COLOURS
+from bisulfy.targets.reference import Contig
 
 _FEW_CPGS = 1000
 

@@ -1,13 +1,16 @@
-"""Packs records into batches of flat arrays.
+"""Cuts a source into chunks of reads, with mates side by side and qualities as Phred+33.
 
-This holds the GIL, so it bounds the speed of a whole run. No Python code runs for each read.
+A large FASTQ file is cut as raw bytes, which other threads parse, for as long as it is regular.
+All else goes through the libraries' records, under the GIL. Only that way judges or refuses a read.
 """
 
 import io
 import logging
-from collections.abc import Callable, Iterator
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, islice, pairwise, zip_longest
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +18,13 @@ from typing import NamedTuple
 import numpy as np
 from dnaio import SequenceRecord
 
-from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads
+from bisulfy.core.arrays import Bytes
+from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
-from bisulfy.formats.reads.kinds import HTS_KINDS, Kind
-from bisulfy.formats.reads.mates import first_out_of_step, is_interleaved, pair_neighbours
-from bisulfy.formats.reads.qualities import old_encoding
-from bisulfy.formats.reads.sources import ReadsSource
+from bisulfy.formats.reads.raw_fastq import FastqCutter
+from bisulfy.formats.reads.sources import HTS_KINDS, Kind, ReadsSource
+from bisulfy.formats.text import open_binary, share_read
 
 BATCH_BASES = 4_000_000
 # Records are handled in handfuls, which stay in the cache and do not rouse the garbage collector.
@@ -29,10 +32,21 @@ HANDFUL = 256
 HANDFUL_BASES = 500_000
 # How many records show what kind of FASTQ a file is.
 HEAD_RECORDS = 256
+# A smaller file is parsed sooner than it is opened again to be cut.
+MIN_RAW_BYTES = 1 << 18
+# The qualities of Solexa, and of Illumina before version 1.8.
+OLD_OFFSET = 64
+LOWEST_OLD_CODE = OLD_OFFSET - 5
+# In the old encodings the best base of a run scores within this range. As Phred+33 these codes
+# would be Q56 to Q74: above any short-read instrument, and below the best bases of PacBio HiFi.
+BEST_OLD_SCORES = range(25, 44)
 
 _ABSENT = SequenceRecord("\0", "", "")
+_name_of = attrgetter("name")
 _bases_of = attrgetter("sequence")
 _qualities_of = attrgetter("qualities")
+_SRA_MATE = re.compile(r"\.\d+\.1$")
+_id_of = attrgetter("id")
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +62,7 @@ class Chunk(NamedTuple):
 def read_chunks(
     path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
 ) -> Iterator[Chunk]:
-    for reads, share in read_batches(path, mate_path, batch_size, pooled=pooled):
-        yield Chunk(len(reads.starts) // reads.mates, share, reads._replace)
-
-
-def read_batches(
-    path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
-) -> Iterator[tuple[Reads, float]]:
-    """Give a source's reads in batches, each with the share of the source that it took.
+    """Give a source's reads in chunks of up to `batch_size` fragments, cut alike every time.
 
     `pooled` keeps the barcodes that an SFF file would clip off.
     """
@@ -65,9 +72,31 @@ def read_batches(
         in_turn = chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
         packer = _Packer(in_turn if mate_path else streams[0], sources[0].kind, path, mate_path)
         done = 0.0
+        if packer.recoding is None and all(map(_is_large_fastq, sources)):
+            files = [stack.enter_context(open_binary(source.path)) for source in sources]
+            numbered = bool(mate_path) and not packer.same_names
+            cutter = FastqCutter(files, packer.mates, numbered)
+            while raw := cutter.cut(batch_size):
+                before, done = done, share_read(files[0])
+                yield Chunk(raw.fragments, done - before, raw.parse)
+            if cutter.is_finished():
+                return
+            packer.skip(cutter.fragments)
         while reads := packer.pack(batch_size):
             before, done = done, max(done, sources[0].share_read())
-            yield reads, done - before
+            yield Chunk(len(reads.starts) // reads.mates, done - before, reads._replace)
+
+
+def read_batches(
+    path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
+) -> Iterator[tuple[Reads, float]]:
+    """Give each chunk parsed, with its share."""
+    for chunk in read_chunks(path, mate_path, batch_size, pooled=pooled):
+        yield chunk.parse(), chunk.share
+
+
+def _is_large_fastq(source: ReadsSource) -> bool:
+    return source.kind is Kind.FASTQ and source.path.stat().st_size >= MIN_RAW_BYTES
 
 
 class _Packer:
@@ -83,53 +112,63 @@ class _Packer:
         head = list(islice(records, HEAD_RECORDS))
         self._records: Iterator[SequenceRecord] = chain(head, records)
         self._path, self._mate_path = path, mate_path
-        self._mates = 2 if mate_path else 1
-        self._same_names = len({record.id for record in head[:2]}) == 1
-        if not mate_path and kind in (Kind.FASTQ, *HTS_KINDS) and is_interleaved(head):
+        self.mates = 2 if mate_path else 1
+        self.same_names = len({record.id for record in head[:2]}) == 1
+        if not mate_path and kind in (Kind.FASTQ, *HTS_KINDS) and _is_interleaved(head):
             log.info("%s holds interleaved pairs.", path)
-            self._records, self._mates = pair_neighbours(self._records), 2
-        self._recoding = old_encoding(head) if kind is Kind.FASTQ else None
-        if self._recoding is not None:
+            self._records, self.mates = _pair_neighbours(self._records), 2
+        self.recoding = _old_encoding(head) if kind is Kind.FASTQ else None
+        if self.recoding is not None:
             log.info("%s has Phred+64 or Solexa qualities.", path)
         self._packed = 0
         self._handful = 16
 
+    def skip(self, fragments: int) -> None:
+        self._packed += fragments * self.mates
+        deque(islice(self._records, fragments * self.mates), maxlen=0)
+
     def pack(self, batch_size: int) -> Reads | None:
-        bases, qualities = io.BytesIO(), io.BytesIO()
+        names, bases, qualities = io.BytesIO(), io.BytesIO(), io.BytesIO()
         lengths: list[int] = []
-        wanted = batch_size * self._mates
+        wanted = batch_size * self.mates
         while bases.tell() < BATCH_BASES and (
             handful := list(islice(self._records, min(self._handful, wanted - len(lengths))))
         ):
             if self._mate_path:
                 self._check_mates(handful, self._packed + len(lengths))
             lengths += map(len, handful)
+            lines = "\n".join(map(_name_of, handful[:: self.mates])) + "\n"
+            names.write(lines.encode(errors="replace"))
             added = bases.write("".join(map(_bases_of, handful)).encode())
             qualities.write(_join_qualities(handful).encode())
             # An even number, which keeps pairs whole.
             self._handful = min(HANDFUL, HANDFUL_BASES * len(handful) // (added + 1) // 2 * 2 + 2)
-        return self._as_reads(bases.getvalue(), qualities.getvalue(), lengths) if lengths else None
+        if not lengths:
+            return None
+        return self._as_reads(names.getvalue(), bases.getvalue(), qualities.getvalue(), lengths)
 
-    def _as_reads(self, bases: bytes, codes: bytes, lengths: list[int]) -> Reads:
+    def _as_reads(self, lines: bytes, bases: bytes, codes: bytes, lengths: list[int]) -> Reads:
         sizes = np.fromiter(lengths, np.int64, len(lengths))
         ends = np.cumsum(sizes)
         if sizes.max() > MAX_READ_LENGTH:
             problem = f"is longer than {MAX_READ_LENGTH:,} bases; is this a reference, not reads?"
             raise self._error(problem, int(np.argmax(sizes > MAX_READ_LENGTH)))
-        scores = as_array(codes if self._recoding is None else codes.translate(self._recoding.data))
+        scores = as_array(codes if self.recoding is None else codes.translate(self.recoding.data))
         if scores.min(initial=NO_QUALITY) < PHRED_OFFSET:
             problem = "has qualities unlike those before it, or invalid; write them as Phred+33"
             raise self._error(problem, int(ends.searchsorted(scores.argmin(), "right")))
         self._packed += len(lengths)
-        return Reads(as_array(bases), scores, ends - sizes, ends, self._mates)
+        breaks = np.flatnonzero(as_array(lines) == ord("\n"))
+        names = Strings(as_array(lines), np.append(0, breaks[:-1] + 1), breaks)
+        return Reads(as_array(bases), scores, ends - sizes, ends, self.mates, names)
 
     def _error(self, problem: str, read: int) -> InputError:
-        fragment, mate = divmod(self._packed + read, self._mates)
+        fragment, mate = divmod(self._packed + read, self.mates)
         path = self._mate_path if mate and self._mate_path else self._path
         return InputError(path, problem, f"read {fragment + 1}")
 
     def _check_mates(self, handful: list[SequenceRecord], before: int) -> None:
-        pair = first_out_of_step(handful[::2], handful[1::2], self._same_names)
+        pair = _first_out_of_step(handful[::2], handful[1::2], self.same_names)
         if pair is None:
             return
         first, second = handful[2 * pair : 2 * pair + 2]
@@ -146,3 +185,67 @@ def _join_qualities(records: list[SequenceRecord]) -> str:
         return "".join(map(_qualities_of, records))
     except TypeError:
         return "".join(record.qualities or chr(NO_QUALITY) * len(record) for record in records)
+
+
+def _is_interleaved(head: Sequence[SequenceRecord]) -> bool:
+    """Tell whether a file that starts with these records holds mates side by side."""
+    alike = compress(pairwise(head), map(SequenceRecord.is_mate, head, head[1:]))
+    if not any(_are_surely_mates(*pair) for pair in alike):
+        return False
+    # Where many reads share a name, names tell nothing.
+    return max(Counter(map(_id_of, head)).values()) <= 2
+
+
+def _first_out_of_step(
+    firsts: Sequence[SequenceRecord], seconds: Sequence[SequenceRecord], same_names: bool
+) -> int | None:
+    """Give the first place at which two files' reads are not mates, if there is one.
+
+    Where mates have the `same_names`, a last digit of 1 or 2 is part of the name.
+    """
+    if same_names and list(map(_id_of, firsts)) == list(map(_id_of, seconds)):
+        return None
+    verdicts = list(
+        map(_are_surely_mates if same_names else SequenceRecord.is_mate, firsts, seconds)
+    )
+    return None if all(verdicts) else verdicts.index(False)
+
+
+def _pair_neighbours(records: Iterator[SequenceRecord]) -> Iterator[SequenceRecord]:
+    """Pass on interleaved records, with an empty mate for each that has lost its own."""
+    waiting = None
+    for record in records:
+        if waiting is None:
+            waiting = record
+        elif _are_surely_mates(waiting, record):
+            yield from (record, waiting) if waiting.id.endswith("/2") else (waiting, record)
+            waiting = None
+        else:
+            yield from (waiting, waiting[:0])
+            waiting = record
+    if waiting is not None:
+        yield from (waiting, waiting[:0])
+
+
+def _are_surely_mates(first: SequenceRecord, second: SequenceRecord) -> bool:
+    """Be stricter than `is_mate`, for which the single reads SRR7.1 and SRR7.2 are a pair."""
+    if not first.is_mate(second):
+        return False
+    name = first.id
+    return name == second.id or name[-2:-1] == "/" or bool(_SRA_MATE.search(name))
+
+
+def _old_encoding(records: Iterable[SequenceRecord]) -> Bytes | None:
+    """Give a table from these records' quality codes to Phred+33, unless they are that already."""
+    codes = np.frombuffer("".join(record.qualities or "" for record in records).encode(), np.uint8)
+    if not codes.size or codes.min() < LOWEST_OLD_CODE:
+        return None
+    if int(codes.max()) - OLD_OFFSET not in BEST_OLD_SCORES:
+        return None
+    scores = np.arange(256.0) - OLD_OFFSET
+    if codes.min() < OLD_OFFSET:
+        # Solexa scored the odds of an error, not its probability.
+        scores = 10 * np.log10(1 + 10 ** (scores / 10))
+    table: Bytes = (scores.round().clip(0) + PHRED_OFFSET).astype(np.uint8)
+    table[:LOWEST_OLD_CODE] = 0
+    return table

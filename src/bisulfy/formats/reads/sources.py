@@ -1,9 +1,12 @@
-"""Opens a source of reads, whatever its format."""
+"""Opens a source of reads: a file, whose first bytes tell its format, or a folder of clones."""
 
+import logging
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from enum import Enum
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,14 +17,57 @@ from dnaio import SequenceRecord
 
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
-from bisulfy.formats.reads.clones import find_clones
-from bisulfy.formats.reads.fasta import read_bare, read_fasta
-from bisulfy.formats.reads.fastq import read_fastq
-from bisulfy.formats.reads.kinds import HTS_KINDS, Kind, detect_kind
-from bisulfy.formats.reads.mates import fragment_name
-from bisulfy.formats.reads.traces import read_ab1, read_sff
-from bisulfy.formats.reads.unaligned import holds_alignments, read_unaligned
-from bisulfy.formats.text import open_binary, open_text, share_read
+from bisulfy.formats.names import sample_name
+from bisulfy.formats.reads.records import (
+    holds_alignments,
+    read_ab1,
+    read_bare,
+    read_fasta,
+    read_fastq,
+    read_sff,
+    read_unaligned,
+)
+from bisulfy.formats.text import decode, open_binary, open_text, share_read
+
+HEAD_BYTES = 4096
+
+# What else a sequencing service, or a desktop, leaves in a folder of clones.
+_JUNK = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|.*\.qual(\.\w+)?", re.I)
+
+log = logging.getLogger(__name__)
+
+
+class Kind(Enum):
+    """A format, with the pattern that starts it once decompressed. The first to match holds."""
+
+    SFF = r"\.sff\0"
+    AB1 = r"ABIF"
+    ZIP = r"PK\x03\x04|PK\x05\x06"
+    BAM = r"BAM\x01"
+    CRAM = r"CRAM[\x01-\x04]"
+    SAM = r"@(HD|SQ|RG|PG)\t\w\w:|@CO\t"
+    FASTQ = r"\s*@"
+    FASTA = r"\s*+([;#].*+\s*+)*+>"
+    BARE = r"(?i)[\s\d]*+([ACGTUN][ACGTUNRYSWKMBDHV\s\d*-]*+)?\Z"
+
+
+HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
+# Of one clone's files the earliest here is read, as a trace has the qualities.
+_CLONE_KINDS = [Kind.AB1, Kind.FASTQ, Kind.FASTA, Kind.BARE]
+
+
+def detect_kind(path: Path) -> Kind | None:
+    """Give the format of a file, if it is one of ours."""
+    with open_binary(path) as stream:
+        head = stream.read(HEAD_BYTES)
+    kind = _match(head.decode("latin-1"))
+    with suppress(InputError):
+        kind = kind or _match(decode(head, path))
+    return kind
+
+
+def _match(head: str) -> Kind | None:
+    return next((kind for kind in Kind if re.match(kind.value, head)), None)
 
 
 class ReadsSource:
@@ -65,7 +111,7 @@ class ReadsSource:
 def first_name(path: Path) -> str | None:
     """Give the name of a source's first read, without its comment and its number in the pair."""
     with closing(ReadsSource(path).records()) as records:
-        return next(map(fragment_name, records), None)
+        return next((re.sub(r"[/.][12]$", "", record.id) for record in records), None)
 
 
 def is_aligned(path: Path) -> bool:
@@ -74,7 +120,7 @@ def is_aligned(path: Path) -> bool:
 
 
 def _read_clones(folder: Path, source: Path) -> Iterator[SequenceRecord]:
-    for path in find_clones(folder, source):
+    for path in _find_clones(folder, source):
         with closing(ReadsSource(path).records()) as records:
             reads = list(islice(records, 2))
         if len(reads) > 1:
@@ -96,3 +142,27 @@ def _read_zip(path: Path) -> Iterator[SequenceRecord]:
         except InputError as error:
             place = "" if error.path == path else Path(error.path).name
             raise InputError(path, error.problem, place) from error
+
+
+def _find_clones(folder: Path, source: Path) -> list[Path]:
+    """Give one file for each clone. `source` is the folder or zip file as the user knows it."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if not path.is_dir() and not any(map(_JUNK.fullmatch, path.relative_to(folder).parts))
+    ]
+    kinds = {path: kind for path in files if (kind := detect_kind(path)) in _CLONE_KINDS}
+    if files and not kinds:
+        problem = "holds no AB1, FASTA or bare sequence files; give other reads files by name"
+        raise InputError(source, problem)
+    if skipped := [path.name for path in files if path not in kinds]:
+        names = ", ".join(skipped[:3]) + ", ..." * (len(skipped) > 3)
+        log.warning("%s: skipped %d files that are not clones (%s).", source, len(skipped), names)
+    # A service may sort files into subfolders by type. Other subfolders are likely to be samples.
+    if len({(path.parent, path.suffix) for path in kinds}) > len({path.suffix for path in kinds}):
+        raise InputError(source, "has clones in several subfolders; give each sample's own folder")
+
+    clones: dict[str, Path] = {}
+    for path in sorted(kinds, key=lambda path: _CLONE_KINDS.index(kinds[path])):
+        clones.setdefault(sample_name(path), path)
+    return [clones[name] for name in sorted(clones)]

@@ -1,0 +1,44 @@
+"""Splits FASTA into headers and the text under them, for references, reads and QUAL files."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+BLOCK_CHARACTERS = 1 << 18
+
+# Files joined by cat may have a header in the middle of a line.
+_HEADER = re.compile(r">(.*)")
+_COMMENT = re.compile(r"^[;#].*", re.MULTILINE)
+
+
+def read_blocks(text: TextIO) -> Iterator[str]:
+    """Give text in blocks that keep headers whole, though a chromosome be on one line."""
+    while block := text.read(BLOCK_CHARACTERS) + text.readline(BLOCK_CHARACTERS):
+        # Files joined by cat each bring their byte-order mark.
+        yield block.replace("\ufeff", "")
+
+
+def split_at_headers(blocks: Iterable[str]) -> Iterator[tuple[str | None, str]]:
+    """Give each header with the text after it, and None with text that continues a block."""
+    for block in blocks:
+        rest, *parts = _HEADER.split(block) if ">" in block else [block]
+        yield None, rest
+        yield from zip(parts[::2], parts[1::2], strict=True)
+
+
+def read_entries(text: TextIO) -> Iterator[tuple[str, str]]:
+    """Give each header with all the text under it, less comment lines."""
+    name, pieces = None, []
+    for header, piece in split_at_headers(map(_uncommented, read_blocks(text))):
+        if header is None:
+            pieces.append(piece)
+            continue
+        if name is not None:
+            yield name, "".join(pieces)
+        name, pieces = header, [piece]
+    if name is not None:
+        yield name, "".join(pieces)
+
+
+def _uncommented(block: str) -> str:
+    return _COMMENT.sub("", block) if ";" in block or "#" in block else block
