@@ -196,6 +196,25 @@ def test_unaligned_bam(save):
         read(path)
 
 
+def read_names(path):
+    batches = (chunk.parse().names for chunk in read_chunks(path, None, 2))
+    return [
+        text[start:end].tobytes().decode()
+        for text, starts, ends in batches
+        for start, end in zip(starts, ends, strict=True)
+    ]
+
+
+def test_a_fragment_keeps_the_header_of_its_first_read(save):
+    assert read_names(save(FASTQ)) == read_names(save(FASTA)) == ["r0 x", "r1 x", "r2 x"]
+    assert read_names(save(fastq("β-actin 1", "b"))) == ["β-actin 1", "b"]
+    assert read_names(save(">\nA\n>β 2\nC\n")) == ["", "β 2"]
+    assert read_names(save(fastq("a/2", "a/1", "b/1 x", "b/2 y"))) == ["a/1", "b/1 x"]
+    assert read_names(save("ACGT", "clones/clone 7.seq").parent) == ["clone 7"]
+    rows = [("a", 77, "A\t*\tRX:Z:AC-GT"), ("a", 141, "C\t*\tRX:Z:AC-GT"), ("b", 4, "G\t*")]
+    assert read_names(unaligned_bam(save, rows)) == ["a/1\tRX:Z:AC-GT", "b"]
+
+
 def test_unaligned_mates_that_lie_apart_are_refused(save):
     rows = [(name, flag, "A\t*") for flag in (77, 141) for name in "abc"]
     with pytest.raises(InputError, match="samtools collate"):

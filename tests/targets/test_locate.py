@@ -81,7 +81,7 @@ def test_the_index_of_another_file_is_refused(genome, tmp_path, monkeypatch, hea
 def test_regions_are_padded_and_merged(genome, tmp_path, monkeypatch, form):
     monkeypatch.setattr(reference, "MIN_INDEXED_BYTES", 0)
     monkeypatch.setattr("bisulfy.formats.fasta.BLOCK_CHARACTERS", 500)
-    monkeypatch.setattr(reference, "JUDGED_BASES", 500)
+    monkeypatch.setattr("bisulfy.targets.reference.JUDGED_BASES", 500)
     if form == "gzip":
         genome.write_bytes(gzip.compress(genome.read_bytes()))
     elif form == "bgzip":

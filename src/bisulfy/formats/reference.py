@@ -20,6 +20,7 @@ IUPAC = b"ACGTNRYSWKMBDHVX"
 MIN_INDEXED_BYTES = 1 << 20
 # So much of each end of a contig shows whether an index is the file's own.
 CHECKED_BASES = 100_000
+
 Span: TypeAlias = tuple[int, int]
 # Gives the spans wanted of a contig: in order of their starts. They may pass its end.
 Wanted: TypeAlias = Callable[[str], Sequence[Span]]

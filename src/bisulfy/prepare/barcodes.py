@@ -2,6 +2,9 @@
 
 Two sequences within `n` edits become equal when `n` bases are deleted from each. So an index of
 the barcodes with every such deletion gives the few candidates, and edit distance picks one.
+
+    barcode  ACGTC  less one base:  CGTC  AGTC  ACTC  ACGC  ACGT
+    read     AGTCA  less one base:  GTCA  ATCA  AGCA  AGTA  AGTC    AGTC is in both
 """
 
 from collections.abc import Sequence
@@ -22,6 +25,7 @@ MAX_ERRORS = 2
 # What `Hits.barcodes` holds in the place of a barcode's index.
 NONE, TIED = -1, -2
 
+# At two bits a base, a word fits in a signed integer.
 _WORD_BASES = 30
 _KEY_WORD = int(CODE[as_array(KEY)] @ 8 ** np.arange(len(KEY))[::-1])
 
@@ -53,7 +57,7 @@ class Hits(NamedTuple):
 
 
 def build_index(barcodes: Sequence[bytes], errors: int) -> BarcodeIndex:
-    """BarcodeIndex barcodes for a search that allows `errors` substitutions or indels."""
+    """Index barcodes for a search that allows `errors` substitutions or indels."""
     codes = [CODE[as_array(barcode)].astype(np.int64) for barcode in barcodes]
     lengths = np.array([len(code) for code in codes])
     patterns = np.array(
@@ -93,12 +97,16 @@ def find_lookalikes(barcodes: Sequence[bytes], errors: int) -> Ints:
     padded = b"".join(barcode.ljust(MAX_BARCODE_LENGTH) for barcode in barcodes)
     lookalikes = np.full(len(barcodes), NONE)
     codes = CODE[as_array(padded)].reshape(len(barcodes), -1)
-    _compare(index.patterns, index.lengths, codes, 2 * errors, lookalikes)
+    _mark_lookalikes(index.patterns, index.lengths, codes, 2 * errors, lookalikes)
     return lookalikes
 
 
 def _deletion_masks(width: int, errors: int) -> Ints:
-    """Give, for each choice of bases to delete, where the bases land that move by 0, 1 and 2."""
+    """Give, for each choice of bases to delete, where the bases land that move by 0, 1 and 2.
+
+    base      0 1 2 3 4     with 1 and 3 deleted,
+    lands at  0 - 1 - 2     masks[0] covers place 0, masks[1] place 1, and masks[2] place 2
+    """
     choices = list(combinations(range(width), errors))
     masks = np.zeros((len(choices), MAX_ERRORS + 1), np.int64)
     for row, deleted in zip(masks, choices, strict=True):
@@ -124,7 +132,15 @@ def _bucket(word: Any, size: int) -> Any:
 def _distance(pattern: Ints, length: int, codes: Bytes) -> tuple[int, int, int]:
     """Give a barcode's distance from all of `codes`, and from its nearest prefix, with its length.
 
-    This is Myers' bit-vector form of edit distance (J. ACM 46:395, 1999).
+    This is Myers' bit-vector form of edit distance (J. ACM 46:395, 1999). It fills the usual
+    table a column at a time. Bit `i` of `up` or `down` says that the column rises or falls by one
+    on the way to base `i` of the barcode, which must therefore fit in 63 bits.
+
+           A G T    codes
+         0 1 2 3
+       A 1 0 1 2
+       C 2 1 1 2
+       G 3 2 1 2    the last row: 2 from all of AGT, and 1 from its prefix AG, so (2, 1, 2)
     """
     up, down = -1, 0
     distance, least, stop = length, length, 0
@@ -141,7 +157,7 @@ def _distance(pattern: Ints, length: int, codes: Bytes) -> tuple[int, int, int]:
 
 
 @step
-def _improve(
+def _better_hit(
     index: BarcodeIndex, codes: Bytes, start: int, hit: tuple[int, int, int]
 ) -> tuple[int, int, int]:
     """Give the better of `hit` and the nearest barcode that begins at `codes[start]`."""
@@ -179,6 +195,14 @@ def _search(
     window: Bytes,
     hits: Hits,
 ) -> None:
+    """Try each read at its start and after each key, and failing those after `slack` bases.
+
+        GGCTCAGACGAGTGCGTTTAGG
+        ^  key ^barcode  ^stop      tried at 0 and 7; `recent` holds the last four bases
+
+    `window` has room for the longest barcode, with its insertions, at the furthest start. `codes`
+    is cut to the read's length, and every stretch is a slice of it, so none passes either end.
+    """
     for read in range(len(origins)):
         codes = window[: lengths[read]]
         for place in range(len(codes)):
@@ -187,15 +211,18 @@ def _search(
         recent = 0
         for start in range(min(KEY_REACH + 1, len(codes))):
             if start == 0 or recent == _KEY_WORD:
-                hit = _improve(index, codes, start, hit)
+                hit = _better_hit(index, codes, start, hit)
             recent = (recent << 3 | codes[start]) & 0o7777
         for start in range(1, min(slack + 1, len(codes)) if hit[0] == NONE else 0):
-            hit = _improve(index, codes, start, hit)
+            hit = _better_hit(index, codes, start, hit)
         hits.barcodes[read], hits.errors[read], hits.stops[read] = hit
 
 
 @kernel
-def _compare(patterns: Ints, lengths: Ints, codes: Bytes, limit: int, lookalikes: Ints) -> None:
+def _mark_lookalikes(
+    patterns: Ints, lengths: Ints, codes: Bytes, limit: int, lookalikes: Ints
+) -> None:
+    """Compare all pairs. Each row of `codes` is padded to the longest barcode that is allowed."""
     for first in range(len(lengths)):
         for second in range(first):
             # A longer barcode counts only as far as the shorter one, which a read then continues.

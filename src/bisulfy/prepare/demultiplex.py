@@ -31,13 +31,14 @@ CHANCE_TO_VETO = 1e-4
 SLACK = 3
 # One error can be any of about this many changes to each base, weighted by their likelihood.
 _CHANGES_PER_BASE = 8
-
-NO_BARCODE = -1
-AMBIGUOUS_BARCODE = -2
 # What follows the key is taken for the barcode only if it is at least this long.
 _SHORTEST_AFTER_KEY = 6
+
+# What stands in the place of a sample's index.
+NO_BARCODE, AMBIGUOUS_BARCODE = -1, -2
+
 # A sample and its barcodes. The second is empty if it has only one.
-SampleBarcodes = tuple[int, bytes, bytes]
+_SampleBarcodes = tuple[int, bytes, bytes]
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,9 @@ class Demultiplexer:
     """Splits the reads of one pool. `names` are those of the samples that its members point to."""
 
     def __init__(self, members: Sequence[Member], errors: int, names: Sequence[str]) -> None:
-        labels = read_labels(members, names)
-        listed = list(dict.fromkeys(code for _, *codes in labels for code in codes if code))
-        flipped = _flipped(labels, listed, errors)
+        sheet = _sample_barcodes(members, names)
+        listed = list(dict.fromkeys(code for _, *codes in sheet for code in codes if code))
+        flipped = _flipped(sheet, listed, errors)
         barcodes = listed + flipped
         self._index = build_index(barcodes, errors)
         self._chances = _chances(self._index.lengths, errors)
@@ -56,14 +57,14 @@ class Demultiplexer:
         # The last two entries are for TIED and NONE.
         self._allowed = np.full(len(barcodes) + 2, errors)
         self._allowed[_too_alike(listed, errors)] = 0
-        self._owners = Owners(labels, listed, flipped)
+        self._lookup = _SampleLookup(sheet, listed, flipped)
 
     def split(self, reads: Reads) -> tuple[Reads, Ints]:
         """Give the reads without their barcodes, and each fragment's sample or why it has none."""
         paired = reads.mates == 2
         near = self._find(reads, mate=0, backward=False)
         far = self._find(reads, mate=reads.mates - 1, backward=not paired)
-        together = self._owners.of_both(near.barcodes, far.barcodes)
+        together = self._lookup.of_both(near.barcodes, far.barcodes)
         agree = together != NO_BARCODE
         far_convinces = (far.errors == 0) | (self._chances[far.errors] <= CHANCE_TO_NAME)
         use_near = (near.barcodes != NONE) & (agree | ~self._overrules(far, near))
@@ -73,7 +74,7 @@ class Demultiplexer:
         lone = np.where(use_near, near.barcodes, np.where(use_far, far.barcodes, NONE))
         # A single read may stop short of its far barcode, but a mate starts with its own.
         samples = np.where(
-            paired & self._owners.has_partner[lone], NO_BARCODE, self._owners.of_one[lone]
+            paired & self._lookup.has_partner[lone], NO_BARCODE, self._lookup.of_one[lone]
         )
         samples[use_near & use_far] = AMBIGUOUS_BARCODE
         samples[agree] = together[agree]
@@ -91,16 +92,83 @@ class Demultiplexer:
         """Tell where a barcode that needs no partner outweighs what may be a chance match."""
         overrules: Bools = (
             (hits.barcodes != NONE)
-            & ~self._owners.has_partner[hits.barcodes]
+            & ~self._lookup.has_partner[hits.barcodes]
             & (hits.errors < others.errors)
             & (self._chances[others.errors] > CHANCE_TO_VETO)
         )
         return overrules
 
 
-def _flipped(labels: list[SampleBarcodes], listed: list[bytes], errors: int) -> list[bytes]:
+class _SampleLookup:
+    """Gives the sample of one barcode or of two, numbered as in `listed + flipped`.
+
+    Its arrays have two more entries, so that TIED (-2) and NONE (-1) can index them too.
+    """
+
+    def __init__(
+        self, sheet: list[_SampleBarcodes], listed: list[bytes], flipped: list[bytes]
+    ) -> None:
+        numbers = {barcode: number for number, barcode in enumerate(listed + flipped)}
+        self.has_partner = np.zeros(len(numbers) + 2, bool)
+        self.of_one = np.full(len(numbers) + 2, NO_BARCODE)
+        self.of_one[TIED] = AMBIGUOUS_BARCODE
+        singles, pairs = defaultdict(set), defaultdict(set)
+        for sample, first, second in sheet:
+            for barcode in filter(None, (first, second)):
+                singles[numbers[barcode]].add(sample)
+                self.has_partner[numbers[barcode]] |= bool(second)
+            partners = [second or first]
+            if (other_way := reverse_complement(second)) == first or other_way in flipped:
+                partners.append(other_way)
+            for partner in partners:
+                pairs[int(self._pair_code(numbers[first], numbers[partner]))].add(sample)
+        self.of_one[list(singles)] = [_sole_sample(samples) for samples in singles.values()]
+        self._pairs = np.array(sorted(pairs))
+        self._samples = np.array([_sole_sample(pairs[pair]) for pair in sorted(pairs)])
+
+    def of_both(self, near: Ints, far: Ints) -> Ints:
+        """Give the sample that has both barcodes, or why there is none."""
+        pairs = self._pair_code(near, far)
+        places = self._pairs[:-1].searchsorted(pairs)
+        return np.where(self._pairs[places] == pairs, self._samples[places], NO_BARCODE)
+
+    def _pair_code(self, near: Ints | int, far: Ints | int) -> Ints:
+        """Give one number for two barcodes, whichever end each is at."""
+        return np.asarray(np.minimum(near, far) * len(self.of_one) + np.maximum(near, far))
+
+
+def _sample_barcodes(members: Sequence[Member], names: Sequence[str]) -> list[_SampleBarcodes]:
+    """Give each member's barcodes, having checked that no two samples share them."""
+    sheet = [
+        (
+            member.sample,
+            (member.barcode or "").upper().encode(),
+            (member.barcode2 or "").upper().encode(),
+        )
+        for member in members
+    ]
+    # Some sheets spell the key before every barcode, though the reads may have lost it.
+    codes = {code for _, *codes in sheet for code in codes if code}
+    if all(code.startswith(KEY) and len(code) >= len(KEY) + _SHORTEST_AFTER_KEY for code in codes):
+        sheet = [(sample, first[len(KEY) :], second[len(KEY) :]) for sample, first, second in sheet]
+
+    owners: dict[tuple[bytes, bytes], int] = {}
+    for sample, first, second in sheet:
+        if max(len(first), len(second)) > MAX_BARCODE_LENGTH:
+            problem = f"a barcode of sample {names[sample]!r} is over {MAX_BARCODE_LENGTH} bases"
+            raise OptionError(f"{problem}; give it without its adapter and primer")
+        if (other := owners.setdefault((first, second), sample)) != sample:
+            problem = f"samples {names[other]!r} and {names[sample]!r} have the same barcodes"
+            raise OptionError(f"{problem} in one pool; mend the sample sheet")
+        if (other := owners.get((second, first), sample)) != sample:
+            problem = "Samples %r and %r have the same two barcodes, swapped. Neither gets a read."
+            log.warning(problem, names[other], names[sample])
+    return sheet
+
+
+def _flipped(sheet: list[_SampleBarcodes], listed: list[bytes], errors: int) -> list[bytes]:
     """Give the reverse complements of second barcodes, as sheets list them either way round."""
-    flipped = list(dict.fromkeys(reverse_complement(second) for _, _, second in labels if second))
+    flipped = list(dict.fromkeys(reverse_complement(second) for _, _, second in sheet if second))
     if not flipped:
         return []
     lookalikes = find_lookalikes(listed + flipped, errors)[len(listed) :]
@@ -125,14 +193,9 @@ def _too_alike(barcodes: list[bytes], errors: int) -> Ints:
 
 def _chances(lengths: Ints, errors: int) -> Floats:
     """Estimate how often random sequence matches some barcode with 0, 1, ... errors."""
+    sizes = lengths.tolist()
     return np.array(
-        [
-            sum(
-                comb(length, edits) * _CHANGES_PER_BASE**edits / 4**length
-                for length in lengths.tolist()
-            )
-            for edits in range(errors + 2)
-        ]
+        [sum(comb(n, k) * _CHANGES_PER_BASE**k / 4**n for n in sizes) for k in range(errors + 2)]
     )
 
 
@@ -143,71 +206,5 @@ def _trimmed(reads: Reads, near: Ints, far: Ints) -> Reads:
     return reads._replace(starts=starts, ends=np.maximum(reads.ends - far, starts))
 
 
-class Owners:
-    """Look-up tables over the barcodes `listed + flipped`, which TIED and NONE can index too."""
-
-    def __init__(
-        self, labels: list[SampleBarcodes], listed: list[bytes], flipped: list[bytes]
-    ) -> None:
-        numbers = {barcode: number for number, barcode in enumerate(listed + flipped)}
-        self.has_partner = np.zeros(len(numbers) + 2, bool)
-        self.of_one = np.full(len(numbers) + 2, NO_BARCODE)
-        self.of_one[TIED] = AMBIGUOUS_BARCODE
-        singles, couples = defaultdict(set), defaultdict(set)
-        for sample, first, second in labels:
-            for barcode in filter(None, (first, second)):
-                singles[numbers[barcode]].add(sample)
-                self.has_partner[numbers[barcode]] |= bool(second)
-            partners = [second or first]
-            if (other_way := reverse_complement(second)) == first or other_way in flipped:
-                partners.append(other_way)
-            for partner in partners:
-                couples[int(self._couple(numbers[first], numbers[partner]))].add(sample)
-        self.of_one[list(singles)] = [_only(samples) for samples in singles.values()]
-        self._couples = np.array(sorted(couples))
-        self._samples = np.array([_only(couples[couple]) for couple in sorted(couples)])
-
-    def of_both(self, near: Ints, far: Ints) -> Ints:
-        """Give the sample that has both barcodes, or why there is none."""
-        couples = self._couple(near, far)
-        places = self._couples[:-1].searchsorted(couples)
-        return np.where(self._couples[places] == couples, self._samples[places], NO_BARCODE)
-
-    def _couple(self, near: Ints | int, far: Ints | int) -> Ints:
-        """Give one number for two barcodes, whichever end each is at."""
-        return np.asarray(np.minimum(near, far) * len(self.of_one) + np.maximum(near, far))
-
-
-def read_labels(members: Sequence[Member], names: Sequence[str]) -> list[SampleBarcodes]:
-    """Give each member's label, having checked that no two samples share one."""
-    labels = [
-        (
-            member.sample,
-            (member.barcode or "").upper().encode(),
-            (member.barcode2 or "").upper().encode(),
-        )
-        for member in members
-    ]
-    # Some sheets spell the key before every barcode, though the reads may have lost it.
-    codes = {code for _, *codes in labels for code in codes if code}
-    if all(code.startswith(KEY) and len(code) >= len(KEY) + _SHORTEST_AFTER_KEY for code in codes):
-        labels = [
-            (sample, first[len(KEY) :], second[len(KEY) :]) for sample, first, second in labels
-        ]
-
-    owners: dict[tuple[bytes, bytes], int] = {}
-    for sample, first, second in labels:
-        if max(len(first), len(second)) > MAX_BARCODE_LENGTH:
-            problem = f"a barcode of sample {names[sample]!r} is over {MAX_BARCODE_LENGTH} bases"
-            raise OptionError(f"{problem}; give it without its adapter and primer")
-        if (other := owners.setdefault((first, second), sample)) != sample:
-            problem = f"samples {names[other]!r} and {names[sample]!r} have the same barcodes"
-            raise OptionError(f"{problem} in one pool; mend the sample sheet")
-        if (other := owners.get((second, first), sample)) != sample:
-            problem = "Samples %r and %r have the same two barcodes, swapped. Neither gets a read."
-            log.warning(problem, names[other], names[sample])
-    return labels
-
-
-def _only(samples: set[int]) -> int:
+def _sole_sample(samples: set[int]) -> int:
     return min(samples) if len(samples) == 1 else AMBIGUOUS_BARCODE

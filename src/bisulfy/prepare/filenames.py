@@ -21,14 +21,14 @@ _NEVER_MATES = re.compile(r"\.(u?bam|cram|sam|sff|ab[1i])(\.gz)?$", re.IGNORECAS
 _NUMBERED = re.compile(r"(.+)(?:_|(?<!\d)\.)([123])()(?:_val_\2)?")
 _MARKED = re.compile(r"(.+)[._-](?:R|read)([12])((?:[._-].*?)??)(?:_val_\2)?", re.IGNORECASE)
 _NUMBERED_INSIDE = re.compile(r"(.+)_([123])([._](?!R[12]).*)")
-_LANE = re.compile(r"(?<=.)[._-]L0\d\d(?:[._-]R1)?(?:_\d{3})?(?=$|[._-])")
-_CHUNK = re.compile(r"^_\d{3}(?=$|[._-])")
+_LANE_SUFFIX = re.compile(r"(?<=.)[._-]L0\d\d(?:[._-]R1)?(?:_\d{3})?(?=$|[._-])")
+_PART_SUFFIX = re.compile(r"^_\d{3}(?=$|[._-])")
 _INDEX_READS = re.compile(r"_I[12](?=_\d{3}$|$)")
 
 log = logging.getLogger(__name__)
 
 
-class _Unit(NamedTuple):
+class _Lane(NamedTuple):
     """A file or a pair of mates, and the name that it would give to a sample of its own."""
 
     name: str
@@ -42,19 +42,19 @@ def group_files(paths: Iterable[StrPath]) -> Run:
     if not files:
         raise OptionError("no reads were given; name their files, or give --samples")
     _refuse_namesakes(files)
-    lanes = defaultdict(list)
-    for unit in _join_mates(files):
-        lanes[_LANE.sub("", unit.name)].append(unit)
+    by_sample = defaultdict(list)
+    for lane in _join_mates(files):
+        by_sample[_LANE_SUFFIX.sub("", lane.name)].append(lane)
     samples, sources, joins = [], [], []
-    for number, (name, units) in enumerate(lanes.items()):
+    for number, (name, lanes) in enumerate(by_sample.items()):
         # Beside its lanes or mates, a file of the plain name may be all of them joined.
-        if any(files[unit.path] == name for unit in units):
-            _refuse_namesakes({unit.path: name for unit in units})
-        joined = len(units) > 1 or units[0].mate_path is not None
-        samples.append(Sample(name if joined else units[0].name))
-        sources += [Source(unit.path, unit.mate_path, (Member(number),)) for unit in units]
+        if any(files[lane.path] == name for lane in lanes):
+            _refuse_namesakes({lane.path: name for lane in lanes})
+        joined = len(lanes) > 1 or lanes[0].mate_path is not None
+        samples.append(Sample(name if joined else lanes[0].name))
+        sources += [Source(lane.path, lane.mate_path, (Member(number),)) for lane in lanes]
         if joined:
-            joins.append(f"{name}: {', '.join(map(_describe, units))}")
+            joins.append(f"{name}: {', '.join(map(_describe, lanes))}")
     _log_joins(joins)
     return Run(samples, sources)
 
@@ -86,23 +86,23 @@ def _without_companions(files: dict[Path, str]) -> dict[Path, str]:
     return kept
 
 
-def _join_mates(files: dict[Path, str]) -> list[_Unit]:
+def _join_mates(files: dict[Path, str]) -> list[_Lane]:
     """Give pairs and single files, in the order of the files."""
-    units = {path: _Unit(name, path) for path, name in files.items()}
+    lanes = {path: _Lane(name, path) for path, name in files.items()}
     single = {
         path: name
         for path, name in files.items()
         if not path.is_dir() and not _NEVER_MATES.search(path.name)
     }
     for pattern in (_NUMBERED, _MARKED, _NUMBERED_INSIDE):
-        for (head, tail), first, second in _couples(single, pattern):
+        for (head, tail), first, second in _numbered_pairs(single, pattern):
             if pattern is _MARKED or _read_names_match(first, second):
-                units[first] = _Unit(head + _CHUNK.sub("", tail), first, second)
-                del units[second], single[first], single[second]
-    return list(units.values())
+                lanes[first] = _Lane(head + _PART_SUFFIX.sub("", tail), first, second)
+                del lanes[second], single[first], single[second]
+    return list(lanes.values())
 
 
-def _couples(
+def _numbered_pairs(
     files: dict[Path, str], pattern: re.Pattern[str]
 ) -> list[tuple[tuple[str, str], Path, Path]]:
     """Find files whose names differ only by 1 and 2, and give what comes before and after.
@@ -135,8 +135,8 @@ def _refuse_namesakes(files: dict[Path, str]) -> None:
             raise InputError(path, f"{problem}; rename one, or name them with --samples")
 
 
-def _describe(unit: _Unit) -> str:
-    return unit.path.name + (f" with its mate {unit.mate_path.name}" if unit.mate_path else "")
+def _describe(lane: _Lane) -> str:
+    return lane.path.name + (f" with its mate {lane.mate_path.name}" if lane.mate_path else "")
 
 
 def _log_joins(joins: list[str]) -> None:

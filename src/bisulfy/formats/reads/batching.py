@@ -1,7 +1,7 @@
 """Cuts a source into chunks of reads, with mates side by side and qualities as Phred+33.
 
 A large FASTQ file is cut as raw bytes, which other threads parse, for as long as it is regular.
-All else goes through the libraries' records, under the GIL. Only that way judges or refuses a read.
+All else goes through the libraries' records, under the GIL. Every error message comes from there.
 """
 
 import io

@@ -55,7 +55,7 @@ class FastqCutter:
     """Cuts a file, or two in step. Names of `numbered` mates may end in 1 and 2 with no slash."""
 
     def __init__(self, files: Sequence[io.BufferedReader], mates: int, numbered: bool) -> None:
-        self._buffers = [_Buffer(file) for file in files]
+        self._buffers = [_Buffer(file, MAX_CHUNK_BYTES // len(files)) for file in files]
         self._per_file, self._numbered = mates // len(files), numbered
         self.fragments = 0
 
@@ -86,18 +86,16 @@ class FastqCutter:
 class _Buffer:
     """What has been read of a file and not yet cut off, followed by zeros."""
 
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file, self._at_end = file, False
+    def __init__(self, file: io.BufferedReader, limit: int) -> None:
+        self._file, self._limit, self._at_end = file, limit, False
         self._text = as_array(bytes(_PADDING))
         self._record_bytes = 0
 
     def find(self, wanted: int, needed: int) -> _Lines:
         """Find up to `wanted` records. Fewer than `needed` means that no more are regular."""
         # Whatever is read beyond the chunk must be copied to the next, so read little more.
-        for size in (
-            min(wanted * self._record_bytes, MAX_CHUNK_BYTES),
-            needed * LONGEST_RECORD_BYTES,
-        ):
+        likely = min(wanted * self._record_bytes, self._limit)
+        for size in (likely, needed * LONGEST_RECORD_BYTES):
             self._fill(size)
             text = self._text
             words = np.ndarray(len(text) - 7, np.uint64, text.data, strides=(1,))
