@@ -14,8 +14,8 @@ from bisulfy.core.samples import Sample
 from bisulfy.results.tables import TRUTH
 from bisulfy.simulation.design import design_run
 from bisulfy.simulation.files import write_reference
-from bisulfy.simulation.library import Batch, Library, Sequencing
-from bisulfy.simulation.panel import BULK_GENOME, Panel, random_levels, random_panel
+from bisulfy.simulation.library import Sequencing, SimulatedBatch, SimulatedLibrary
+from bisulfy.simulation.panel import BULK_GENOME, SimulatedPanel, random_levels, random_panel
 
 CHROMOSOMES = 5
 # By whether the first mate lies on the right: the flag of each mate.
@@ -23,7 +23,7 @@ _FLAGS = ((99, 147), (83, 163))
 _CONVERSIONS = (b"CT", b"GA")
 
 
-def random_genome(bench: Bench, length: int) -> Panel:
+def random_genome(bench: Bench, length: int) -> SimulatedPanel:
     """Make a few chromosomes that are as poor in CpGs as ours."""
     lengths = {f"chr{n + 1}": length // CHROMOSOMES for n in range(CHROMOSOMES)}
     return random_panel(np.random.default_rng(bench.seed), lengths, BULK_GENOME)
@@ -42,7 +42,7 @@ def genome_bam(bench: Bench, pairs: int) -> Workload:
         panel = random_genome(bench, bench.scaled(50_000_000))
         (levels,) = random_levels(np.random.default_rng(bench.seed), panel)
         options = replace(PAIRED, reads=bench.scaled(pairs), fragment_length=300, seed=bench.seed)
-        _write(Library(Sample("genome"), panel, levels, options), folder)
+        _write(SimulatedLibrary(Sample("genome"), panel, levels, options), folder)
 
     folder = bench.stored(f"genome-bam-{pairs}", make)
     return replace(_workload(folder), min_true_calls=SHALLOW_CALLS)
@@ -52,7 +52,7 @@ def _workload(folder: Path) -> Workload:
     return Workload(folder / "reference.fa", [folder / "reads.bam"], folder / TRUTH.file_name)
 
 
-def _write(library: Library, folder: Path) -> None:
+def _write(library: SimulatedLibrary, folder: Path) -> None:
     targets, run, sam = library.panel.targets, Sequencing(library), folder / "reads.sam"
     with sam.open("wb") as file:
         for contig, length in targets.contig_lengths.items():
@@ -67,7 +67,7 @@ def _write(library: Library, folder: Path) -> None:
     TRUTH.write(run.truth(), folder / TRUTH.file_name)
 
 
-def _records(panel: Panel, batch: Batch, number: int) -> Iterator[bytes]:
+def _records(panel: SimulatedPanel, batch: SimulatedBatch, number: int) -> Iterator[bytes]:
     """Give SAM lines with Bismark's strand tags, for pairs that have no gaps and no adapters."""
     reads, fragments = batch
     bases, qualities = reads.bases.tobytes(), reads.qualities.tobytes()

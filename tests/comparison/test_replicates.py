@@ -6,13 +6,14 @@ from scipy import special, stats
 
 from bisulfy.comparison.replicates import benjamini_hochberg, group_mean, welch_test
 
+BIMODAL = "samples mostly near 0 or 100%"
 DESIGNS = {
     "usual": {},
     "depth 10": {"depth": 10},
     "levels of 0.3 to 3%": {"levels": (0.003, 0.03)},
     "levels of 95 to 99.7%, depth 20": {"levels": (0.95, 0.997), "depth": 20},
     "amplicons unequally variable": {"unequal": 0.5},
-    "samples mostly near 0 or 100%": {"sd": 3},
+    BIMODAL: {"sd": 3},
     "one amplicon": {"amplicons": 1, "runs": 1500},
     "half the variation shared by all amplicons": {"shared": 0.5, "runs": 500},
 }
@@ -50,6 +51,9 @@ def test_at_most_six_percent_of_null_p_values_are_under_five_percent(name):
     print(f"\n| {name} |", *(f"{share:.1%} |" for share in sizes + powers))
     assert max(sizes) <= 0.06
     assert sizes[0] < powers[0] < powers[1] or powers[0] > 0.99
+    # Samples that span the whole scale hide a shift of 20 points from any test of this size.
+    if name != BIMODAL:
+        assert min(powers) > 0.2
 
 
 def test_three_against_three_has_more_power_than_students_test():

@@ -9,7 +9,7 @@ import pytest
 import bisulfy
 from bisulfy.core.samples import Sample
 from bisulfy.pipeline.simulate import simulate_libraries
-from bisulfy.simulation.library import Library
+from bisulfy.simulation.library import SimulatedLibrary
 from bisulfy.simulation.panel import random_lengths, random_levels, random_panel, random_sequence
 
 GOOD = ["<script>alert(1)</script>", "=1+1", "$x$", "../x", "007", "NA"]
@@ -35,7 +35,7 @@ def results(tmp_path_factory):
 
     def well(name, expected=None, level=usual, yields=None, **faults):
         levels = np.full(len(usual), level, float)
-        return Library(
+        return SimulatedLibrary(
             Sample(name, None, expected), panel, levels, replace(options, **faults), yields
         )
 

@@ -4,7 +4,7 @@ import pytest
 from flank_tables import unrelated_sites
 from scipy import stats
 
-from bisulfy.models.composition import counts_by_class, letter_heights, two_sample_tests
+from bisulfy.comparison.composition import counts_by_class, letter_heights, two_sample_tests
 from bisulfy.reporting.logos import draw_logos
 from bisulfy.reporting.style import to_svg
 

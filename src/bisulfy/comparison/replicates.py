@@ -96,7 +96,10 @@ def welch_test(group: GroupMean, baseline: GroupMean) -> Difference:
 
 
 def benjamini_hochberg(p: Floats) -> Floats:
-    """Give the q-value of each p-value. A NaN stays one, and is not counted as a test."""
+    """Give the q-value of each p-value. A NaN stays one, and is not counted as a test.
+
+    SciPy has this, but importing scipy.stats would add more than half to a small `compare`.
+    """
     tests = np.count_nonzero(~np.isnan(p))
     order = np.argsort(p)[:tests][::-1]
     q = np.full_like(p, np.nan)

@@ -1,1 +1,4 @@
 """Counts to labels, and labelled CpGs to flanks."""
+
+SUSCEPTIBLE, RESISTANT, UNDETERMINED = "susceptible", "resistant", "undetermined"
+CLASSES = (SUSCEPTIBLE, RESISTANT)

@@ -1,5 +1,6 @@
-"""The two rules that label a site, and the reason where they do not."""
+"""How a site gets its label: by one of two rules in each sample, then by the samples' vote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,21 +8,18 @@ import polars as pl
 from scipy import special
 
 from bisulfy.core.arrays import Floats
-from bisulfy.core.samples import MAX_BACKGROUND
-from bisulfy.labels.classes import (
-    BETWEEN,
-    CLASSES,
-    RESISTANT,
-    SUSCEPTIBLE,
-    TOO_NEAR,
-    TOO_SHALLOW,
-    UNDETERMINED,
-)
+from bisulfy.core.errors import OptionError
+from bisulfy.core.samples import MAX_BACKGROUND, Sample
+from bisulfy.labels import CLASSES, RESISTANT, SUSCEPTIBLE, UNDETERMINED
 from bisulfy.labels.draws import draw_methylated, draw_sizes
 from bisulfy.options.counts import LabelOptions
 from bisulfy.results.large_tables import VERDICT
 
 LABEL = pl.Enum([*CLASSES, UNDETERMINED])
+# Why a site that was judged has neither label.
+BETWEEN = "level between the thresholds"
+TOO_SHALLOW = "too few reads for {}"
+TOO_NEAR = "too near the {} threshold"
 
 _COUNTS = ["methylated", "unmethylated"]
 _MEASURES = ["mean", "sd", "p_susceptible", "p_resistant", "p_exact"]
@@ -152,3 +150,27 @@ def _gaussian_p(margin: Floats, sd: Floats) -> pl.Series:
     """
     scores = np.divide(margin, sd, out=np.copysign(np.inf, margin), where=sd != 0)
     return pl.Series(special.ndtr(-scores), nan_to_null=True)
+
+
+def choose_voters(samples: Sequence[Sample], group: str | None) -> list[str]:
+    """Name the samples that vote: all but the controls, of one group if it is given."""
+    groups = sorted({sample.group for sample in samples if sample.group is not None})
+    if group is not None and group not in groups:
+        remedy = f"choose from {', '.join(groups)}" if groups else "give groups with --samples"
+        raise OptionError(f"--group: no sample is in the group {group}; {remedy}")
+    return [
+        sample.name
+        for sample in samples
+        if sample.expected is None and group in (None, sample.group)
+    ]
+
+
+def vote(voter_labels: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """Give each CpG once if all its verdicts agree, in order of `place`, and count the others."""
+    verdicts = voter_labels.select("contig", "pos", "label", "place")
+    verdicts = verdicts.filter(pl.col("label") != UNDETERMINED)
+    if (np.diff(verdicts["place"].to_numpy()) > 0).all():
+        return verdicts, 0
+    verdicts = verdicts.unique(["place", "label"]).sort("place")
+    agreed = verdicts.filter(pl.col("place").is_unique())
+    return agreed, (len(verdicts) - len(agreed)) // 2

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from bisulfy.labels.classes import BETWEEN, CLASSES, TOO_NEAR, TOO_SHALLOW, UNDETERMINED
+from bisulfy.labels import CLASSES, UNDETERMINED
+from bisulfy.labels.rules import BETWEEN, TOO_NEAR, TOO_SHALLOW
 from bisulfy.options.counts import LabelOptions
 
 
 def summarise(
     labels: pl.DataFrame,
-    ballots: pl.DataFrame,
+    voter_labels: pl.DataFrame,
     flanks: pl.DataFrame,
     losses: Mapping[str, int],
     options: LabelOptions,
 ) -> list[str]:
     """Count the labels and the flanks, and say why a class of flanks is empty.
 
-    `ballots` are the voters' labels. `losses` counts labelled CpGs by why they have no flank.
+    `losses` counts labelled CpGs by why they have no flank.
     """
     lines = [
         f"Labels: {_tally(labels, (*CLASSES, UNDETERMINED))}",
@@ -25,7 +26,7 @@ def summarise(
         *(f"Left out of the flanks: {count:,} {why}" for why, count in losses.items()),
     ]
     causes = {
-        label: _why_none(label, labels, ballots, options)
+        label: _why_none(label, labels, voter_labels, options)
         for label in CLASSES
         if not _count(flanks, label)
     }
@@ -43,18 +44,18 @@ def _tally(rows: pl.DataFrame, labels: tuple[str, ...]) -> str:
 
 
 def _why_none(
-    label: str, labels: pl.DataFrame, ballots: pl.DataFrame, options: LabelOptions
+    label: str, labels: pl.DataFrame, voter_labels: pl.DataFrame, options: LabelOptions
 ) -> str:
     if labels.is_empty():
         return "there are no sites"
-    if ballots.is_empty():
+    if voter_labels.is_empty():
         return "no sample with sites votes, and controls never do"
-    if _count(ballots, label):
+    if _count(voter_labels, label):
         return "all were left out, as counted above"
     if _count(labels, label):
         return f"only controls, or samples outside --group, have {label} sites"
 
-    return _what_sites_lacked(label, ballots["reason"], options)
+    return _what_sites_lacked(label, voter_labels["reason"], options)
 
 
 def _what_sites_lacked(label: str, reasons: pl.Series, options: LabelOptions) -> str:

@@ -20,7 +20,7 @@ _MOST_PLACES = 200
 _NO_SEED = 4**SEED_LENGTH
 
 
-class SeedIndex(NamedTuple):
+class SubjectIndex(NamedTuple):
     """Rows of base codes, and where each seed lies: `places[starts[seed] : starts[seed + 1]]`."""
 
     subjects: Bytes
@@ -28,14 +28,14 @@ class SeedIndex(NamedTuple):
     places: NDArray[np.int32]
 
 
-def index_seeds(subjects: Bytes) -> SeedIndex:
+def index_seeds(subjects: Bytes) -> SubjectIndex:
     """Index every seed that is not too common."""
     seeds = word_values(subjects, SEED_LENGTH).ravel()
     usable = (seeds != _NO_SEED) & (np.bincount(seeds)[seeds] <= _MOST_PLACES)
     places = np.flatnonzero(usable).astype(np.int32)
     shape = (_NO_SEED + 1, len(seeds) + 1)
     table = csr_array((np.ones(len(places), bool), (seeds[usable], places)), shape)
-    return SeedIndex(subjects, table.indptr, table.indices)
+    return SubjectIndex(subjects, table.indptr, table.indices)
 
 
 def without_simple_repeats(codes: Bytes) -> Bytes:
@@ -46,7 +46,7 @@ def without_simple_repeats(codes: Bytes) -> Bytes:
     return masked
 
 
-def ungapped_scores(query: Bytes, seeds: NDArray[np.int32], index: SeedIndex) -> Ints:
+def ungapped_scores(query: Bytes, seeds: NDArray[np.int32], index: SubjectIndex) -> Ints:
     """Give each subject's best score among the extensions of the query's seeds, or 0."""
     best = np.zeros(len(index.subjects), np.int64)
     _extend_seeds(query, seeds, index, best)
@@ -71,7 +71,7 @@ def _dust(triplets: NDArray[np.int32], bases: Bytes, best_up_to: Floats, counts:
 
 
 @kernel
-def _extend_seeds(query: Bytes, seeds: NDArray[np.int32], index: SeedIndex, best: Ints) -> None:
+def _extend_seeds(query: Bytes, seeds: NDArray[np.int32], index: SubjectIndex, best: Ints) -> None:
     seeds_per_subject = index.subjects.shape[1] - SEED_LENGTH + 1
     follows_a_seed = False
     for at, seed in enumerate(seeds):

@@ -3,7 +3,7 @@
 import polars as pl
 
 from bisulfy.core.errors import BisulfyError
-from bisulfy.labels.classes import CLASSES
+from bisulfy.labels import CLASSES
 
 
 class NotEnoughData(BisulfyError):  # noqa: N818

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 
 from bisulfy.core.arrays import Bools, Ints
-from bisulfy.labels.classes import RESISTANT, SUSCEPTIBLE
+from bisulfy.labels import RESISTANT, SUSCEPTIBLE
 from bisulfy.models.encoding import as_strings, looks_converted
 from bisulfy.models.folds import RegionKFold, Split
 from bisulfy.models.kim import KimClassifier

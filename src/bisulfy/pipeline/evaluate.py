@@ -80,7 +80,7 @@ def evaluate_flanks(
         # `words` writes this name too, and a clash should show before the work, not after.
         scores_path = folder.stage(STEP, SCORES.file_name)
 
-    from bisulfy.models.composition import counts_by_class, two_sample_tests
+    from bisulfy.comparison.composition import counts_by_class, two_sample_tests
 
     scores = score_trials(study, trials, "Scoring models", threads)
     tables = {LOGO_TESTS: two_sample_tests(**counts_by_class(flanks))}

@@ -10,7 +10,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.formats.exports import Export, export_flanks, export_sites
 from bisulfy.formats.tables.flanks import read_flanks
-from bisulfy.labels.classes import CLASSES
+from bisulfy.labels import CLASSES
 from bisulfy.labels.excerpt import NOWHERE, take_excerpt
 from bisulfy.options.counts import FLANK_FORMATS, FORMATS
 from bisulfy.pipeline.result import Result

@@ -20,9 +20,8 @@ from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.formats.tables.sheets import read_sample_info
 from bisulfy.labels.excerpt import Excerpt, take_excerpt
 from bisulfy.labels.positions import place_counts
-from bisulfy.labels.rules import judge
+from bisulfy.labels.rules import choose_voters, judge, vote
 from bisulfy.labels.summary import summarise
-from bisulfy.labels.votes import choose_voters, vote
 from bisulfy.options.counts import LabelOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.results.folder import ResultFolder
@@ -161,8 +160,10 @@ def _label_placed(
     sites: pl.DataFrame, excerpt: Excerpt, voters: Sequence[str], options: LabelOptions
 ) -> LabelResult:
     labels = judge(sites, options).with_columns(sites["place"])
-    ballots = labels.filter(pl.col("sample").is_in(set(voters) & set(labels["sample"].unique())))
-    agreed, conflicts = vote(ballots)
+    voter_labels = labels.filter(
+        pl.col("sample").is_in(set(voters) & set(labels["sample"].unique()))
+    )
+    agreed, conflicts = vote(voter_labels)
     losses = {"with a conflict between samples": conflicts} if len(voters) > 1 else {}
 
     flanks = agreed
@@ -178,7 +179,7 @@ def _label_placed(
         losses["too like another flank (--max-identity)"] = int((~kept).sum())
         flanks = flanks.filter(kept)
     tables = {LABELS: labels.drop("place"), FLANKS: flanks.drop("place")}
-    return LabelResult(tables, summarise(labels, ballots, flanks, losses, options))
+    return LabelResult(tables, summarise(labels, voter_labels, flanks, losses, options))
 
 
 def _write(

@@ -1,11 +1,10 @@
 """`predict`: a probability for every CpG of a sequence file, streamed."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.messages import progress
+from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
-from bisulfy.models.scanning import Cut, Stretch, batches, predict_batch, whole_contigs
+from bisulfy.models.scanning import Stretch, batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import Result
@@ -43,7 +43,7 @@ class PredictResult(Result):
 
 
 @dataclass
-class Tally:
+class LabelCounts:
     """Counts the CpGs of each label, and those that lack much of their flank."""
 
     cpgs: int = 0
@@ -83,7 +83,7 @@ def predict(
     model = open_model(model)
     stretches = whole_contigs(read_contigs(fasta)) if regions is None else _within(fasta, regions)
     held: list[pl.DataFrame] = []
-    tally = Tally()
+    counts = LabelCounts()
     with ExitStack() as stack:
         keep: Callable[[pl.DataFrame], object] = held.append
         if output is not None:
@@ -91,12 +91,15 @@ def predict(
             path = stack.enter_context(open_output(output, force=force, inputs=inputs))
             keep = stack.enter_context(open_predictions(path, gzip=output.suffix == ".gz"))
         advance = stack.enter_context(progress("Predicting", None))
-        for rows in _predicted(model, batches(stretches, model.card.width, fasta), threads):
+        stack.enter_context(threadpool_limits(1))
+        pool = stack.enter_context(ThreadPool(threads))
+        work = batches(stretches, model.card.width, fasta)
+        for rows in pool.map(partial(predict_batch, model), work, ahead=threads):
             keep(rows)
             advance(len(rows))
-            tally.add(rows)
+            counts.add(rows)
     tables = {PREDICTIONS: gathered(held)} if output is None else {}
-    return PredictResult(tables, [*model.describe(), *tally.describe()], output)
+    return PredictResult(tables, [*model.describe(), *counts.describe()], output)
 
 
 def open_model(model: StrPath | TrainedModel) -> TrainedModel:
@@ -122,16 +125,3 @@ def _within(fasta: StrPath, regions: TableSource) -> Iterator[Stretch]:
             done = max(region.end, done)
         if not listed:
             return
-
-
-def _predicted(
-    model: TrainedModel, work: Iterable[list[Cut]], threads: int
-) -> Iterator[pl.DataFrame]:
-    """Predict batches on threads, in order, reading only a little ahead."""
-    pending: deque[Future[pl.DataFrame]] = deque()
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        for batch in work:
-            pending.append(pool.submit(predict_batch, model, batch))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)

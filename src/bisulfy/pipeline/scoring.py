@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bisulfy.core.messages import counted, progress
+from bisulfy.core.threads import ThreadPool
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.shortage import require_sites
 from bisulfy.options.models import ScoringOptions
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from bisulfy.models.scoring import Mapper
     from bisulfy.models.study import Study
 
-_POLL_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +59,15 @@ def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper
     # With one thread to a fit, sums are taken in the same order whatever `threads` is.
     with (
         threadpool_limits(1),
-        ThreadPool(threads, threadpool_limits, (1, "openmp")) as pool,
+        # A fit can take minutes, which Ctrl-C should not wait for.
+        ThreadPool(threads, wait=False, prepare=lambda: threadpool_limits(1, "openmp")) as pool,
         progress(description, total) as advance,
     ):
 
         def mapper(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-            for job in [pool.apply_async(function, [item]) for item in items]:
-                # Once polars is loaded, Ctrl-C does not end a wait that has no timeout.
-                while not job.ready():
-                    job.wait(_POLL_SECONDS)
+            for result in pool.map(function, items):
                 advance(1)
-                yield job.get()
+                yield result
 
         yield mapper
 

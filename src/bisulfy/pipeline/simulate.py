@@ -19,15 +19,14 @@ from bisulfy.results.tables import SHEET, TRUTH
 from bisulfy.simulation import files as simulated
 from bisulfy.simulation.design import design_run
 from bisulfy.simulation.files import REFERENCE_NAME, TARGETS_NAME
-from bisulfy.simulation.library import BATCH_BASES, Library, Sequencing
-from bisulfy.simulation.pooling import pool
+from bisulfy.simulation.library import BATCH_BASES, Sequencing, SimulatedLibrary, pool
 from bisulfy.targets.amplicons import load_targets
 
 STEP = "simulate"
 POOL_NAME = "pool"
 
 # The libraries in each file of reads, or pair of files.
-Lanes = dict[tuple[str, ...], list[Library]]
+Lanes = dict[tuple[str, ...], list[SimulatedLibrary]]
 
 
 @dataclass
@@ -69,7 +68,7 @@ def simulate(
         return result if amplicons is None else replace(result, amplicons=Path(amplicons))
 
 
-def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> SimulateResult:
+def simulate_libraries(libraries: Sequence[SimulatedLibrary], output: StrPath) -> SimulateResult:
     """Write a run of one's own design. Its libraries share a panel made by `random_panel`."""
     with open_results(output, [STEP], force=False) as folder:
         folder.describe(STEP, {lib.sample.name: asdict(lib.options) for lib in libraries}, [])
@@ -77,7 +76,10 @@ def simulate_libraries(libraries: Sequence[Library], output: StrPath) -> Simulat
 
 
 def write_run(
-    folder: ResultFolder, step: str, libraries: Sequence[Library], reference: Path | None = None
+    folder: ResultFolder,
+    step: str,
+    libraries: Sequence[SimulatedLibrary],
+    reference: Path | None = None,
 ) -> SimulateResult:
     """Stage the files of a run. Libraries that have barcodes go into one pool.
 
@@ -118,7 +120,7 @@ def write_run(
     )
 
 
-def _lanes(libraries: Sequence[Library]) -> Lanes:
+def _lanes(libraries: Sequence[SimulatedLibrary]) -> Lanes:
     stems = [POOL_NAME if library.barcodes else library.sample.name for library in libraries]
     safe = safe_file_names(stems)
     lanes: Lanes = {}

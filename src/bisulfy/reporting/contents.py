@@ -1,17 +1,20 @@
-"""What a report is made from, and what it is made of."""
+"""What a report is made from, what it is made of, and the views that its sections share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from bisulfy.core.arrays import Floats
 from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.qc.evidence import BLANK
-from bisulfy.qc.matrices import with_plain_text
+from bisulfy.qc.matrices import by_sample, with_levels, with_plain_text
 from bisulfy.qc.verdicts import FAIL
 from bisulfy.reporting.plots import Mark
+from bisulfy.reporting.rows import Shades, heat_map
 from bisulfy.reporting.style import GREY, PALETTE, SILVER
 from bisulfy.results.record import StepRecord
 from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES, Table
@@ -120,3 +123,28 @@ class Results:
             name: Mark(name, self.key[series], dashed=name in self.failed)
             for name, series in self.series.items()
         }
+
+
+def amplicon_map(results: Results, column: str, shades: Shades) -> Figure:
+    """Draw a column of the amplicons table as a heat map of samples by amplicons."""
+    amplicons, shown = results[AMPLICONS], pl.DataFrame({"amplicon": results.amplicons})
+    (values,) = by_sample(amplicons, shown, results.samples, column)
+    title = f"{column.capitalize()} by sample and amplicon"
+    total = amplicons["amplicon"].n_unique()
+    caption = f"The {len(shown)} deepest of {total:,} targets; amplicons.tsv has them all."
+    names = [results.caption_of(sample) for sample in results.samples]
+    svg = heat_map(title, names, results.amplicons, values.T, shades)
+    return Figure(column, svg, caption if total > len(shown) else "")
+
+
+def binned_levels(calls: pl.DataFrame, results: Results, most: int) -> tuple[Floats, Floats]:
+    """Give at most so many places along `pos`, and each marked sample's level at each.
+
+    Where there are more positions than that, neighbours are pooled.
+    """
+    rank = pl.col("pos").rank("dense").cast(pl.Int64) - 1
+    calls = calls.with_columns(bin=rank * most // (rank.max() + 1))
+    bins = calls.group_by("bin").agg(pl.col("pos").unique().mean()).sort("bin")
+    pooled = calls.group_by("sample", "bin").agg(pl.sum("methylated", "unmethylated"))
+    (levels,) = by_sample(with_levels(pooled), bins.select("bin"), list(results.marks), "level")
+    return np.asarray(bins["pos"]), levels

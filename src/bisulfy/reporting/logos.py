@@ -16,9 +16,9 @@ from matplotlib.textpath import TextPath
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import Affine2D, BboxTransformFrom
 
+from bisulfy.comparison.composition import counts_by_class, letter_heights, two_sample_tests
 from bisulfy.core.arrays import Floats
 from bisulfy.core.dna import BASES
-from bisulfy.models.composition import counts_by_class, letter_heights, two_sample_tests
 from bisulfy.reporting.style import BASE_COLOURS, FAINT, GREY, new_figure
 
 SIGNIFICANT = 0.05

@@ -34,7 +34,7 @@ class Mark(NamedTuple):
     dashed: bool = False
 
 
-class Molecules(NamedTuple):
+class PatternShares(NamedTuple):
     """The commonest patterns of a sample or group, each with its share of the molecules."""
 
     name: str
@@ -84,7 +84,7 @@ def draw_levels(
             canvas.add("path", mark.name, d=dots(filter(None, points)), stroke_width=4, **stroke)
 
 
-def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[Molecules]) -> float:
+def draw_lollipops(canvas: Canvas, left: float, top: float, sets: Sequence[PatternShares]) -> float:
     """Draw a row of circles for each pattern, filled where methylated, and give the bottom."""
     start, y = left + 100, top
     for name, colour, patterns, shares in sets:

@@ -9,7 +9,7 @@ from bisulfy.core.dna import BASES
 from bisulfy.core.errors import OptionError
 from bisulfy.core.samples import Sample
 from bisulfy.options.simulate import SimulateOptions
-from bisulfy.simulation.library import Library
+from bisulfy.simulation.library import SimulatedLibrary
 from bisulfy.simulation.panel import panel_of, random_lengths, random_levels, random_panel
 from bisulfy.targets.panel import Targets
 
@@ -18,7 +18,7 @@ BARCODE_DISTANCE = 4
 MAX_TRUTH_ROWS = 50_000_000
 
 
-def design_run(options: SimulateOptions, targets: Targets | None = None) -> list[Library]:
+def design_run(options: SimulateOptions, targets: Targets | None = None) -> list[SimulatedLibrary]:
     """Give each sample's library, on `targets` or else on random ones."""
     rng = np.random.default_rng(options.seed)
     if targets is None:
@@ -35,7 +35,7 @@ def design_run(options: SimulateOptions, targets: Targets | None = None) -> list
         levels[:] = options.level
     barcodes = random_barcodes(rng)
     return [
-        Library(
+        SimulatedLibrary(
             Sample(f"sample{number:0{len(str(options.samples))}}"),
             panel,
             own_levels,

@@ -8,8 +8,8 @@ from bisulfy.core.samples import Sample
 from bisulfy.options.base import DEFAULT_SEED
 from bisulfy.options.simulate import SimulateOptions
 from bisulfy.simulation.files import read_demo_table
-from bisulfy.simulation.library import Library
-from bisulfy.simulation.panel import Panel, logistic, random_panel
+from bisulfy.simulation.library import SimulatedLibrary
+from bisulfy.simulation.panel import SimulatedPanel, logistic, random_panel
 
 # The contexts that Kim cites from Handa and Jeltsch as most and least methylated.
 FAVOURED, DISFAVOURED = "CTTGCGCAAG", "TGTTCGGTGG"
@@ -19,7 +19,7 @@ _UNEXPLAINED = 0.5
 _SAMPLE_SPREAD, _YIELD_SPREAD = 0.3, 0.25
 
 
-def design_demo() -> list[Library]:
+def design_demo() -> list[SimulatedLibrary]:
     """Give the library of each of the demo's samples."""
     rng = np.random.default_rng(DEFAULT_SEED)
     amplicons = read_demo_table("amplicons.tsv")
@@ -35,11 +35,11 @@ def design_demo() -> list[Library]:
         )
         levels = susceptibility * ceilings[amplicon_of_cpg]
         yields = rng.lognormal(0, _YIELD_SPREAD, len(amplicons))
-        libraries.append(Library(Sample(name, group), panel, levels, options, yields))
+        libraries.append(SimulatedLibrary(Sample(name, group), panel, levels, options, yields))
     return libraries
 
 
-def _susceptibility(rng: np.random.Generator, panel: Panel) -> Floats:
+def _susceptibility(rng: np.random.Generator, panel: SimulatedPanel) -> Floats:
     """Plant the preference that the models are to find: a value from 0 to 1 for each CpG."""
     offsets = np.arange(len(FAVOURED)) - (len(FAVOURED) // 2 - 1)
     contexts = panel.bases[panel.cpgs[:, None] + offsets]

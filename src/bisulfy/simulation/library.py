@@ -1,7 +1,8 @@
 """One sample's library, from its molecules to batches of reads and their known answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from bisulfy.core.errors import OptionError
 from bisulfy.core.samples import Sample
 from bisulfy.options.simulate import MAX_FRAGMENT_LENGTH, SimulateOptions
 from bisulfy.simulation.instruments import draw_lengths, instrument_for, read_templates
-from bisulfy.simulation.molecules import PRIMER_LENGTH, Chemistry, Ends, Fragments, make_templates
-from bisulfy.simulation.panel import DECOY_LENGTH, Panel
+from bisulfy.simulation.molecules import PRIMER_LENGTH, Ends, Fragments, Methylome, make_templates
+from bisulfy.simulation.panel import DECOY_LENGTH, SimulatedPanel
 
 BATCH_BASES = 4_000_000
 _ILLUMINA_ADAPTERS = (b"AGATCGGAAGAGCACACGTCTGAACTCCAGTCA", b"AGATCGGAAGAGCGTCGTGTAGGGAAAGAGTGT")
@@ -24,7 +25,7 @@ _FRAGMENT_SPREAD = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Library:
+class SimulatedLibrary:
     """A sample, ready to be sequenced. `levels` lies beside `panel.cpgs`.
 
     `yields` weighs the amplicons, which otherwise get equal depth. The first of `barcodes` is on
@@ -32,14 +33,14 @@ class Library:
     """
 
     sample: Sample
-    panel: Panel
+    panel: SimulatedPanel
     levels: Floats
     options: SimulateOptions
     yields: Floats | None = None
     barcodes: tuple[str, ...] = ()
 
 
-class Batch(NamedTuple):
+class SimulatedBatch(NamedTuple):
     """Reads, and where they came from."""
 
     reads: Reads
@@ -49,30 +50,30 @@ class Batch(NamedTuple):
 class Sequencing:
     """Gives a library's reads in batches, and counts what an error-free reader would report."""
 
-    def __init__(self, library: Library, batch_bases: int = BATCH_BASES) -> None:
+    def __init__(self, library: SimulatedLibrary, batch_bases: int = BATCH_BASES) -> None:
         self.library = library
         options, panel = library.options, library.panel
         self._rng = np.random.default_rng([options.seed, *library.sample.name.encode()])
         self._instrument = instrument_for(options)
         self._ends = _ends_of(library)
-        self._chemistry = Chemistry(
+        self._methylome = Methylome(
             panel.bases,
             panel.cpgs,
             np.asarray(library.levels, np.float64),
             float(options.comethylation),
             float(options.conversion),
         )
-        if self._chemistry.levels.shape != panel.cpgs.shape:
+        if self._methylome.levels.shape != panel.cpgs.shape:
             raise OptionError(f"the panel needs {len(panel.cpgs)} levels, one for each CpG")
         self._longest = _longest_molecule(library)
         runs_on = self._instrument.read_length if _reads_past_adapter(options) else 0
         self._batch_size = max(1, batch_bases // max(self._longest, runs_on))
         self._counts = np.zeros((len(panel.cpgs), 2), np.int64)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[SimulatedBatch]:
         for left in range(self.library.options.reads, 0, -self._batch_size):
             fragments = self._draw_fragments(min(left, self._batch_size))
-            yield Batch(self._read(fragments), fragments)
+            yield SimulatedBatch(self._read(fragments), fragments)
 
     def truth(self) -> pl.DataFrame:
         """Give the calls in the reads so far, and the planted level, for each CpG."""
@@ -80,7 +81,7 @@ class Sequencing:
             sample=pl.lit(self.library.sample.name),
             methylated=self._counts[:, 1],
             unmethylated=self._counts[:, 0],
-            planted=self._chemistry.levels,
+            planted=self._methylome.levels,
         )
 
     def _draw_fragments(self, count: int) -> Fragments:
@@ -119,7 +120,7 @@ class Sequencing:
         seeds = self._rng.integers(2**32, size=2).tolist()
         molecule, templates = np.empty(self._longest, np.uint8), np.empty((rows, width), np.uint8)
         make_templates(
-            fragments, self._chemistry, self._ends, seeds[0], molecule, templates, self._counts
+            fragments, self._methylome, self._ends, seeds[0], molecule, templates, self._counts
         )
         bases, qualities = np.zeros((2, rows, 2 * width), np.uint8)
         read_templates(templates, self._instrument, seeds[1], lengths, bases, qualities)
@@ -129,8 +130,10 @@ class Sequencing:
         return Reads(bases.ravel(), qualities.ravel(), starts, starts + lengths, mates)
 
 
-def _place(rng: np.random.Generator, library: Library, count: int) -> tuple[Ints, Ints, Bools]:
-    """Give the spans, as in `Panel.spans`, the strands and the directions of some molecules."""
+def _place(
+    rng: np.random.Generator, library: SimulatedLibrary, count: int
+) -> tuple[Ints, Ints, Bools]:
+    """Give the spans, as in `panel.spans`, the strands and the directions of some molecules."""
     panel, mean = library.panel, library.options.fragment_length
     sizes = panel.spans[:, 1] - panel.spans[:, 0]
     weights = (np.ones(len(sizes)) if library.yields is None else library.yields) * (
@@ -154,7 +157,7 @@ def _reads_past_adapter(options: SimulateOptions) -> bool:
     return options.adapters and options.platform == "illumina"
 
 
-def _longest_molecule(library: Library) -> int:
+def _longest_molecule(library: SimulatedLibrary) -> int:
     if library.options.fragment_length is not None:
         return 2 * library.options.fragment_length
     longest = max(amplicon.end - amplicon.start for amplicon in library.panel.targets.amplicons)
@@ -166,7 +169,7 @@ def _longest_molecule(library: Library) -> int:
     return longest
 
 
-def _ends_of(library: Library) -> Ends:
+def _ends_of(library: SimulatedLibrary) -> Ends:
     options, barcodes = library.options, library.barcodes or ("",)
     forward, reverse = barcodes[0].encode(), barcodes[-1].encode()
     adapters = _ILLUMINA_ADAPTERS if options.platform == "illumina" else _ROCHE_ADAPTERS
@@ -179,3 +182,26 @@ def _ends_of(library: Library) -> Ends:
 
 def _rows(*sequences: bytes) -> Bytes:
     return np.stack([as_array(sequence) for sequence in sequences])
+
+
+def pool(
+    rng: np.random.Generator, libraries: Iterable[Iterable[SimulatedBatch]]
+) -> Iterator[Reads]:
+    """Take a batch from each library in turn, and give them shuffled together."""
+    for batches in zip_longest(*libraries):
+        parts = [batch.reads for batch in batches if batch is not None]
+        yield parts[0] if len(parts) == 1 else _shuffled(rng, parts)
+
+
+def _shuffled(rng: np.random.Generator, parts: Sequence[Reads]) -> Reads:
+    mates = parts[0].mates
+    offsets = np.cumsum([0, *(len(part.bases) for part in parts[:-1])])
+    shifts = np.repeat(offsets, [len(part.starts) for part in parts])
+    order = rng.permutation(np.arange(len(shifts)).reshape(-1, mates)).ravel()
+    return Reads(
+        as_array(b"".join(part.bases.data for part in parts)),
+        as_array(b"".join(part.qualities.data for part in parts)),
+        (np.concatenate([part.starts for part in parts]) + shifts)[order],
+        (np.concatenate([part.ends for part in parts]) + shifts)[order],
+        mates,
+    )

@@ -13,7 +13,7 @@ PRIMER_LENGTH = 20
 
 
 class Fragments(NamedTuple):
-    """A batch of molecules, as stretches of `Panel.bases`.
+    """A batch of molecules, as stretches of `SimulatedPanel.bases`.
 
     `flipped` marks those whose first read runs against the converted strand. `lengths` has the
     length of each mate, and `windows` the start and end of the cytosines that each can call.
@@ -29,7 +29,7 @@ class Fragments(NamedTuple):
     windows: Ints
 
 
-class Chemistry(NamedTuple):
+class Methylome(NamedTuple):
     """A sample's methylation, and its conversion. `levels` lies beside `cpgs`."""
 
     bases: Bytes
@@ -54,7 +54,7 @@ class Ends(NamedTuple):
 @kernel
 def make_templates(
     fragments: Fragments,
-    chemistry: Chemistry,
+    methylome: Methylome,
     ends: Ends,
     seed: int,
     molecule: Bytes,
@@ -68,8 +68,8 @@ def make_templates(
     np.random.seed(seed)
     mates = fragments.lengths.shape[1]
     for index in range(len(fragments.starts)):
-        size = _convert(fragments, index, chemistry, molecule)
-        _methylate(fragments, index, chemistry, molecule, counts)
+        size = _convert(fragments, index, methylome, molecule)
+        _methylate(fragments, index, methylome, molecule, counts)
         if fragments.dimers[index] and size > 2 * PRIMER_LENGTH:
             for offset in range(PRIMER_LENGTH):
                 molecule[PRIMER_LENGTH + offset] = molecule[size - PRIMER_LENGTH + offset]
@@ -88,11 +88,11 @@ def make_templates(
 
 
 @step
-def _convert(fragments: Fragments, index: int, chemistry: Chemistry, molecule: Bytes) -> int:
+def _convert(fragments: Fragments, index: int, methylome: Methylome, molecule: Bytes) -> int:
     """Write the molecule as if nothing were methylated, along the plus strand."""
-    source = chemistry.bases[fragments.starts[index] : fragments.ends[index]]
+    source = methylome.bases[fragments.starts[index] : fragments.ends[index]]
     cytosine, thymine = (G, A) if fragments.strands[index] else (C, T)
-    conversion = 0.0 if fragments.unconverted[index] else chemistry.conversion
+    conversion = 0.0 if fragments.unconverted[index] else methylome.conversion
     for offset in range(len(source)):
         base = source[offset]
         molecule[offset] = thymine if base == cytosine and np.random.random() < conversion else base
@@ -101,22 +101,22 @@ def _convert(fragments: Fragments, index: int, chemistry: Chemistry, molecule: B
 
 @step
 def _methylate(
-    fragments: Fragments, index: int, chemistry: Chemistry, molecule: Bytes, counts: Ints
+    fragments: Fragments, index: int, methylome: Methylome, molecule: Bytes, counts: Ints
 ) -> None:
     start, strand = fragments.starts[index], fragments.strands[index]
     # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
     draw = np.random.random()
-    for site in range(count_up_to(chemistry.cpgs, start - strand - 1), len(chemistry.cpgs)):
-        cytosine = chemistry.cpgs[site] + strand
+    for site in range(count_up_to(methylome.cpgs, start - strand - 1), len(methylome.cpgs)):
+        cytosine = methylome.cpgs[site] + strand
         if cytosine >= fragments.ends[index]:
             break
-        if np.random.random() >= chemistry.comethylation:
+        if np.random.random() >= methylome.comethylation:
             draw = np.random.random()
-        if draw < chemistry.levels[site]:
-            molecule[cytosine - start] = chemistry.bases[cytosine]
+        if draw < methylome.levels[site]:
+            molecule[cytosine - start] = methylome.bases[cytosine]
         for mate in range(fragments.windows.shape[1]):
             if fragments.windows[index, mate, 0] <= cytosine < fragments.windows[index, mate, 1]:
-                counts[site, int(molecule[cytosine - start] == chemistry.bases[cytosine])] += 1
+                counts[site, int(molecule[cytosine - start] == methylome.bases[cytosine])] += 1
                 break
 
 

@@ -29,7 +29,7 @@ ISLAND, BULK_GENOME = Composition(0.62, 0.3), Composition(0.42, 0.8)
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class SimulatedPanel:
     """Targets, and the strand from which each amplicon is amplified."""
 
     targets: Targets
@@ -96,7 +96,7 @@ def random_lengths(rng: np.random.Generator, count: int, mean: int) -> dict[str,
 
 def random_panel(
     rng: np.random.Generator, lengths: Mapping[str, int], kind: Composition = ISLAND
-) -> Panel:
+) -> SimulatedPanel:
     """Make a contig for each name: an amplicon of the given length between two flanks."""
     loci = [
         Locus(name, 0, random_sequence(rng, size + 2 * FLANK, kind))
@@ -110,16 +110,16 @@ def random_panel(
     return panel_of(rng, Targets(loci, amplicons, contig_lengths))
 
 
-def panel_of(rng: np.random.Generator, targets: Targets) -> Panel:
+def panel_of(rng: np.random.Generator, targets: Targets) -> SimulatedPanel:
     """Choose a strand for each amplicon, unless its reference came converted."""
     strands = []
     for amplicon in targets.amplicons:
         converted = targets.loci[amplicon.locus].converted
         strands.append(Strand(rng.random() < _BOTTOM_SHARE) if converted is None else converted)
-    return Panel(targets, strands)
+    return SimulatedPanel(targets, strands)
 
 
-def random_levels(rng: np.random.Generator, panel: Panel, samples: int = 1) -> Floats:
+def random_levels(rng: np.random.Generator, panel: SimulatedPanel, samples: int = 1) -> Floats:
     """Give a row of CpG levels for each sample. Neighbours are alike, and so are samples."""
     domain = np.arange(len(panel.cpgs)) // _CPGS_PER_DOMAIN
     domains = len(domain) // _CPGS_PER_DOMAIN + 1

@@ -14,17 +14,20 @@ from bisulfy.core.errors import BisulfyError, InputError
 from bisulfy.formats.text import decode
 from bisulfy.models.scanning import batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
-from bisulfy.pipeline.predict import Tally, gathered, open_model
+from bisulfy.pipeline.predict import LabelCounts, gathered, open_model
+from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
+from bisulfy.reporting.plots import AXIS_ROOM, Box, dots, draw_axes
+from bisulfy.reporting.style import LABEL_COLOURS
 from bisulfy.results.large_tables import spreadsheet_text
 from bisulfy.results.tables import PREDICTIONS
 from bisulfy.targets.reference import Contig, parse_contigs
-from bisulfy.web.plot import plot_of
 
 MAX_BYTES = 2_000_000
 MAX_CPGS = 50_000
 MAX_SEQUENCES = 5_000
 LIMITS = f"{MAX_BYTES / 1e6:g} MB, {MAX_SEQUENCES:,} sequences and {MAX_CPGS:,} CpGs"
 PLOTS_SHOWN = 10
+_FEW_CPGS = 1000
 ROWS_SHOWN = 200
 # What a bare sequence is called, in the table and in messages.
 SOURCE = "sequence"
@@ -103,11 +106,11 @@ def _pasted() -> str:
 
 def _page(contigs: list[Contig], predictions: pl.DataFrame) -> str:
     published = PREDICTIONS.publish(predictions)
-    plots = {contig.name: plot_of(contig, published) for contig in contigs[:PLOTS_SHOWN]}
-    tally = Tally()
-    tally.add(predictions)
+    plots = {contig.name: _plot_of(contig, published) for contig in contigs[:PLOTS_SHOWN]}
+    counts = LabelCounts()
+    counts.add(predictions)
     result: dict[str, Any] = {
-        "summary": tally.describe(),
+        "summary": counts.describe(),
         "plots": plots,
         "sequences": len(contigs),
         "cpgs": len(predictions),
@@ -126,3 +129,20 @@ def _refuse(error: Exception) -> ResponseReturnValue:
     if request.path == "/":
         return render_template("page.html", error=message, text=text), status
     return jsonify(error=message), status
+
+
+def _plot_of(contig: Contig, predictions: pl.DataFrame) -> str:
+    """Give an SVG of one contig's rows of a table of predictions, whose positions count from 1."""
+    rows = predictions.filter(contig=contig.name)
+    colours = {label: colour for label, colour in LABEL_COLOURS.items() if label in rows["label"]}
+    canvas = Canvas("Each CpG's probability against its position")
+    top = canvas.legend(colours, 64) + 4
+    box = Box(64, top, WIDTH - 30, top + 160)
+    position = Axis("Position", 0, max(len(contig.bases), 3), "{:,.0f}".format)
+    across, up = draw_axes(canvas, box, position, Axis("Probability"))
+    size = 6 if len(rows) < _FEW_CPGS else 2
+    for label, colour in colours.items():
+        cpgs = rows.filter(label=label).select("pos", "probability").iter_rows()
+        path = dots(f"{across(pos):.1f} {up(probability):.1f}" for pos, probability in cpgs)
+        canvas.add("path", d=path, stroke=colour, stroke_width=size, stroke_linecap="round")
+    return canvas.finish(box.bottom + AXIS_ROOM)

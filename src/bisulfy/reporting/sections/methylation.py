@@ -11,17 +11,16 @@ from bisulfy.formats.names import safe_file_names
 from bisulfy.qc.matrices import SITE, amplicon_sites
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import Axis, Canvas, shortened
-from bisulfy.reporting.contents import Figure, Results, Section
+from bisulfy.reporting.contents import Figure, Results, Section, amplicon_map, binned_levels
 from bisulfy.reporting.plots import (
     AXIS_ROOM,
     Box,
-    Molecules,
+    PatternShares,
     draw_levels,
     draw_lollipops,
     position_axis,
 )
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart
-from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
 from bisulfy.results.tables import AMPLICONS, COMPARISON, PATTERNS, SITES
 
 _LEVEL_BOUNDS = (0, 5, 20, 40, 60, 80, 100)
@@ -87,7 +86,7 @@ def groups(results: Results) -> Section | None:
 
 
 def _amplicon_panel(
-    results: Results, name: str, calls: pl.DataFrame, molecules: list[Molecules]
+    results: Results, name: str, calls: pl.DataFrame, molecules: list[PatternShares]
 ) -> tuple[str, str]:
     """Give the figure, and a caption that says what it leaves out."""
     canvas = Canvas(f"Methylation along {name}")
@@ -106,7 +105,7 @@ def _amplicon_panel(
     return canvas.finish(max(box.bottom + AXIS_ROOM, bottom)), caption
 
 
-def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
+def _commonest_patterns(results: Results) -> dict[str, list[PatternShares]]:
     """Pool the patterns of each series, without failed samples unless there is nothing else."""
     series = {name: kind for name, kind in results.series.items() if name not in results.failed}
     series = series or results.series
@@ -132,9 +131,9 @@ def _commonest_patterns(results: Results) -> dict[str, list[Molecules]]:
         .agg("pattern", "share")
         .collect()
     )
-    molecules: dict[str, list[Molecules]] = {}
+    molecules: dict[str, list[PatternShares]] = {}
     for amplicon, name, patterns, shares in commonest.iter_rows():
-        pooled = Molecules(name, results.key[name], patterns, shares)
+        pooled = PatternShares(name, results.key[name], patterns, shares)
         molecules.setdefault(amplicon, []).append(pooled)
     return molecules
 

@@ -9,10 +9,9 @@ from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
 from bisulfy.qc.verdicts import FAIL, PASS, WARN
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
-from bisulfy.reporting.contents import Figure, Results, Section
+from bisulfy.reporting.contents import Figure, Results, Section, amplicon_map, binned_levels
 from bisulfy.reporting.plots import AXIS_ROOM, Box, draw_levels, position_axis, sample_map
 from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart, heat_map, stacked_bars
-from bisulfy.reporting.sections.shared import amplicon_map, binned_levels
 from bisulfy.results.tables import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
 
 _DEPTH_SHADES = Shades(

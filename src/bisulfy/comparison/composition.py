@@ -2,11 +2,12 @@
 
 import numpy as np
 import polars as pl
-from scipy import special, stats
+from scipy import special
 
+from bisulfy.comparison.replicates import benjamini_hochberg
 from bisulfy.core.arrays import Floats, Ints
 from bisulfy.core.dna import BASES
-from bisulfy.labels.classes import CLASSES
+from bisulfy.labels import CLASSES
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import base_counts, crop, encode
 
@@ -40,8 +41,6 @@ def two_sample_tests(susceptible: Ints, resistant: Ints) -> pl.DataFrame:
         t = (shares_a - shares_b) / np.sqrt(squares / freedom * (1 / sizes_a + 1 / sizes_b))
         difference = np.where(sizes_a * sizes_b > 0, shares_a - shares_b, np.nan)
     p = np.where(np.isnan(difference), np.nan, 2 * special.stdtr(freedom, -np.abs(t))).ravel()
-    q = p.copy()
-    q[~np.isnan(p)] = stats.false_discovery_control(p[~np.isnan(p)])
     columns = {
         "position": np.repeat(np.arange(len(susceptible)) + 1, len(BASES)),
         "base": list(BASES) * len(susceptible),
@@ -49,7 +48,7 @@ def two_sample_tests(susceptible: Ints, resistant: Ints) -> pl.DataFrame:
         "resistant": np.where(sizes_b > 0, shares_b, np.nan).ravel(),
         "difference": difference.ravel(),
         "p": p,
-        "q": q,
+        "q": benjamini_hochberg(p),
     }
     return pl.DataFrame(columns, nan_to_null=True)
 
