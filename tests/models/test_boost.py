@@ -95,9 +95,9 @@ def test_the_joint_regressions_equal_scikit_learns():
     truth = design[:, 0] + rng.logistic(size=200) > 0
     training = rng.random((200, 3)) < 0.7
     found = fitting._regress(design, truth, training)
-    for number, freedom in enumerate(fitting.FREEDOMS):
+    for number, prior_scale in enumerate(fitting.PRIOR_SCALES):
         for fold, rows in enumerate(training.T):
-            plain = LogisticRegression(C=freedom**2, fit_intercept=False, tol=1e-8)
+            plain = LogisticRegression(C=prior_scale**2, fit_intercept=False, tol=1e-8)
             plain.fit(design[rows].astype(float), truth[rows])
             np.testing.assert_allclose(found[:, number, fold], plain.coef_[0], atol=0.01)
 

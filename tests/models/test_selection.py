@@ -9,9 +9,8 @@ from sklearn.model_selection import ShuffleSplit, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 
 import bisulfy
-from bisulfy.models.elimination import eliminate, leading_accuracies
+from bisulfy.models.elimination import NeighbourSearch, eliminate, leading_accuracies
 from bisulfy.models.mrmr import rank_words
-from bisulfy.models.neighbour_search import NeighbourSearch
 
 
 def counts_of(sites, k):

@@ -46,10 +46,10 @@ def test_labels_agree_with_the_planted_levels(result):
 
 
 def test_the_planted_preference_is_found(result):
-    def likeness(flank, context):
+    def matches(flank, context):
         return sum(a == b for a, b in zip(flank[10:20], context, strict=True))
 
-    preference = [likeness(f, FAVOURED) - likeness(f, DISFAVOURED) for f in result.flanks["flank"]]
+    preference = [matches(f, FAVOURED) - matches(f, DISFAVOURED) for f in result.flanks["flank"]]
     means = pd.Series(preference).groupby(result.flanks["label"]).mean()
     assert means["susceptible"] > means["resistant"] + 1
     assert result.scores.query("folds == 'grouped'")["auroc"].max() > 0.8

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, column_or_1d, gen_batches
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from bisulfy.core.arrays import Bools, Floats
-
-_CELLS_AT_ONCE = 1 << 22
+from bisulfy.models.stored import Form
 
 
 class TwoClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -22,6 +21,13 @@ class TwoClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         second = self.decision_function(X) > 0
         return np.asarray(self.classes_[second.astype(int)])
+
+    def stored_form(self, slope: Floats) -> Form:
+        """Give the arrays that label every flank as this fitted estimator does.
+
+        Where its decisions are not log odds already, they are multiplied by `slope`.
+        """
+        raise NotImplementedError
 
     def _learn_classes(self, X: Any, y: ArrayLike) -> Bools:
         """Set `classes_`, and mark the rows of the second class."""
@@ -52,13 +58,3 @@ def two_classes(y: ArrayLike) -> tuple[NDArray[Any], Bools]:
     if len(classes) != 2:
         raise ValueError(f"Only binary classification is supported. y has {len(classes)} class(es)")
     return classes, members.astype(bool)
-
-
-def row_batches(rows: int, columns: int) -> list[slice]:
-    """Cut the rows of a table too large to hold into batches of a few million cells."""
-    return list(gen_batches(rows, max(_CELLS_AT_ONCE // columns, 1)))
-
-
-def break_ties(margins: Floats, to_second: bool) -> Floats:
-    """Give a margin of zero the sign of the second class, or else of the first."""
-    return np.where(margins == 0, np.finfo(float).tiny * (1 if to_second else -1), margins)

@@ -4,6 +4,8 @@ import importlib
 from dataclasses import dataclass
 from typing import Any
 
+from bisulfy.options.models import ScoringOptions
+
 KIM_WIDTH = 30
 # Narrower flanks hold too few words for their composition to say much.
 WORDS_WIDTH = 100
@@ -28,7 +30,7 @@ MODELS = {
     "words": Model("words", "WordsClassifier", default_from=WORDS_WIDTH),
     "selected-words": Model("selection", "SelectedWordsClassifier", seeded=True),
     "alignment": Model("alignment", "AlignmentClassifier"),
-    "boost": Model("boost", "BoostClassifier", seeded=True, default_from=WORDS_WIDTH),
+    "boost": Model("boost.classifier", "BoostClassifier", seeded=True, default_from=WORDS_WIDTH),
 }
 KIM_MODELS = tuple(name for name, model in MODELS.items() if model.module == "kim")
 
@@ -47,3 +49,13 @@ def suited_models(width: int) -> tuple[str, ...]:
         for name, model in MODELS.items()
         if model.default_from is not None and width >= model.default_from
     )
+
+
+def model_for(name: str, options: ScoringOptions) -> Any:
+    """Make a model with the seed and the word settings of `options`."""
+    settings: dict[str, dict[str, int]] = {"words": {"k": options.word_length}}
+    settings["selected-words"] = settings["words"] | {
+        "start": options.start_words,
+        "cv": options.folds,
+    }
+    return make_model(name, options.seed).set_params(**settings.get(name, {}))

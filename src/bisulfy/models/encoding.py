@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.arrays import Bytes, Floats32, Ints
 from bisulfy.core.dna import BASES, CODE
 
 # A list, an array or a series of strings, or a table with them as its one column.
@@ -43,7 +43,7 @@ def crop(codes: Bytes, width: int | None) -> Bytes:
     return codes[:, margin : codes.shape[1] - margin]
 
 
-def one_hot(codes: Bytes) -> NDArray[np.float32]:
+def one_hot(codes: Bytes) -> Floats32:
     """Give four columns for each position. An unknown base sets none of them."""
     return np.eye(UNKNOWN + 1, UNKNOWN, dtype=np.float32)[codes].reshape(len(codes), -1)
 
@@ -60,3 +60,13 @@ def looks_converted(flanks: pl.Series) -> bool:
     scarcer = np.minimum(*(outside.str.count_matches(base).to_numpy() for base in "CG"))
     lacking = (scarcer <= _MOST_UNCONVERTED * bases) & (bases >= _FEWEST_JUDGED_BASES)
     return bool(lacking.mean() > 0.5)
+
+
+def other_strand(codes: Bytes) -> Bytes:
+    """Give the reverse complement of each row."""
+    return np.array([3, 2, 1, 0, UNKNOWN], np.uint8)[codes[:, ::-1]]
+
+
+def decode(codes: Bytes) -> list[bytes]:
+    """Give each row as letters, without the Ns that pad its ends."""
+    return [row.tobytes().strip(b"N") for row in np.frombuffer(b"ACGTN", np.uint8)[codes]]

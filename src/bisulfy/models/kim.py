@@ -1,7 +1,7 @@
 """The four classifiers of Kim et al. 2008, as near to WEKA's as scikit-learn allows."""
 
 import threading
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,13 +12,12 @@ from sklearn.svm import LinearSVC
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bisulfy.core.arrays import Bools, Floats, Ints
-from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
+from bisulfy.core.arrays import Bools, Floats, Floats32, Ints
+from bisulfy.models.base import TakesFlanks, TwoClassClassifier
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import Flanks, crop, encode, one_hot
+from bisulfy.models.stored import Form, Linear, NearestBases, Network
 from bisulfy.options.base import DEFAULT_SEED
-
-Indicators: TypeAlias = NDArray[np.float32]
 
 # liblinear has one random generator for the whole process.
 _LIBLINEAR = threading.Lock()
@@ -56,10 +55,10 @@ class KimClassifier(TakesFlanks, TwoClassClassifier):
         check_is_fitted(self)
         return self._decide(one_hot(crop(encode(X), self.width))).astype(float)
 
-    def _learn(self, bases: Indicators, second: Bools) -> None:
+    def _learn(self, bases: Floats32, second: Bools) -> None:
         raise NotImplementedError
 
-    def _decide(self, bases: Indicators) -> NDArray[Any]:
+    def _decide(self, bases: Floats32) -> NDArray[Any]:
         raise NotImplementedError
 
 
@@ -72,40 +71,39 @@ class _GivesLogOdds(KimClassifier):
 class SvmClassifier(KimClassifier):
     """WEKA's SMO: a linear support vector machine with hinge loss and C = 1."""
 
-    def _learn(self, bases: Indicators, second: Bools) -> None:
+    def _learn(self, bases: Floats32, second: Bools) -> None:
         # Centring leaves the solution as it is, and liblinear finds it in far fewer passes.
         self.centre_ = bases.mean(axis=0)
         self.svm_ = LinearSVC(loss="hinge", tol=0.05, max_iter=100_000, random_state=0)
         with _LIBLINEAR:
             self.svm_.fit(bases - self.centre_, second)
 
-    def _decide(self, bases: Indicators) -> NDArray[Any]:
+    def _decide(self, bases: Floats32) -> NDArray[Any]:
         return np.asarray(self.svm_.decision_function(bases - self.centre_))
+
+    def stored_form(self, slope: Floats) -> Form:
+        bias = self.svm_.intercept_ - self.svm_.coef_ @ self.centre_
+        return Linear(slope * self.svm_.coef_[0], slope * bias)
 
 
 class KnnClassifier(_GivesLogOdds):
     """WEKA's IBk: the flank with the fewest mismatches decides, and all that tie with it vote."""
 
-    def _learn(self, bases: Indicators, second: Bools) -> None:
-        self.bases_, self.second_ = bases, second
+    def _learn(self, bases: Floats32, second: Bools) -> None:
+        self.form_ = NearestBases(bases, second)
 
-    def _decide(self, bases: Indicators) -> NDArray[Any]:
-        log_odds = np.empty(len(bases))
-        prior = 1 / len(self.bases_)
-        for rows in row_batches(len(bases), len(self.bases_)):
-            matches = bases[rows] @ self.bases_.T
-            nearest = matches == matches.max(axis=1, keepdims=True)
-            votes = (nearest & self.second_).sum(axis=1)
-            log_odds[rows] = np.log((votes + prior) / (nearest.sum(axis=1) - votes + prior))
-        # WEKA gives an even vote to the class that is declared first, which is susceptible.
-        return break_ties(log_odds, to_second=True)
+    def _decide(self, bases: Floats32) -> NDArray[Any]:
+        return self.form_.decide(bases)
+
+    def stored_form(self, slope: Floats) -> Form:
+        return self.form_
 
 
 class MlpClassifier(_GivesLogOdds):
     """WEKA's MultilayerPerceptron: one hidden layer of sigmoids, trained by backpropagation."""
 
-    def _learn(self, bases: Indicators, second: Bools) -> None:
-        self.network_ = MLPClassifier(
+    def _learn(self, bases: Floats32, second: Bools) -> None:
+        network = MLPClassifier(
             hidden_layer_sizes=(bases.shape[1] + 2) // 2,
             activation="logistic",
             alpha=0,
@@ -116,21 +114,25 @@ class MlpClassifier(_GivesLogOdds):
             max_iter=10_000,
             random_state=self.random_state,
         ).fit(2 * bases - 1, second)
+        weights, biases = network.coefs_, network.intercepts_
+        self.form_ = Network(weights[0], biases[0], weights[1], biases[1])
 
-    def _decide(self, bases: Indicators) -> NDArray[Any]:
-        (to_hidden, to_output), (hidden_bias, output_bias) = (
-            self.network_.coefs_,
-            self.network_.intercepts_,
-        )
-        hidden: Floats = expit((2 * bases - 1) @ to_hidden + hidden_bias)
-        return np.asarray(hidden @ to_output + output_bias)[:, 0]
+    def _decide(self, bases: Floats32) -> NDArray[Any]:
+        return self.form_.decide(bases, expit)
+
+    def stored_form(self, slope: Floats) -> Form:
+        return self.form_
 
 
 class BayesClassifier(_GivesLogOdds):
     """WEKA's NaiveBayes: each position's bases counted by class, starting from one."""
 
-    def _learn(self, bases: Indicators, second: Bools) -> None:
+    def _learn(self, bases: Floats32, second: Bools) -> None:
         self.bayes_ = MultinomialNB(alpha=1).fit(bases, second)
 
-    def _decide(self, bases: Indicators) -> NDArray[Any]:
+    def _decide(self, bases: Floats32) -> NDArray[Any]:
         return np.asarray(np.diff(self.bayes_.predict_joint_log_proba(bases))[:, 0])
+
+    def stored_form(self, slope: Floats) -> Form:
+        weights = np.diff(self.bayes_.feature_log_prob_.T)[:, 0]
+        return Linear(weights, np.diff(self.bayes_.class_log_prior_))

@@ -1,6 +1,9 @@
-"""Refuses work that is too large, or cannot mean anything. Importing this is cheap."""
+"""Refuses work that has too few sites, or too many. Importing this is cheap."""
 
-from bisulfy.core.errors import OptionError
+import polars as pl
+
+from bisulfy.core.errors import BisulfyError, OptionError
+from bisulfy.labels import CLASSES
 
 # The backward search holds the dot product of every pair of sites, in 4 bytes each.
 MOST_SEARCHED_SITES = 15_000
@@ -44,4 +47,21 @@ def check_filter_size(sites: int) -> None:
         raise OptionError(
             f"--max-identity compares at most {MOST_FILTERED_SITES:,} flanks, not {sites:,}; "
             "leave it out, or use a sample of the sites"
+        )
+
+
+class NotEnoughData(BisulfyError):  # noqa: N818
+    """Too few labelled sites to score a model. The message says what is missing."""
+
+
+def require_sites(flanks: pl.DataFrame, folds: int) -> None:
+    """Refuse a table that cannot put a site of each class into every fold."""
+    sizes = {label: int((flanks["label"] == label).sum()) for label in CLASSES}
+    fewest = min(sizes.values())
+    if fewest < folds:
+        found = " and ".join(f"{size:,} {label}" for label, size in sizes.items())
+        remedy = f", or use --folds {fewest}" if fewest >= 2 else ""
+        raise NotEnoughData(
+            f"{folds} folds need at least {folds} sites of each label, and there are {found}; "
+            f"label more sites{remedy}"
         )

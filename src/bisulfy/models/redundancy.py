@@ -5,11 +5,12 @@ import parasail
 from numpy.typing import NDArray
 from rapidfuzz.distance import LCSseq
 from rapidfuzz.process import cdist
+from scipy.sparse import csr_array
 
-from bisulfy.core.arrays import Bools, Floats, Ints
-from bisulfy.models.encoding import Flanks, encode
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
+from bisulfy.models.encoding import Flanks, decode, encode, other_strand
 from bisulfy.models.limits import check_filter_size
-from bisulfy.models.seeds import SEED_LENGTH, decode, other_strand, seeds_of
+from bisulfy.models.words import SEED_LENGTH, count_long_words
 
 # cd-hit-est's defaults.
 _MATRIX = parasail.matrix_create("ACGT", 2, -2)
@@ -30,7 +31,7 @@ def drop_redundant(flanks: Flanks, max_identity: float = 0.8) -> Bools:
     strands = codes, other_strand(codes)
     letters = [np.array(decode(strand), object) for strand in strands]
     lengths = np.array([len(flank) for flank in letters[0]], int)
-    seeds = [seeds_of(strand) for strand in strands]
+    seeds = [_seeds_of(strand) for strand in strands]
     index = seeds[0].T.tocsr()
     seeds_needed = _seeds_needed(lengths, max_identity)
 
@@ -46,6 +47,13 @@ def drop_redundant(flanks: Flanks, max_identity: float = 0.8) -> Bools:
         else:
             kept[flank] = True
     return kept
+
+
+def _seeds_of(codes: Bytes) -> csr_array:
+    """Mark the seeds of each flank. The product of two such tables counts the shared ones."""
+    seeds = count_long_words(codes, SEED_LENGTH)
+    seeds.data[:] = 1
+    return seeds
 
 
 def _seeds_needed(lengths: Ints, identity: float) -> Floats:

@@ -107,7 +107,7 @@ def _shared_ends(flanks: pl.Series, least: int) -> Ints:
     if flanks.is_empty():
         return np.empty((0, 2), np.int64)
     width = len(flanks[0])
-    # Matches this long join unrelated flanks about once in ten tables.
+    # A match this long joins unrelated flanks by chance in about one table in ten.
     by_chance = math.ceil(math.log(40 * len(flanks) ** 2 * width, 4))
     length = min(max(least, by_chance), width)
 

@@ -17,7 +17,7 @@ from bisulfy.targets.reference import Contig
 
 BASES_AT_ONCE = 1 << 16
 BATCH_BASES = 1 << 21
-LABEL = pl.Enum(["resistant", "susceptible"])
+PREDICTED_LABEL = pl.Enum(["resistant", "susceptible"])
 
 
 class Stretch(NamedTuple):
@@ -68,7 +68,9 @@ def predict_batch(model: TrainedModel, batch: list[Cut]) -> pl.DataFrame:
         "contig": pl.Series(contigs, dtype=pl.Categorical).gather(owners),
         "pos": np.concatenate(positions),
         "probability": sigmoid(odds).round(4),
-        "label": LABEL.categories.cast(LABEL).gather((odds > 0).astype(np.uint32)),
+        "label": PREDICTED_LABEL.categories.cast(PREDICTED_LABEL).gather(
+            (odds > 0).astype(np.uint32)
+        ),
         "known": (codes != UNKNOWN).mean(axis=1).round(4),
     }
     return pl.DataFrame(columns)

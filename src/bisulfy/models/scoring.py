@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import has_fit_parameter
 
 from bisulfy.core.arrays import Bools, Floats, Ints
@@ -84,6 +85,13 @@ def score(y: ArrayLike, predictions: Predictions, regions: Ints, seed: int) -> d
         low, high = np.nanquantile(values, [0.025, 0.975]).tolist() if enough else (None, None)
         row |= {name: float(value), f"{name}_low": low, f"{name}_high": high}
     return row | {"majority": float(max(truth.mean(), 1 - truth.mean()))}
+
+
+def platt_slope(decisions: Floats, truth: Bools) -> Floats:
+    """Fit Platt's line through the origin, and keep it rising, so that no label changes."""
+    spread = np.sqrt(np.mean(decisions**2)) or 1.0
+    line = LogisticRegression(fit_intercept=False).fit(decisions[:, None] / spread, truth)
+    return np.asarray(np.maximum(line.coef_[0], 0.01) / spread)
 
 
 def _measurer(truth: Bools, predictions: Predictions, regions: Ints) -> Callable[[Any], Floats]:

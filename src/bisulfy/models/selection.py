@@ -17,6 +17,7 @@ from bisulfy.models.folds import inner_splits
 from bisulfy.models.limits import check_search_size
 from bisulfy.models.mrmr import rank_words
 from bisulfy.models.regions import regions_by_sequence
+from bisulfy.models.stored import Form
 from bisulfy.models.words import WORD_LENGTH, WordsClassifier, count_words, spell
 from bisulfy.options.base import DEFAULT_SEED
 
@@ -119,3 +120,6 @@ class SelectedWordsClassifier(TakesFlanks, TwoClassClassifier):
     def decision_function(self, X: Flanks) -> Floats:
         check_is_fitted(self)
         return self.classifier_.decision_function(X)
+
+    def stored_form(self, slope: Floats) -> Form:
+        return self.classifier_.stored_form(slope)

@@ -10,8 +10,17 @@ import numpy as np
 from bisulfy.core.arrays import Bytes, Floats, StrPath
 from bisulfy.core.messages import counted
 from bisulfy.formats.model_file import ModelCard, damage_blamed_on, read_model, write_model
-from bisulfy.models.stored import FORMS, Form
+from bisulfy.models.boost.regression import KernelRegression
+from bisulfy.models.stored import Form, Linear, NearestBases, NearestWords, Network
 
+# By their names in a model file.
+FORMS: dict[str, type[Form]] = {
+    "kernel": KernelRegression,
+    "linear": Linear,
+    "network": Network,
+    "nearest-bases": NearestBases,
+    "nearest-words": NearestWords,
+}
 MAX_WIDTH = 100_000
 # Bounds the tables of features, or of distances to the training flanks, that a form makes.
 FLANKS_AT_ONCE = 512

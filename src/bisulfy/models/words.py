@@ -7,18 +7,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bisulfy.core.arrays import Bytes, Floats, Ints
+from bisulfy.core.arrays import Bytes, Floats, Floats32, Ints
 from bisulfy.core.dna import BASES
-from bisulfy.models.base import TakesFlanks, TwoClassClassifier, break_ties, row_batches
+from bisulfy.models.base import TakesFlanks, TwoClassClassifier
 from bisulfy.models.encoding import UNKNOWN, Flanks, as_strings, encode
 from bisulfy.models.limits import check_word_length
+from bisulfy.models.stored import CosineRule, Form, NearestWords
 from bisulfy.options.models import LONGEST_WORD
 
 WORD_LENGTH = 5
 LONGEST_DENSE_WORD = 6
+# Only flanks that share a word this long are aligned, as in blastn.
+SEED_LENGTH = 11
 
 
 def word_value(word: str) -> int:
@@ -47,7 +49,7 @@ def word_values(codes: Bytes, k: int) -> NDArray[np.int32]:
     return values
 
 
-def count_words(codes: Bytes, k: int) -> NDArray[np.float32]:
+def count_words(codes: Bytes, k: int) -> Floats32:
     """Count every word of `k` bases in each flank. A word's column is its value."""
     counts = np.empty((len(codes), 4**k), np.float32)
     for row, values in zip(counts, word_values(codes, k), strict=True):
@@ -114,7 +116,7 @@ class CosineNeighbour(TwoClassClassifier):
     def fit(self, X: Any, y: ArrayLike) -> Self:
         counts, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
         second = self._learn_classes(counts, y)
-        self.members_ = [counts[~second], counts[second]]
+        self.rule_ = CosineRule([counts[~second], counts[second]])
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -122,31 +124,12 @@ class CosineNeighbour(TwoClassClassifier):
         counts = validate_data(
             self, X, reset=False, accept_sparse="csr", dtype=[np.float64, np.float32]
         )
-        first, second = (_longest_projections(counts, members) for members in self.members_)
-        margins = (second - first) / np.sqrt(_squared_norms(counts))
-        return break_ties(margins, self.members_[1].shape[0] > self.members_[0].shape[0])
+        return self.rule_.margins(counts)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _squared_norms(counts: Any) -> Floats:
-    squares = np.asarray(row_norms(counts, squared=True), float)
-    # An empty row then has a cosine of 0 with every other.
-    return np.where(squares > 0, squares, 1)
-
-
-def _longest_projections(counts: Any, members: Any) -> Floats:
-    """Give the length of each row's longest projection onto one of `members`."""
-    norms = _squared_norms(members)
-    best = np.empty(counts.shape[0])
-    for rows in row_batches(counts.shape[0], members.shape[0]):
-        dots = safe_sparse_dot(counts[rows], members.T, dense_output=True).astype(float)
-        # One division of whole numbers, so that equal cosines come out exactly equal.
-        best[rows] = (dots * np.abs(dots) / norms).max(axis=1)
-    return np.asarray(np.sign(best) * np.sqrt(np.abs(best)))
 
 
 class WordsClassifier(TakesFlanks, TwoClassClassifier):
@@ -166,3 +149,12 @@ class WordsClassifier(TakesFlanks, TwoClassClassifier):
     def decision_function(self, X: Flanks) -> Floats:
         check_is_fitted(self)
         return self.neighbour_.decision_function(self.counter_.transform(X))
+
+    def stored_form(self, slope: Floats) -> Form:
+        words = self.counter_.get_feature_names_out()
+        length, values = np.array(len(words[0])), np.array([word_value(word) for word in words])
+        resistant, susceptible = (
+            counts.astype(np.min_scalar_type(int(counts.max())))
+            for counts in self.neighbour_.rule_.members
+        )
+        return NearestWords(length, values, resistant, susceptible, slope)

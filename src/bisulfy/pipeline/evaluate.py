@@ -9,7 +9,7 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.formats.tables.flanks import LU_2010, read_flanks, read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
-from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, suited_models
+from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, model_for, suited_models
 from bisulfy.models.limits import threads_for_search
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.models import EvaluateOptions
@@ -17,7 +17,6 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,
     describe_scores,
-    model_for,
     prepare_study,
     score_trials,
     write_figure,

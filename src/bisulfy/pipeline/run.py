@@ -7,7 +7,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.formats.tables.flanks import read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.labels.rules import choose_voters
-from bisulfy.models.shortage import NotEnoughData
+from bisulfy.models.limits import NotEnoughData
 from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.options.counts import CompareOptions, LabelOptions
 from bisulfy.options.models import EvaluateOptions

@@ -10,8 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from bisulfy.core.messages import counted, progress
 from bisulfy.core.threads import ThreadPool
-from bisulfy.models.catalogue import make_model
-from bisulfy.models.shortage import require_sites
+from bisulfy.models.limits import require_sites
 from bisulfy.options.models import ScoringOptions
 from bisulfy.reporting.style import to_svg
 from bisulfy.results.folder import ResultFolder
@@ -70,16 +69,6 @@ def parallel_map(description: str, total: int, threads: int) -> Iterator["Mapper
                 yield result
 
         yield mapper
-
-
-def model_for(name: str, options: ScoringOptions) -> Any:
-    """Make a model with the seed and the word settings of `options`."""
-    settings: dict[str, dict[str, int]] = {"words": {"k": options.word_length}}
-    settings["selected-words"] = settings["words"] | {
-        "start": options.start_words,
-        "cv": options.folds,
-    }
-    return make_model(name, options.seed).set_params(**settings.get(name, {}))
 
 
 def score_trials(

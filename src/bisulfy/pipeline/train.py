@@ -13,13 +13,13 @@ from bisulfy.core.errors import InputError
 from bisulfy.formats.model_file import ModelCard
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
+from bisulfy.models.catalogue import model_for
 from bisulfy.models.limits import threads_for_search
-from bisulfy.models.stored import FORMS
-from bisulfy.models.trained import MAX_WIDTH, TrainedModel
+from bisulfy.models.trained import FORMS, MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.models import TrainOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.pipeline.scoring import model_for, parallel_map, prepare_study
+from bisulfy.pipeline.scoring import parallel_map, prepare_study
 from bisulfy.results.folder import open_output
 from bisulfy.results.tables import IMPORTANCES
 from bisulfy.version import __version__
@@ -67,8 +67,7 @@ def train(
 
 
 def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> TrainedModel:
-    from bisulfy.models.scoring import fit_by_region, out_of_fold, score
-    from bisulfy.models.storing import stored_form
+    from bisulfy.models.scoring import fit_by_region, out_of_fold, platt_slope, score
 
     estimator = model_for(options.model, options)
     flanks, truth, regions = study.flanks, study.susceptible, study.regions
@@ -80,7 +79,7 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
     with parallel_map("Training", len(splits) + 1, threads) as mapper:
         held_out = out_of_fold(estimator, flanks, truth, splits, regions, mapper)
         (fitted,) = mapper(lambda model: fit_by_region(model, flanks, truth, regions), [estimator])
-        form = stored_form(fitted, held_out.confidence, truth)
+        form = fitted.stored_form(platt_slope(held_out.confidence, truth))
         scores = score(truth, held_out, regions, options.seed) if grouped else {}
     card = ModelCard(
         model=options.model,

@@ -9,7 +9,7 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.formats.tables.reader import TableSource, files_among
-from bisulfy.models.catalogue import make_model
+from bisulfy.models.catalogue import make_model, model_for
 from bisulfy.models.limits import check_word_length, threads_for_search
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.models import WordsOptions
@@ -17,7 +17,6 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,
     describe_scores,
-    model_for,
     parallel_map,
     prepare_study,
     score_trials,

@@ -29,12 +29,12 @@ def platt_line(odds: Floats, truth: Bools) -> Line:
 
 
 def boosted(line: Line, parts: Floats, truth: Bools, regions: Ints) -> Line:
-    """Give each part a slope of its own, so that those that hold up gain on those that do not."""
+    """Give each part a slope of its own, which favours those that predict held-out sites well."""
     scaled = parts * line.slopes
     errors = expit(scaled.sum(axis=1) + line.shift) - truth
-    # Neighbours err together, so that it takes this many sites to tell as much as a lone one.
-    redundancy = max(np.square(np.bincount(regions, errors)).sum() / np.square(errors).sum(), 1)
-    boosts = _fit_line(scaled, truth, 0, redundancy / BOOST_PRIOR**2)
+    # The design effect: neighbours' errors are correlated, so this many sites count as one.
+    design_effect = max(np.square(np.bincount(regions, errors)).sum() / np.square(errors).sum(), 1)
+    boosts = _fit_line(scaled, truth, 0, design_effect / BOOST_PRIOR**2)
     return boosts._replace(slopes=boosts.slopes * line.slopes)
 
 

@@ -8,12 +8,13 @@ from scipy.special import expit
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from bisulfy.core.arrays import Floats
-from bisulfy.models.base import TakesFlanks, TwoClassClassifier, row_batches
+from bisulfy.models.base import TakesFlanks, TwoClassClassifier
 from bisulfy.models.boost.features import describe
 from bisulfy.models.boost.fitting import fit
 from bisulfy.models.encoding import Flanks, crop, encode
 from bisulfy.models.folds import inner_splits
 from bisulfy.models.regions import regions_by_sequence
+from bisulfy.models.stored import Form, row_batches
 from bisulfy.options.base import DEFAULT_SEED
 
 INNER_FOLDS = 4
@@ -42,7 +43,7 @@ class BoostClassifier(TakesFlanks, TwoClassClassifier):
         splits = inner_splits(second, regions, INNER_FOLDS, self.random_state)
         held_out = np.column_stack([np.isin(range(len(codes)), test) for _, test in splits])
         rng = np.random.default_rng(self.random_state)
-        self.scorer_, importances = fit(describe(codes), second, regions, held_out, rng)
+        self.form_, importances = fit(describe(codes), second, regions, held_out, rng)
         self.importances_ = dict(sorted(importances.items(), key=lambda item: -item[1]))
         return self
 
@@ -53,9 +54,12 @@ class BoostClassifier(TakesFlanks, TwoClassClassifier):
         if codes.shape[1] != self.width_:
             raise ValueError(f"flanks must be {self.width_} bases wide, not {codes.shape[1]}")
         odds = np.empty(len(codes))
-        for rows in row_batches(len(codes), self.width_ + len(self.scorer_.weights)):
-            odds[rows] = self.scorer_.log_odds(codes[rows])
+        for rows in row_batches(len(codes), self.width_ + len(self.form_.weights)):
+            odds[rows] = self.form_.log_odds(codes[rows])
         return odds
 
     def predict_proba(self, X: Flanks) -> Floats:
         return expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def stored_form(self, slope: Floats) -> Form:
+        return self.form_

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.core.arrays import Bytes
+from bisulfy.core.arrays import Bytes, Floats32
 from bisulfy.models.boost.counting import binned_counts, unstranded_counts, word_counts
-from bisulfy.models.boost.kernels import Singles
 from bisulfy.models.boost.motifs import MOTIFS, affinities
 from bisulfy.models.encoding import UNKNOWN, crop
 
@@ -28,18 +27,18 @@ _SKEWS = np.array([[-1, 0, 0, 1], [0, -1, 1, 0], [-1, -1, 1, 1], [1, -1, 1, -1]]
 class Family:
     """Columns in one unit, which are scaled together and credited together.
 
-    `prior` is the spread expected of its effect on the log odds, and `likeness` is its weight in
-    the distance between two flanks.
+    `prior` is the spread expected of its effect on the log odds, and `kernel_weight` is its
+    weight in the distance between two flanks, which the RBF kernel measures.
     """
 
     name: str
-    values: Singles
+    values: Floats32
     prior: float
-    likeness: float = 0.0
+    kernel_weight: float = 0.0
 
 
 def describe(codes: Bytes) -> list[Family]:
-    """Give the families for flanks of an even width, with those that have a likeness first."""
+    """Give the families for flanks of an even width, with those that the kernel uses first."""
     arms = _arms(codes)
     families = [
         *_composition(arms),
@@ -48,7 +47,7 @@ def describe(codes: Bytes) -> list[Family]:
         *_motifs(codes),
         *_words(codes),
     ]
-    return sorted(families, key=lambda family: not family.likeness)
+    return sorted(families, key=lambda family: not family.kernel_weight)
 
 
 def _arms(codes: Bytes) -> Bytes:
@@ -83,16 +82,16 @@ def _composition(arms: Bytes) -> Iterator[Family]:
     yield Family("strand skew", np.vstack(skews).T, 0.3, 0.3)
 
 
-def _cpg_density(pairs: Singles) -> Singles:
+def _cpg_density(pairs: Floats32) -> Floats32:
     # The pseudocounts are those of 50 bases of a mammal's genome.
     return np.asarray(np.log((pairs[C, G] + 0.5) / (pairs.sum(axis=(0, 1)) + 50)))
 
 
-def _gc_content(pairs: Singles) -> Singles:
+def _gc_content(pairs: Floats32) -> Floats32:
     return np.asarray((pairs[C : G + 1].sum(axis=(0, 1)) + 1) / (pairs.sum(axis=(0, 1)) + 2))
 
 
-def _unsided(values: Singles) -> Singles:
+def _unsided(values: Floats32) -> Floats32:
     """Turn (strand, feature, flank) into each flank's smaller and larger value of each feature."""
     return np.vstack([np.minimum(*values), np.maximum(*values)]).T
 
@@ -138,7 +137,7 @@ def _words(codes: Bytes) -> Iterator[Family]:
         yield Family(f"{k}-mers within {reach} bases", _word_roots(codes, k, reach), 0.4)
 
 
-def _word_roots(codes: Bytes, k: int, reach: float) -> Singles:
+def _word_roots(codes: Bytes, k: int, reach: float) -> Floats32:
     """Give the root of each word's share, which makes rare and common words equally noisy."""
     counts = unstranded_counts(crop(codes, int(min(8 * reach, codes.shape[1]))), k, reach)
     counts /= counts.sum(axis=1, keepdims=True) + 1

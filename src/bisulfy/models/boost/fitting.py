@@ -7,18 +7,17 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from bisulfy.core.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Floats, Floats32, Ints
 from bisulfy.models.boost.calibration import boosted, log_loss, platt_line
 from bisulfy.models.boost.features import Family
-from bisulfy.models.boost.kernels import Singles
-from bisulfy.models.boost.scorer import Scorer, likeness
+from bisulfy.models.boost.regression import KernelRegression, rbf_kernel
 
 LANDMARKS = 512
-# The width of the Gaussian kernel, and the spread expected of its effect on the log odds.
+# The width of the RBF kernel, and the spread expected of its effect on the log odds.
 KERNEL_WIDTH = 1.4
 KERNEL_PRIOR = 2.5
-# Each multiplies all the priors.
-FREEDOMS = (0.6, 1.0, 1.7)
+# The strengths of regularisation that are tried. Each multiplies all the priors.
+PRIOR_SCALES = (0.6, 1.0, 1.7)
 MAX_ITERATIONS = 60
 SITES_TO_CREDIT = 500
 
@@ -27,22 +26,22 @@ SITES_TO_CREDIT = 500
 class Basis:
     """Turns features into columns whose coefficients all have a standard normal prior."""
 
-    limits: Singles
-    centre: Singles
-    priors: Singles
-    scales: Singles
-    landmarks: Singles
-    # Nystroem's map from likeness to the landmarks to coordinates in the kernel's space.
-    projection: Singles
-    mean_likeness: Singles
+    limits: Floats32
+    centre: Floats32
+    priors: Floats32
+    scales: Floats32
+    landmarks: Floats32
+    # Nystroem's map from similarities to the landmarks to coordinates in the kernel's space.
+    projection: Floats32
+    mean_similarity: Floats32
 
-    def scorer(self, coefficients: Floats) -> Scorer:
+    def form(self, coefficients: Floats) -> KernelRegression:
         """Fold the basis into the coefficients of its columns."""
         linear, curved, constant = np.split(coefficients.astype(np.float32), [len(self.centre), -1])
         landmark_weights = self.projection @ curved
-        intercept = constant - self.mean_likeness @ landmark_weights
+        intercept = constant - self.mean_similarity @ landmark_weights
         weights = self.priors * linear
-        return Scorer(
+        return KernelRegression(
             self.limits,
             self.centre,
             weights,
@@ -55,7 +54,7 @@ class Basis:
 
 def fit(
     families: list[Family], truth: Bools, regions: Ints, held_out: Bools, rng: np.random.Generator
-) -> tuple[Scorer, dict[str, float]]:
+) -> tuple[KernelRegression, dict[str, float]]:
     """Give the calibrated model, and the rise in held-out log loss as each family is shuffled.
 
     `held_out` has a column for each fold, and marks every site in one of them.
@@ -73,16 +72,16 @@ def fit(
     calibrated[-1] += line.shift
 
     rises = [
-        _loss_rises(basis.scorer(fitted), families, truth, rng.permutation(np.flatnonzero(sites)))
+        _loss_rises(basis.form(fitted), families, truth, rng.permutation(np.flatnonzero(sites)))
         for fitted, sites in zip(calibrated.T, held_out.T, strict=True)
     ]
     names = (family.name for family in families)
     importances = dict(zip(names, np.vstack(rises).mean(axis=0).tolist(), strict=True))
     # The mean of the folds' coefficients is as good as a fit to all the sites, and is at hand.
-    return basis.scorer(calibrated.mean(axis=1)), importances
+    return basis.form(calibrated.mean(axis=1)), importances
 
 
-def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Singles]:
+def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Floats32]:
     """Give the basis, and the training sites' columns in it. The last column is constant."""
     features = np.hstack([family.values for family in families])
     centre = features.mean(axis=0, dtype=float).astype(np.float32)
@@ -91,29 +90,29 @@ def _expand(families: list[Family], rng: np.random.Generator) -> tuple[Basis, Si
     sizes = np.diff(_edges(families))
     spreads = np.sqrt([family.values.var(axis=0).sum() + 1e-6 for family in families])
     priors = np.repeat([family.prior for family in families] / spreads, sizes).astype(np.float32)
-    likenesses = np.repeat([family.likeness for family in families] / spreads, sizes)
-    scales = (likenesses[likenesses > 0] / KERNEL_WIDTH).astype(np.float32)
+    kernel_weights = np.repeat([family.kernel_weight for family in families] / spreads, sizes)
+    scales = (kernel_weights[kernel_weights > 0] / KERNEL_WIDTH).astype(np.float32)
 
-    points: Singles = features[:, : len(scales)] * scales
+    points: Floats32 = features[:, : len(scales)] * scales
     landmarks = points[rng.permutation(len(points))[:LANDMARKS]]
-    variances, axes = np.linalg.eigh(likeness(landmarks, landmarks).astype(float))
+    variances, axes = np.linalg.eigh(rbf_kernel(landmarks, landmarks).astype(float))
     projection = (KERNEL_PRIOR * axes / np.sqrt(np.maximum(variances, 1e-3))).astype(np.float32)
-    alike = likeness(points, landmarks)
-    basis = Basis(limits, centre, priors, scales, landmarks, projection, alike.mean(axis=0))
+    similarity = rbf_kernel(points, landmarks)
+    basis = Basis(limits, centre, priors, scales, landmarks, projection, similarity.mean(axis=0))
 
     features *= priors
     constant = np.ones((len(features), 1), np.float32)
-    return basis, np.hstack([features, (alike - basis.mean_likeness) @ projection, constant])
+    return basis, np.hstack([features, (similarity - basis.mean_similarity) @ projection, constant])
 
 
-def _regress(design: Singles, truth: Bools, training: Bools) -> Singles:
-    """Fit ridge logistic regressions, and give coefficients by column, freedom and fold.
+def _regress(design: Floats32, truth: Bools, training: Bools) -> Floats32:
+    """Fit ridge logistic regressions, and give coefficients by column, prior scale and fold.
 
     They are solved as one problem, since a pass over the design costs little more for twelve
     than for one.
     """
-    shape = (design.shape[1], len(FREEDOMS), training.shape[1])
-    penalties = 1 / np.square(FREEDOMS)[:, None]
+    shape = (design.shape[1], len(PRIOR_SCALES), training.shape[1])
+    penalties = 1 / np.square(PRIOR_SCALES)[:, None]
     signs = np.where(truth, -1, 1).astype(np.float32)[:, None, None]
     counted = training[:, None, :]
 
@@ -137,23 +136,25 @@ def _regress(design: Singles, truth: Bools, training: Bools) -> Singles:
 
 
 def _held_out_parts(
-    design: Singles, coefficients: Singles, held_out: Bools, edges: list[int]
+    design: Floats32, coefficients: Floats32, held_out: Bools, edges: list[int]
 ) -> Floats:
-    """Give the log odds by freedom, site and block, from the fits that did not see the site."""
+    """Give the log odds by prior scale, site and block, from the fits that did not see the site."""
     by_fold = (np.tensordot(design[:, a:b], coefficients[a:b], 1) for a, b in pairwise(edges))
     return np.dstack([np.einsum("sfk,sk->fs", part, held_out, dtype=float) for part in by_fold])
 
 
-def _loss_rises(scorer: Scorer, families: list[Family], truth: Bools, sites: Ints) -> Floats:
+def _loss_rises(
+    form: KernelRegression, families: list[Family], truth: Bools, sites: Ints
+) -> Floats:
     """Give the rise in the log loss of sites, in random order, as each family is shuffled."""
     sites = sites[:SITES_TO_CREDIT]
-    centred = np.hstack([family.values[sites] for family in families]) - scorer.centre
+    centred = np.hstack([family.values[sites] for family in families]) - form.centre
     losses = []
     for start, end in pairwise(_edges(families)):
         shuffled = centred.copy()
         shuffled[:, start:end] = np.roll(centred[:, start:end], 1, axis=0)
-        losses.append(log_loss(scorer.weigh(shuffled), truth[sites]))
-    return (np.array(losses) - log_loss(scorer.weigh(centred), truth[sites])).T
+        losses.append(log_loss(form.weigh(shuffled), truth[sites]))
+    return (np.array(losses) - log_loss(form.weigh(centred), truth[sites])).T
 
 
 def _edges(families: list[Family]) -> Ints:

@@ -1,1 +1,0 @@
-from .classifier import BoostClassifier as BoostClassifier

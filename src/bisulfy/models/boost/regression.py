@@ -1,0 +1,47 @@
+"""The fitted form of `boost`: a few arrays, and the arithmetic that predicts from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisulfy.core.arrays import Bytes, Floats32
+from bisulfy.models.boost.features import describe
+
+
+@dataclass(frozen=True)
+class KernelRegression:
+    """Log odds as a weighted sum of a flank's features and of its similarity to landmarks.
+
+    The landmarks are some of the training flanks, as in Nystroem's method. Similarity is the RBF
+    kernel on the first features, as many as there are `scales`.
+    """
+
+    # The least and the most of each feature in training, beyond which nothing was learned.
+    limits: Floats32
+    centre: Floats32
+    weights: Floats32
+    scales: Floats32
+    landmarks: Floats32
+    landmark_weights: Floats32
+    intercept: Floats32
+
+    def log_odds(self, codes: Bytes) -> Floats32:
+        """Give the log odds of the second class for each row of base codes."""
+        features = np.hstack([family.values for family in describe(codes)])
+        features.clip(*self.limits, out=features)
+        features -= self.centre
+        return self.weigh(features)
+
+    def weigh(self, centred: Floats32) -> Floats32:
+        """Give the log odds for rows of features from which `centre` has been taken."""
+        similarity = rbf_kernel(centred[:, : len(self.scales)] * self.scales, self.landmarks)
+        return centred @ self.weights + similarity @ self.landmark_weights + self.intercept
+
+
+def rbf_kernel(points: Floats32, landmarks: Floats32) -> Floats32:
+    """Give exp(-d**2 / 2) for the distance d from each point to each landmark."""
+    exponent: Floats32 = points @ landmarks.T
+    exponent -= np.einsum("ij,ij->i", points, points)[:, None] / 2
+    exponent -= np.einsum("ij,ij->i", landmarks, landmarks) / 2
+    np.exp(exponent, out=exponent)
+    return exponent
