@@ -8,7 +8,7 @@ from whole_read import best_hit, columns_of, fast_columns
 from bisulfy.align.aligner import align
 from bisulfy.align.realign import realign
 from bisulfy.align.seeds import SeedIndex
-from bisulfy.core.batches import Fate
+from bisulfy.core.batches import Placement
 from bisulfy.targets.panel import Panel
 
 
@@ -33,7 +33,7 @@ def noisy_read(references, rng, error_rate):
 
 def aligned(references, reads, mates=1):
     targets = as_targets(references)
-    return align(as_reads(reads, mates), SeedIndex.of(Panel.of(targets), targets), 0.9)
+    return align(as_reads(reads, mates), SeedIndex.of(Panel.of(targets), targets))
 
 
 @pytest.mark.parametrize(("seed", "error_rate"), [(1, 0.003), (2, 0.01), (3, 0.02)])
@@ -42,7 +42,8 @@ def test_seeded_alignment_is_that_of_the_whole_read(seed, error_rate):
     references = [island(300, seed * 10 + i) for i in range(3)]
     reads = [noisy_read(references, rng, error_rate) for _ in range(600)]
     alignments = aligned(references, reads)
-    assert (alignments.fates == Fate.USED).all()
+    assert (alignments.placements == Placement.UNIQUE).all()
+    assert (alignments.identities >= 0.9).all()
 
     different = 0
     for i, read in enumerate(reads):
@@ -90,7 +91,8 @@ def test_a_read_of_100_kb_overflows_no_score():
     reference = random_dna(100_000, 7)
     read = "".join(base for base in converted(reference) if rng.random() > 0.02)
     alignments = aligned([reference], [read])
-    assert alignments.fates[0] == Fate.USED
+    assert alignments.placements[0] == Placement.UNIQUE
+    assert alignments.identities[0] >= 0.9
     assert len(fast_columns(alignments, 0, len(reference))) > 0.999 * len(read)
 
 
@@ -98,11 +100,12 @@ def test_a_long_deletion_is_one_gap():
     reference = random_dna(400, 8)
     read = converted(reference[:180] + reference[220:])
     alignments = aligned([reference], [read])
-    assert alignments.fates[0] == Fate.USED
+    assert alignments.placements[0] == Placement.UNIQUE
+    assert alignments.identities[0] >= 0.9
     assert alignments.first_block[1] == 2
     assert len(fast_columns(alignments, 0, 400)) == 360
 
 
 def test_a_read_of_a_repeat_is_ambiguous():
     references = ["GATA" * 400, random_dna(100, 9) + "GGTTA" * 30 + random_dna(100, 10)]
-    assert (aligned(references, ["GATA" * 30, "GGTTA" * 15]).fates == Fate.AMBIGUOUS).all()
+    assert (aligned(references, ["GATA" * 30, "GGTTA" * 15]).placements == Placement.TIED).all()

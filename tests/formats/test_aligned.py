@@ -2,16 +2,21 @@ import gzip
 import random
 from collections import Counter
 
+import numpy as np
 import pysam
 import pytest
 
+from bisulfy import CallOptions
 from bisulfy.align.foreign import is_ours, read_alignments
+from bisulfy.core import arrays
 from bisulfy.core.batches import NO_QUALITY, Fate
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import collate, records
 from bisulfy.formats.reads.sources import is_aligned
-from bisulfy.targets.panel import Locus, Targets
+from bisulfy.molecules.amplicons import NO_AMPLICON
+from bisulfy.molecules.fates import decide_fates
+from bisulfy.targets.panel import Locus, Panel, Targets
 from bisulfy.targets.reference import read_contigs
 
 GENOME = "".join(random.Random(1).choices("ACGT", k=9000))
@@ -48,14 +53,22 @@ def fragments(path, scratch, targets=TARGETS, reference=None, min_mapq=10, batch
     """Each fragment as (fate, locus, strand, its mates' (position, base, quality) columns)."""
     options = {"reference": reference, "min_mapq": min_mapq, "batch_size": batch_size}
     found = []
-    for batch, _ in read_alignments(path, targets, scratch=scratch, **options):
-        assert len(batch.fates) <= batch_size
-        for number, fate in enumerate(batch.fates):
+    for chunk in read_alignments(path, targets, Panel.of(targets), scratch=scratch, **options):
+        batch = chunk.parse()
+        assert len(batch.loci) == chunk.fragments <= batch_size
+        for number, fate in enumerate(fates_of(batch)):
             reads = range(number * batch.mates, (number + 1) * batch.mates)
             locus = int(batch.loci[number])
             mates = [columns(batch, read, targets.loci[locus]) for read in reads]
             found.append((Fate(fate), locus, int(batch.strands[number]), (*mates, ())[:2]))
     return found
+
+
+def fates_of(batch):
+    """The fates if each locus were an amplicon, and every read were converted."""
+    molecules = arrays.records(len(batch.loci), "amplicon only_primer unconverted controls")
+    molecules["amplicon"][np.diff(batch.first_block[:: batch.mates]) == 0] = NO_AMPLICON
+    return decide_fates(batch, molecules, CallOptions())
 
 
 def columns(batch, read, locus):
@@ -225,7 +238,9 @@ def test_bismarks_complementary_reads_get_their_true_direction(tmp_path):
     kinds = [(0, "CT", "CT"), (0, "GA", "CT"), (16, "CT", "GA"), (16, "GA", "GA")]
     lines = [line(flag=flag, tags=f"XR:Z:{read} XG:Z:{genome}") for flag, read, genome in kinds]
     options = {"reference": None, "min_mapq": 0, "batch_size": 9, "scratch": tmp_path}
-    ((batch, share),) = read_alignments(write(tmp_path / "a.bam", lines), TARGETS, **options)
+    path = write(tmp_path / "a.bam", lines)
+    ((_, share, parse),) = read_alignments(path, TARGETS, Panel.of(TARGETS), **options)
+    batch = parse()
     assert (batch.reverse.tolist(), batch.strands.tolist(), share) == (
         [0, 1, 1, 0],
         [0, 0, 1, 1],

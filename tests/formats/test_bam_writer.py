@@ -3,11 +3,10 @@ import re
 
 import numpy as np
 import pysam
-import pytest
 
 from bisulfy.align.foreign import is_ours
 from bisulfy.core.batches import NO_QUALITY
-from bisulfy.formats.bam.writer import Rows, finish_bams, write_part
+from bisulfy.formats.bam.writer import BamRows, finish_bams, write_part
 from bisulfy.formats.names import safe_file_names
 from bisulfy.targets.panel import Locus, Targets
 
@@ -27,21 +26,27 @@ def as_rows(molecules):
     lengths = np.array([len(text) for text in bases], np.int64)
     numbers = np.array([molecule[1:] for molecule in molecules], np.int64).reshape(-1, 7).T.copy()
     quality, loci, starts, strands, reverse, samples, ordinals = numbers
-    return Rows(
+    places = [(TARGETS.loci[locus], start) for locus, start in zip(loci, starts, strict=True)]
+    reference = [at.bases[start:][:size] for (at, start), size in zip(places, lengths, strict=True)]
+    return BamRows(
         np.frombuffer("".join(bases).encode(), np.uint8).copy(),
         quality.repeat(lengths).astype(np.uint8),
-        np.concatenate([[0], lengths.cumsum()]),
-        *(loci, starts, strands.astype(np.uint8), reverse.astype(np.uint8), samples, ordinals),
+        np.frombuffer(b"".join(reference), np.uint8).copy(),
+        np.full(lengths.sum(), ord("."), np.uint8),
+        *(lengths.cumsum() - lengths, lengths.cumsum()),
+        np.array([list(GENOME).index(at.contig) for at, _ in places], np.int64),
+        np.array([at.start + start for at, start in places], np.int64),
+        *(strands, reverse, samples, ordinals),
     )
 
 
-def write_bams(folder, molecules, batch_size=1000, targets=TARGETS):
+def write_bams(folder, molecules, batch_size=1000):
     (folder / "bam").mkdir(parents=True)
     parts = []
     for start in range(0, len(molecules) + batch_size, batch_size):
         parts.append(folder / f"{start}.part")
-        write_part(as_rows(molecules[start : start + batch_size]), targets, parts[-1])
-    finish_bams(parts, targets, SAMPLES, lambda name: folder / name, folder)
+        write_part(as_rows(molecules[start : start + batch_size]), parts[-1])
+    finish_bams(parts, TARGETS.contig_lengths, SAMPLES, lambda name: folder / name, folder)
     return {path.name: path for path in (folder / "bam").iterdir()}
 
 
@@ -102,23 +107,6 @@ def test_records_agree_with_the_molecules_and_with_samtools(tmp_path):
         redone.write_text(pysam.calmd(str(tmp_path / "bare.bam"), str(reference)))
         with pysam.AlignmentFile(redone) as file:
             assert [(dict(r.tags), r.bin) for r in file] == [(dict(r.tags), r.bin) for r in records]
-
-
-@pytest.mark.parametrize(
-    ("bases", "strand", "calls"),
-    [
-        ("ACGTCAGCTTCGAC", 0, ".Z..X..H..Z..U"),
-        ("ATGTTAGTTTTGAT", 0, ".z..x..h..z..u"),
-        ("AC-TAAGCTTCAAC", 0, "......H.....U"),
-        ("AC-GCAGCTTC", 0, ".Z.X..H..Z"),
-        ("ACGTCAACTTCAAC", 1, "..Z...x....z.."),
-    ],
-)
-def test_xm_has_a_call_for_each_cytosine(tmp_path, bases, strand, calls):
-    targets = Targets([Locus("a", 0, b"ACGTCAGCTTCGAC")], [], {"a": 14})
-    files = write_bams(tmp_path, [(bases, 70, 0, 0, strand, 0, 0, 0)], targets=targets)
-    with pysam.AlignmentFile(files["007.bam"]) as file:
-        assert next(file).get_tag("XM") == calls
 
 
 def test_the_bytes_do_not_depend_on_the_batch_size(tmp_path):

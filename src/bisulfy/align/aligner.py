@@ -1,25 +1,25 @@
-"""Aligns a batch of reads: gives each fragment its fate, its place, and its mates' blocks."""
+"""Aligns a batch of reads: gives each fragment its place, and its mates their blocks."""
 
 import numpy as np
 
 from bisulfy.align.adapters import adapter_length
 from bisulfy.align.anchors import NONE
-from bisulfy.align.blocks import copy_blocks, max_blocks
+from bisulfy.align.blocks import copy_blocks, identity, max_blocks
 from bisulfy.align.candidates import Workspace, align_candidates, propose
 from bisulfy.align.letters import copy_strand
 from bisulfy.align.placement import has_rival, pair_up
 from bisulfy.align.seeds import SeedIndex
 from bisulfy.align.tails import clip_doubtful_ends
 from bisulfy.core.arrays import Bytes, Records
-from bisulfy.core.batches import Alignments, Fate, Reads
+from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.dna import C, N
 from bisulfy.core.jit import kernel, step
 
 
-def align(reads: Reads, index: SeedIndex, min_identity: float) -> Alignments:
+def align(reads: Reads, index: SeedIndex) -> Alignments:
     """Align each fragment to whichever converted strand, of whichever locus, it fits best.
 
-    A `PRIMER_DIMER` keeps its blocks, so that the caller can check that it lies at a primer.
+    A `PARTIAL` match keeps its blocks, so that the caller can check that it lies at a primer.
     """
     lengths = reads.ends - reads.starts
     fragments = len(lengths) // reads.mates
@@ -31,60 +31,40 @@ def align(reads: Reads, index: SeedIndex, min_identity: float) -> Alignments:
         reverse=np.zeros(len(lengths), np.uint8),
         first_block=np.zeros(len(lengths) + 1, np.int64),
         blocks=np.empty((max_blocks(int(lengths.sum()), len(lengths)), 3), np.int64),
-        fates=np.empty(fragments, np.uint8),
+        identities=np.full(len(lengths), np.nan),
+        placements=np.empty(fragments, np.uint8),
+        flags=np.zeros(fragments, np.uint16),
         loci=np.zeros(fragments, np.int64),
         strands=np.zeros(fragments, np.uint8),
         mates=reads.mates,
+        names=reads.names,
     )
     workspace = Workspace.for_reads(int(lengths.max(initial=0)))
-    _align_fragments(reads, index, float(min_identity), workspace, alignments)
+    _align_fragments(reads, index, workspace, alignments)
     return alignments
 
 
 @kernel
-def _align_fragments(
-    reads: Reads, index: SeedIndex, min_identity: float, work: Workspace, out: Alignments
-) -> None:
-    for fragment in range(len(out.fates)):
+def _align_fragments(reads: Reads, index: SeedIndex, work: Workspace, out: Alignments) -> None:
+    for fragment in range(len(out.placements)):
         first = fragment * reads.mates
-        count, fate = propose(reads, first, index, work)
+        count, placement = propose(reads, first, index, work)
         candidates, kept = work.candidates[:count], (NONE, NONE)
         if count:
             primer = align_candidates(reads, first, index, work, candidates)
             best = pair_up(candidates)
-            if best != NONE:
-                fate, kept = _decide(candidates, best, index, min_identity)
+            if best != NONE and has_rival(candidates, best, index):
+                placement = Placement.TIED
+            elif best != NONE:
+                placement, kept = Placement.UNIQUE, (best, candidates[best]["partner"])
             elif primer != NONE:
-                fate, kept = Fate.PRIMER_DIMER, (primer, NONE)
-        out.fates[fragment] = fate.value
+                placement, kept = Placement.PARTIAL, (primer, NONE)
+        out.placements[fragment] = placement.value
         for mate in range(reads.mates):
             out.first_block[first + mate + 1] = out.first_block[first + mate]
             for i in kept:
                 if i != NONE and candidates[i]["mate"] == mate:
                     _write_read(reads, fragment, index, work, i, out)
-
-
-@step
-def _decide(
-    candidates: Records, best: int, index: SeedIndex, min_identity: float
-) -> tuple[Fate, tuple[int, int]]:
-    """Give the fate of a fragment that has a place, and the candidates to keep."""
-    if has_rival(candidates, best, index):
-        return Fate.AMBIGUOUS, (NONE, NONE)
-    partner = candidates[best]["partner"]
-    good = (
-        _if_similar(candidates, best, min_identity),
-        _if_similar(candidates, partner, min_identity),
-    )
-    return (Fate.LOW_IDENTITY, (best, partner)) if good == (NONE, NONE) else (Fate.USED, good)
-
-
-@step
-def _if_similar(candidates: Records, i: int, min_identity: float) -> int:
-    if i == NONE:
-        return NONE
-    matches, errors = candidates[i]["matches"], candidates[i]["errors"]
-    return i if matches / (matches + errors) >= min_identity else NONE
 
 
 @step
@@ -99,6 +79,7 @@ def _write_read(
     reverse = flipped != bottom
     out.loci[fragment], out.strands[fragment] = min(segment, opposite), bottom
     out.reverse[read] = reverse
+    out.identities[read] = identity(candidate["matches"], candidate["errors"])
 
     start, end = reads.starts[read], reads.ends[read]
     sequenced = reads.bases[start:end]

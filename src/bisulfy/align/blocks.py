@@ -1,7 +1,10 @@
 """Alignments as gapless blocks: rows of (offset in the read, offset in the reference, length)."""
 
+import numpy as np
+
 from bisulfy.align.parasail import GAP_EXTEND, GAP_OPEN, MATCH, MISMATCH
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.jit import step
 
 
@@ -24,14 +27,16 @@ def gap_cost(length: int) -> int:
 
 
 @step
-def measure(blocks: Ints, read: Bytes, reference: Bytes) -> tuple[int, int, int]:
-    """Give an alignment's score, its matches, and its errors, of which a gap is one."""
+def measure(blocks: Ints, read: Bytes, reference: Bytes, strand: int) -> tuple[int, int, int]:
+    """Give an alignment's score, its matches in three letters, and its errors; a gap is one."""
+    cytosine, converted = np.uint8(LETTERS[strand].cytosine), np.uint8(LETTERS[strand].converted)
     score = matches = errors = 0
     for i in range(len(blocks)):
         row, column, length = blocks[i, 0], blocks[i, 1], blocks[i, 2]
         ours, theirs, same = read[row : row + length], reference[column:], 0
         for j in range(len(ours)):
-            same += ours[j] == theirs[j]
+            base = converted if ours[j] == cytosine else ours[j]
+            same += base == (converted if theirs[j] == cytosine else theirs[j])
         score += MATCH * same - MISMATCH * (length - same)
         matches, errors = matches + same, errors + length - same
         if i:
@@ -39,6 +44,12 @@ def measure(blocks: Ints, read: Bytes, reference: Bytes) -> tuple[int, int, int]
             score -= gap_cost(column - blocks[i - 1, 1] - blocks[i - 1, 2])
             errors += 1
     return score, matches, errors
+
+
+@step
+def identity(matches: int, errors: int) -> float:
+    """Give the share that `--min-identity` bounds."""
+    return matches / (matches + errors)
 
 
 @step

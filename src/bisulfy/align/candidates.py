@@ -19,7 +19,8 @@ from bisulfy.align.seeds import SeedIndex
 from bisulfy.align.stitch import Bench, stitch
 from bisulfy.align.tails import divergent_bases, find_adapter
 from bisulfy.core.arrays import Bytes, Ints, Records
-from bisulfy.core.batches import Fate, Reads
+from bisulfy.core.batches import Placement, Reads
+from bisulfy.core.dna import Strand
 from bisulfy.core.jit import step
 
 # An alignment needs the first, or four fifths of a shorter read, but always more than a primer.
@@ -58,8 +59,8 @@ class Workspace(NamedTuple):
 
 
 @step
-def propose(reads: Reads, first: int, index: SeedIndex, work: Workspace) -> tuple[int, Fate]:
-    """Fill in the candidates. Give their number, and the fragment's fate if none proves good."""
+def propose(reads: Reads, first: int, index: SeedIndex, work: Workspace) -> tuple[int, Placement]:
+    """Fill in the candidates. Give their number, and the placement if none proves good."""
     bases = longest = as_read = flipped = 0
     for mate in range(reads.mates):
         read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
@@ -67,9 +68,9 @@ def propose(reads: Reads, first: int, index: SeedIndex, work: Workspace) -> tupl
         as_read, flipped = as_read + strays[mate], flipped + strays[1 - mate]
         bases, longest = bases + len(read), max(longest, len(read))
     if longest < _LEAST_COLUMNS:
-        return 0, Fate.TOO_SHORT
+        return 0, Placement.TOO_SHORT
 
-    count, fate = 0, Fate.OFF_TARGET
+    count, placement = 0, Placement.NOWHERE
     # The converted strand is the orientation that has lost its cytosines, so that one goes first.
     for orientation in (flipped < as_read, flipped >= as_read):
         anchored = 0
@@ -80,7 +81,7 @@ def propose(reads: Reads, first: int, index: SeedIndex, work: Workspace) -> tupl
             text = Text(work.views.letters[offset:], work.views.words[offset:])
             convert_read(read, text.letters, orientation != (mate == 1))
             found, repetitive = find_anchors(text, len(read), index, work.anchors[view])
-            fate = Fate.AMBIGUOUS if repetitive else fate
+            placement = Placement.TIED if repetitive else placement
             least = MATCH * min(index.seed_length + _BEYOND_CHANCE, len(read) // 3)
             count, score = add_chains(
                 work.anchors[view, :found], view, least, work.candidates, count
@@ -88,7 +89,7 @@ def propose(reads: Reads, first: int, index: SeedIndex, work: Workspace) -> tupl
             anchored += score // MATCH
         if 2 * anchored > bases and 4 * min(as_read, flipped) < max(as_read, flipped):
             break
-    return count, fate
+    return count, placement
 
 
 @step
@@ -131,7 +132,7 @@ def _align_candidate(sequenced: Bytes, index: SeedIndex, work: Workspace, i: int
         return False
 
     blocks = blocks[:count]
-    score, matches, errors = measure(blocks, letters, reference)
+    score, matches, errors = measure(blocks, letters, reference, Strand.TOP.value)
     top, bottom, start, end = extent(blocks)
     candidate["blocks"], candidate["adapter"] = count, adapter
     candidate["start"], candidate["from"] = start, start - top

@@ -1,15 +1,23 @@
 """Turns another aligner's records into batches like those of our own."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from bisulfy.core.arrays import Bools, Bytes, Ints
-from bisulfy.core.batches import MAX_MATE_DISTANCE, MAX_READ_LENGTH, Alignments, Fate
-from bisulfy.core.dna import A, C, G, N, Strand, T, as_array
+from bisulfy.core.batches import (
+    MAX_MATE_DISTANCE,
+    MAX_READ_LENGTH,
+    Alignments,
+    Chunk,
+    Placement,
+    Strings,
+)
+from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import N, Strand, as_array
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel
 from bisulfy.formats.bam import hts
@@ -21,21 +29,22 @@ from bisulfy.formats.bam.fields import (
     tag_initials,
     unpack_sequences,
 )
-from bisulfy.formats.bam.records import DamagedError, Records, RecordStream, cram_reference
+from bisulfy.formats.bam.records import BamRecords, DamagedError, RecordStream, cram_reference
 from bisulfy.formats.contigs import match_contigs
-from bisulfy.targets.panel import Targets
+from bisulfy.targets.panel import Panel, Targets
 
 
 def read_alignments(
     path: Path,
     targets: Targets,
+    panel: Panel,
     *,
     reference: Path | None,
     min_mapq: int,
     batch_size: int,
     scratch: Path,
-) -> Iterator[tuple[Alignments, float]]:
-    """Give a file's fragments in batches, each with the share of the file that it took.
+) -> Iterator[Chunk[Alignments]]:
+    """Give a file's fragments in batches.
 
     Only CRAM needs `reference`. Batches of one file may differ in `mates`.
     """
@@ -53,13 +62,13 @@ def read_alignments(
                 if records.lengths.max() > MAX_READ_LENGTH:
                     problem = f"has a read of over {MAX_READ_LENGTH:,} bases; filter such reads out"
                     raise InputError(path, problem)
-                locus_map = locus_map or LocusMap(targets, contigs, path)
+                locus_map = locus_map or LocusMap(targets, panel, contigs, path)
                 placed = PlacedRecords(records, locus_map, min_mapq)
                 for start in range(0, len(fragments), batch_size):
                     some = fragments[start : start + batch_size]
                     given += int(np.count_nonzero(some != ABSENT))
                     before, done = done, max(done, stream.share_of(given))
-                    yield placed.batch(some), done - before
+                    yield Chunk(len(some), done - before, partial(placed.batch, some))
         except DamagedError as error:
             raise hts.damaged(path) from error
 
@@ -73,13 +82,17 @@ def is_ours(path: Path) -> bool:
 # Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
 _CONTIG_STRIDE = 1 << 40
 UNKNOWN_STRAND = 2
+# A record with any of these flags gives no bases.
+_SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED | hts.DUPLICATE
 
 
 class LocusMap:
     """The loci and the contigs of an aligned file, on one axis."""
 
-    def __init__(self, targets: Targets, contig_lengths: Mapping[str, int], path: Path) -> None:
-        self._loci = targets.loci
+    def __init__(
+        self, targets: Targets, panel: Panel, contig_lengths: Mapping[str, int], path: Path
+    ) -> None:
+        self.panel = panel
         origins = {name: rank * _CONTIG_STRIDE for rank, name in enumerate(targets.contig_lengths)}
         known = match_contigs(contig_lengths, targets.contig_lengths, path, missing_ok=True)
         for name, ours in known.items():
@@ -92,13 +105,13 @@ class LocusMap:
         for index, name in enumerate(contig_lengths):
             if name in known:
                 self.origins[index] = origins[known[name]]
-        self.starts = np.array([origins[locus.contig] + locus.start for locus in self._loci])
-        self.lengths = np.array([len(locus.bases) for locus in self._loci])
+        self.starts = panel.contigs * _CONTIG_STRIDE + panel.contig_starts
+        self.lengths = panel.ends - panel.starts
         self.ends = self.starts + self.lengths
         self.converted = np.array(
             [
                 UNKNOWN_STRAND if locus.converted is None else locus.converted
-                for locus in self._loci
+                for locus in targets.loci
             ],
             np.uint8,
         )
@@ -123,27 +136,11 @@ class LocusMap:
             best[reaching[better]] = loci[better]
         return best
 
-    @cached_property
-    def sequence(self) -> tuple[Bytes, Ints]:
-        """The loci's bases with an N on both sides of each, and where each locus begins."""
-        bases = as_array(b"N".join([b"", *(locus.bases for locus in self._loci), b""]))
-        return bases, np.cumsum(self.lengths + 1) - self.lengths
-
-
-# The first of these to apply is a record's fate.
-_FLAG_FATES = {
-    hts.SECONDARY: Fate.SECONDARY,
-    hts.SUPPLEMENTARY: Fate.SUPPLEMENTARY,
-    hts.UNMAPPED: Fate.UNMAPPED,
-    hts.QC_FAILED: Fate.QC_FAILED,
-    hts.DUPLICATE: Fate.DUPLICATE,
-}
-
 
 class PlacedRecords:
-    """A chunk of records, each with its range on the axis of loci, its strand and its fate."""
+    """A chunk of records, each with its range on the axis of loci, and its strand."""
 
-    def __init__(self, records: Records, locus_map: LocusMap, min_mapq: int) -> None:
+    def __init__(self, records: BamRecords, locus_map: LocusMap, min_mapq: int) -> None:
         self._records, self._map = records, locus_map
         contigs = records.fields["contig"]
         read_lengths, spans = cigar_lengths(records)
@@ -156,12 +153,19 @@ class PlacedRecords:
         self._rights = self._lefts + spans
         self._loci = locus_map.nearest(self._lefts, self._rights)
         self._strands, self._reverse = tagged_strands(records)
-        rules = {fate: records.flags & bit != 0 for bit, fate in _FLAG_FATES.items()}
-        rules[Fate.UNMAPPED] |= read_lengths == 0
-        rules[Fate.LOW_MAPQ] = records.fields["mapq"] < min_mapq
-        rules[Fate.OFF_TARGET] = locus_map.overlaps(self._loci, self._lefts, self._rights) == 0
-        rules[Fate.TOO_SHORT] = records.lengths == 0
-        self._fates = np.select(list(rules.values()), list(rules), Fate.USED).astype(np.uint8)
+        self._flags = (records.flags | hts.UNMAPPED * (read_lengths == 0)).astype(np.uint16)
+        placements = {
+            Placement.UNSURE: records.fields["mapq"] < min_mapq,
+            Placement.NOWHERE: locus_map.overlaps(self._loci, self._lefts, self._rights) == 0,
+            Placement.TOO_SHORT: records.lengths == 0,
+        }
+        self._placements = np.select(
+            list(placements.values()), list(placements), Placement.UNIQUE
+        ).astype(np.uint8)
+        self._usable = (self._placements == Placement.UNIQUE) & (self._flags & _SKIPPED == 0)
+        self._names = Strings(
+            as_array(records.data.data.toreadonly()), records.names, records.cigars - 1
+        )
 
     def batch(self, fragments: Ints) -> Alignments:
         """Lay out some fragments, given as rows of their mates' records."""
@@ -169,25 +173,25 @@ class PlacedRecords:
             fragments = fragments[:, :1]
         mates = fragments.shape[1]
         leaders, kept = self._choose(fragments)
-        loci = np.where(self._fates[leaders] == Fate.USED, self._loci[leaders], 0)
+        loci = np.where(self._usable[leaders], self._loci[leaders], 0)
         reads = np.where(kept, fragments, ABSENT).ravel()
         offsets = self._lefts[reads] - self._map.starts[loci].repeat(mates)
         batch = Alignments(
             *unpack_sequences(self._records, reads),
             (self._reverse[reads] & kept.ravel()).astype(np.uint8),
             *cigar_blocks(self._records, reads, offsets, self._map.lengths[loci].repeat(mates)),
-            self._fates[leaders],
+            np.ones(len(reads)),
+            self._placements[leaders],
+            self._flags[leaders],
             loci,
             self._strands_of(fragments, kept, loci),
             mates,
+            self._names.select(leaders),
         )
-        # A read may meet its locus with nothing but a deletion.
-        blockless = np.diff(batch.first_block[::mates]) == 0
-        batch.fates[blockless & (batch.fates == Fate.USED)] = Fate.OFF_TARGET
         if SAME in batch.bases:
-            _restore_bases(batch, *self._map.sequence)
+            _restore_bases(batch, self._map.panel)
             batch.bases[batch.bases == SAME] = N
-        infer_strands(batch, self._map)
+        infer_strands(batch, self._map.panel)
         return batch
 
     def _choose(self, fragments: Ints) -> tuple[Ints, Bools]:
@@ -204,17 +208,18 @@ class PlacedRecords:
         return leaders, near & ~opposed
 
     def _merit(self, reads: Ints, mates: Ints) -> Ints:
-        """Rank reads by their pair's bases on their locus, then by how much their fate tells."""
-        fates = self._fates[reads]
+        """Rank reads by their pair's bases on their locus, then by how much their record tells."""
         shared = self._shared(reads, reads) + self._shared(mates, reads)
         return np.select(
-            [reads == ABSENT, fates == Fate.UNMAPPED, fates != Fate.USED], [-2, -1, 0], shared
+            [reads == ABSENT, self._flags[reads] & hts.UNMAPPED != 0, ~self._usable[reads]],
+            [-2, -1, 0],
+            shared,
         )
 
     def _shared(self, reads: Ints, leaders: Ints) -> Ints:
         """Give the bases that usable reads have on the loci of their leaders."""
         overlaps = self._map.overlaps(self._loci[leaders], self._lefts[reads], self._rights[reads])
-        return np.where((reads != ABSENT) & (self._fates[reads] == Fate.USED), overlaps, 0)
+        return np.where((reads != ABSENT) & self._usable[reads], overlaps, 0)
 
     def _strands_of(self, fragments: Ints, kept: Bools, loci: Ints) -> Bytes:
         tagged = np.where(kept, self._strands[fragments], UNKNOWN_STRAND)
@@ -225,10 +230,10 @@ class PlacedRecords:
 
 
 @kernel
-def _restore_bases(batch: Alignments, reference: Bytes, origins: Ints) -> None:
+def _restore_bases(batch: Alignments, panel: Panel) -> None:
     """Put the reference's base wherever an aligned base is written as `SAME`."""
     for read in range(len(batch.starts)):
-        locus = reference[origins[batch.loci[read // batch.mates]] :]
+        locus = panel.bases[panel.starts[batch.loci[read // batch.mates]] :]
         for block in range(batch.first_block[read], batch.first_block[read + 1]):
             bases = batch.bases[batch.starts[read] + batch.blocks[block, 0] :]
             for place in range(batch.blocks[block, 2]):
@@ -240,7 +245,7 @@ def _restore_bases(batch: Alignments, reference: Bytes, origins: Ints) -> None:
 _STRAND_TAGS = {b"YD": b"fr", b"ZS": b"+-", b"XG": b"CG"}
 
 
-def tagged_strands(records: Records) -> tuple[Bytes, Bools]:
+def tagged_strands(records: BamRecords) -> tuple[Bytes, Bools]:
     """Give each record's strand or `UNKNOWN_STRAND`, and whether its bases were reversed."""
     *initials, read_conversion = tag_initials(records, (*_STRAND_TAGS, b"XR"))
     strands = np.full(len(records), UNKNOWN_STRAND, np.uint8)
@@ -254,14 +259,13 @@ def tagged_strands(records: Records) -> tuple[Bytes, Bools]:
     return strands, np.where(has_both, read_conversion != genome_conversion, flagged)
 
 
-def infer_strands(batch: Alignments, locus_map: LocusMap) -> None:
+def infer_strands(batch: Alignments, panel: Panel) -> None:
     """Fill in unknown strands by whichever is commoner outside CpG, C read as T or G as A."""
     unknown = np.flatnonzero(batch.strands == UNKNOWN_STRAND)
     if not len(unknown):
         return
-    reference, origins = locus_map.sequence
     votes = np.zeros(len(unknown), np.int64)
-    _vote(batch, unknown, reference, origins, votes)
+    _vote(batch, unknown, panel, votes)
     # With no conversion to go by, take the library to be directional.
     first = unknown * batch.mates
     has_first = batch.first_block[first + 1] > batch.first_block[first]
@@ -272,15 +276,25 @@ def infer_strands(batch: Alignments, locus_map: LocusMap) -> None:
 
 
 @kernel
-def _vote(batch: Alignments, fragments: Ints, reference: Bytes, origins: Ints, votes: Ints) -> None:
+def _vote(batch: Alignments, fragments: Ints, panel: Panel, votes: Ints) -> None:
+    top, bottom = LETTERS
     for number, fragment in enumerate(fragments):
         for read in range(fragment * batch.mates, (fragment + 1) * batch.mates):
             for block in range(batch.first_block[read], batch.first_block[read + 1]):
                 bases = batch.bases[batch.starts[read] + batch.blocks[block, 0] :]
-                around = reference[origins[batch.loci[fragment]] + batch.blocks[block, 1] - 1 :]
+                around = panel.bases[
+                    panel.starts[batch.loci[fragment]] + batch.blocks[block, 1] - 1 :
+                ]
                 vote = 0
                 for place in range(batch.blocks[block, 2]):
                     before, here, after = around[place], around[place + 1], around[place + 2]
-                    vote += (here == C) & (bases[place] == T) & (after != G)
-                    vote -= (here == G) & (bases[place] == A) & (before != C)
+                    base = bases[place]
+                    vote += (
+                        (here == top.cytosine) & (base == top.converted) & (after != top.guanine)
+                    )
+                    vote -= (
+                        (here == bottom.cytosine)
+                        & (base == bottom.converted)
+                        & (before != bottom.guanine)
+                    )
                 votes[number] += vote

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
-from bisulfy.align.blocks import copy_blocks, extent, max_blocks
+from bisulfy.align.blocks import copy_blocks, extent, identity, max_blocks, measure
 from bisulfy.align.letters import BLANK, Text, convert_read, copy_strand, match_end
 from bisulfy.align.seeds import MIN_SEED
 from bisulfy.align.stitch import Bench, stitch
@@ -41,16 +41,19 @@ class _Workspace(NamedTuple):
 
 
 def realign(alignments: Alignments, panel: Panel) -> Alignments:
-    """Realign each read that has a gap. Soft-clipped ends stay clipped."""
+    """Realign each read that has a gap, and measure every read's identity.
+
+    Soft-clipped ends stay clipped.
+    """
     lengths = (alignments.ends - alignments.starts)[np.diff(alignments.first_block) > 1]
-    if not len(lengths):
-        return alignments
     # A read's old blocks are copied out first, so there must be room for either.
     room = len(alignments.blocks) + max_blocks(int(lengths.sum()), len(lengths))
     realigned = alignments._replace(
-        first_block=np.zeros_like(alignments.first_block), blocks=np.empty((room, 3), np.int64)
+        first_block=np.zeros_like(alignments.first_block),
+        blocks=np.empty((room, 3), np.int64),
+        identities=np.full_like(alignments.identities, np.nan),
     )
-    _realign_reads(alignments, panel, _Workspace.for_reads(int(lengths.max())), realigned)
+    _realign_reads(alignments, panel, _Workspace.for_reads(int(lengths.max(initial=0))), realigned)
     return realigned
 
 
@@ -60,17 +63,20 @@ def _realign_reads(given: Alignments, panel: Panel, work: _Workspace, out: Align
         old = given.blocks[given.first_block[read] : given.first_block[read + 1]]
         blocks, count = out.blocks[out.first_block[read] :], len(old)
         copy_blocks(old, False, 0, 0, blocks)
+        locus, strand = given.loci[read // given.mates], given.strands[read // given.mates]
+        reference = panel.bases[panel.starts[locus] : panel.ends[locus]]
+        bases = given.bases[given.starts[read] : given.ends[read]]
         if count > 1:
-            fragment = read // given.mates
-            locus, bottom = given.loci[fragment], given.strands[fragment] == 1
-            reference = panel.bases[panel.starts[locus] : panel.ends[locus]]
             top, end, left, right = extent(old)
             if right - left <= end - top + _MAX_SKIPPED:
                 left = max(left - _MARGIN, 0)
-                bases = given.bases[given.starts[read] :][top:end]
+                window = reference[left : right + _MARGIN]
                 _move(blocks[:count], -top, -left)
-                count = _redo(bases, reference[left : right + _MARGIN], bottom, blocks, count, work)
+                count = _redo(bases[top:end], window, strand == 1, blocks, count, work)
                 _move(blocks[:count], top, left)
+        if count:
+            _, matches, errors = measure(blocks[:count], bases, reference, strand)
+            out.identities[read] = identity(matches, errors)
         out.first_block[read + 1] = out.first_block[read] + count
 
 

@@ -7,14 +7,12 @@ import polars as pl
 
 from bisulfy.calling.patterns import (
     CPGS_PER_WORD,
-    METHYLATED,
-    NOT_READ,
-    UNMETHYLATED,
     Keys,
     PatternCounter,
     get_state,
 )
 from bisulfy.core.arrays import Bytes, Ints, Records, records
+from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.jit import kernel
 from bisulfy.core.search import mix
 from bisulfy.targets.sites import SiteIndex
@@ -33,9 +31,9 @@ class PatternSummary(NamedTuple):
     heterogeneity: pl.DataFrame
 
 
-def summarise_patterns(counter: PatternCounter, layout: SiteIndex, samples: int) -> PatternSummary:
+def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) -> PatternSummary:
     """Go once through all patterns, keeping only the commonest of each group in memory."""
-    cpgs = layout.amplicons["pattern_cpgs"]
+    cpgs = index.amplicons["pattern_cpgs"]
     window_counts = np.maximum(cpgs - WINDOW + 1, 0)
     first_windows = np.concatenate([[0], np.cumsum(np.tile(window_counts, samples))])
     windows = np.zeros((first_windows[-1], 1 << WINDOW), np.uint32)
@@ -43,7 +41,7 @@ def summarise_patterns(counter: PatternCounter, layout: SiteIndex, samples: int)
 
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
     for rows in counter.totals():
-        _count_windows(rows, layout.amplicons, first_windows, windows, groups)
+        _count_windows(rows, index.amplicons, first_windows, windows, groups)
         commonest.append(rows)
         # Merging only when the pieces have doubled keeps the work linear.
         if sum(map(len, commonest)) > 2 * len(commonest[0]):
@@ -51,7 +49,7 @@ def summarise_patterns(counter: PatternCounter, layout: SiteIndex, samples: int)
     shown = _commonest(np.concatenate(commonest)) if len(commonest) > 1 else commonest[0]
 
     heterogeneity = _heterogeneity(groups, first_windows, windows)
-    return PatternSummary(_patterns(shown, layout, groups["molecules"]), heterogeneity)
+    return PatternSummary(_patterns(shown, index, groups["molecules"]), heterogeneity)
 
 
 def _commonest(rows: Keys) -> Keys:
@@ -67,10 +65,10 @@ def _commonest(rows: Keys) -> Keys:
     return rows.take(order[keep], axis=0)
 
 
-def _patterns(shown: Keys, layout: SiteIndex, molecules: Ints) -> pl.DataFrame:
+def _patterns(shown: Keys, index: SiteIndex, molecules: Ints) -> pl.DataFrame:
     width = max(shown.shape[1] - 2, 1) * CPGS_PER_WORD
     letters = np.zeros((len(shown), width), np.uint8)
-    _spell(shown, layout.amplicons, letters)
+    _spell(shown, index.amplicons, letters)
     listed = pl.DataFrame(
         {
             "group": shown[:, 0].astype(np.int64),
@@ -107,6 +105,12 @@ def _heterogeneity(groups: Records, first_windows: Ints, windows: Records) -> pl
 def _count_windows(
     rows: Keys, amplicons: Records, first_windows: Ints, windows: Records, groups: Records
 ) -> None:
+    """Count each window of four called CpGs, as the bits of its methylated ones.
+
+    pattern   M U M M U . M
+    windows   1 0 1 1
+                0 1 1 0          and none across the CpG without a call
+    """
     for row in rows:
         index, count = np.int64(row[0]), np.int64(row[-1])
         calls = seen = in_a_row = window = 0
@@ -119,8 +123,8 @@ def _count_windows(
         cpgs = min((end - 1) * CPGS_PER_WORD, amplicons[index % len(amplicons)]["cpgs"])
         for cpg in range((first - 1) * CPGS_PER_WORD, cpgs):
             state = get_state(row, cpg)
-            calls, seen = calls + (state != NOT_READ), seen | state
-            in_a_row = 0 if state == NOT_READ else in_a_row + 1
+            calls, seen = calls + (state != NO_CALL), seen | state
+            in_a_row = 0 if state == NO_CALL else in_a_row + 1
             window = (2 * window + (state == METHYLATED)) & ((1 << WINDOW) - 1)
             if in_a_row >= WINDOW:
                 windows[first_windows[index] + cpg + 1 - WINDOW, window] += count

@@ -1,7 +1,9 @@
 """Counts single-molecule patterns exactly, in bounded memory.
 
 A pattern's key is a row of words. The first is its group, `sample * amplicons + amplicon`.
-The others hold two bits for each CpG of the amplicon, from the highest bit down.
+The others hold two bits for each CpG of the amplicon, from the highest bit down:
+
+    M U . M    ->    group | 01 10 00 01 00 ... 00
 """
 
 import math
@@ -13,31 +15,57 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.core.arrays import Bytes
+from bisulfy.calling.calls import Calls
+from bisulfy.core.arrays import Bytes, Records
+from bisulfy.core.batches import Fate
+from bisulfy.core.chemistry import NO_CALL
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.search import mix, scale_hash
 from bisulfy.targets.sites import SiteIndex
 
 Keys: TypeAlias = NDArray[np.uint64]
 
-NOT_READ, METHYLATED, UNMETHYLATED = 0, 1, 2
 CPGS_PER_WORD = 32
 _BUDGET_WORDS = 1 << 20
 _PARTS = 32
 _FREE = -1
 
 
+def pattern_keys(molecules: Records, calls: Calls, index: SiteIndex, key_words: int) -> Keys:
+    """Give the key of each used molecule that has a call in its amplicon."""
+    keys = np.zeros((len(molecules), key_words), np.uint64)
+    return keys[: _write_keys(molecules, calls, index.amplicons, keys)]
+
+
+@kernel
+def _write_keys(molecules: Records, calls: Calls, amplicons: Records, keys: Keys) -> int:
+    count = 0
+    for m, molecule in enumerate(molecules):
+        if molecule["fate"] != Fate.USED:
+            continue
+        amplicon, seen = amplicons[molecule["amplicon"]], NO_CALL
+        for call in range(calls.offsets[m], calls.offsets[m + 1]):
+            cpg = calls.sites[call] - amplicon["first_site"]
+            if 0 <= cpg < amplicon["pattern_cpgs"]:
+                word, shift = _place_of(cpg)
+                keys[count, word] |= np.uint64(calls.states[call]) << shift
+                seen |= calls.states[call]
+        if seen != NO_CALL:
+            keys[count, 0] = molecule["sample"] * len(amplicons) + molecule["amplicon"]
+            count += 1
+    return count
+
+
 @step
-def set_state(key: Keys, cpg: int, state: int) -> None:
-    """Write the state of an amplicon's `cpg`-th CpG into a key."""
-    key[1 + cpg // CPGS_PER_WORD] |= np.uint64(state) << np.uint64(62 - 2 * (cpg % CPGS_PER_WORD))
+def _place_of(cpg: int) -> tuple[int, np.uint64]:
+    return 1 + cpg // CPGS_PER_WORD, np.uint64(62 - 2 * (cpg % CPGS_PER_WORD))
 
 
 @step
 def get_state(key: Keys, cpg: int) -> int:
-    """Read what `set_state` wrote."""
-    word = key[1 + cpg // CPGS_PER_WORD] >> np.uint64(62 - 2 * (cpg % CPGS_PER_WORD))
-    return int(np.int64(word) & 3)
+    """Give the state of an amplicon's `cpg`-th CpG."""
+    word, shift = _place_of(cpg)
+    return int(np.int64(key[word] >> shift) & 3)
 
 
 class PatternCounter:
@@ -53,8 +81,8 @@ class PatternCounter:
         self._files: list[list[Path]] = [[] for _ in range(_PARTS)]
 
     @classmethod
-    def of(cls, layout: SiteIndex, scratch: Path) -> Self:
-        most = int(layout.amplicons["pattern_cpgs"].max(initial=0))
+    def of(cls, index: SiteIndex, scratch: Path) -> Self:
+        most = int(index.amplicons["pattern_cpgs"].max(initial=0))
         return cls(1 + math.ceil(most / CPGS_PER_WORD), scratch)
 
     def add(self, keys: Keys) -> None:
@@ -94,6 +122,7 @@ class PatternCounter:
 
     def _combine(self) -> Bytes:
         """Sum the rows of equal keys, and give the part to which each remaining row belongs."""
+        # With over twice as many slots as keys, a search always ends at a free one.
         slots = np.full(2 * self._held + 1, _FREE, np.int32)
         parts = np.empty(self._held, np.uint8)
         self._held = _sum_equal_keys(self._rows[: self._held], self._depth, slots, parts)

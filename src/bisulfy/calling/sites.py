@@ -32,7 +32,7 @@ def level_of(prefix: str = "") -> pl.Expr:
 
 
 def count_sites(
-    counts: Records, layout: SiteIndex, footprinted: Bools, all_sites: bool
+    counts: Records, index: SiteIndex, footprinted: Bools, all_sites: bool
 ) -> pl.DataFrame:
     """Give each sample's calls at each CpG, or only at those that it has read.
 
@@ -40,7 +40,7 @@ def count_sites(
     """
     pairs = counts.reshape(-1, 2)
     rows = np.arange(len(pairs)) if all_sites else _rows_with_reads(pairs)
-    samples, sites = np.divmod(rows, max(len(layout.sites), 1))
+    samples, sites = np.divmod(rows, max(len(index.cpgs), 1))
     strands = (pairs if all_sites else pairs[rows]).T
 
     # A strand that shows a transition is the only one that can tell it from conversion.
@@ -49,9 +49,9 @@ def count_sites(
         np.where(misled, 0, strands[name]).astype(np.int64)
         for name in ("methylated", "unmethylated")
     )
-    depth, columns = methylated + unmethylated, layout.sites[sites]
-    in_gcg = (depth[Strand.TOP] > 0) & (layout.panel.bases[columns - 1] == G)
-    in_gcg |= (depth[Strand.BOTTOM] > 0) & (layout.panel.bases[columns + 2] == C)
+    depth, columns = methylated + unmethylated, index.cpgs[sites]
+    in_gcg = (depth[Strand.TOP] > 0) & (index.panel.bases[columns - 1] == G)
+    in_gcg |= (depth[Strand.BOTTOM] > 0) & (index.panel.bases[columns + 2] == C)
     flags = Flag.VARIANT * _is_variant(strands, "destroyed").any(axis=0)
     return pl.DataFrame(
         {
@@ -68,25 +68,23 @@ def count_sites(
 
 def locate_sites(
     sites: pl.DataFrame,
-    layout: SiteIndex,
+    index: SiteIndex,
     targets: Targets,
     variants: Mapping[str, Ints],
     spike_in: Bools,
 ) -> pl.DataFrame:
     """Add `contig` and `pos`, and flag known variants and the amplicons of the spike-in."""
-    loci = np.searchsorted(layout.panel.starts, layout.sites, "right") - 1
-    positions = layout.sites + layout.panel.shifts(targets)[loci]
-    control = layout.amplicons[spike_in]
-    flags = Flag.SPIKE_IN * _touches(layout.sites, control["start"], control["end"])
+    contigs, positions = index.panel.in_contigs(index.cpgs)
+    control = index.amplicons[spike_in]
+    flags = Flag.SPIKE_IN * _touches(index.cpgs, control["start"], control["end"])
     # Loci lie in the order of the reference, so each contig's sites lie together.
-    last_loci = {locus.contig: i for i, locus in enumerate(targets.loci)}
-    bounds = np.searchsorted(loci, [-1, *last_loci.values()], "right")
-    for contig, (first, end) in zip(last_loci, pairwise(bounds), strict=True):
+    bounds = np.searchsorted(contigs, np.arange(len(targets.contig_lengths) + 1))
+    for contig, (first, end) in zip(targets.contig_lengths, pairwise(bounds), strict=True):
         if contig in variants:
             flags[first:end] |= Flag.VARIANT * _touches(positions[first:end], *variants[contig].T)
     rows = sites["site"].to_numpy()
     return sites.with_columns(
-        contig=names([locus.contig for locus in targets.loci]).gather(loci[rows]),
+        contig=names(list(targets.contig_lengths)).gather(contigs[rows]),
         pos=positions[rows],
         flags=pl.col("flags") | pl.Series(flags[rows]),
     )

@@ -5,33 +5,34 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from bisulfy.calling.counting import Counts
+from bisulfy.calling.calls import MAX_CYCLE
 from bisulfy.calling.heterogeneity import summarise_patterns
 from bisulfy.calling.sites import Flag, count_sites, level_of, locate_sites, names, spell_flags
-from bisulfy.calling.tally import Tally
+from bisulfy.calling.tally import Counts, Tally
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS
+from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
 from bisulfy.core.samples import MAX_BACKGROUND, Run
-from bisulfy.pipeline.stages import Caller
+from bisulfy.options.call import CallOptions
 from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES, Table
+from bisulfy.targets.panel import Targets
+from bisulfy.targets.sites import SiteIndex
 
 # GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
 _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
 
 
 def tabulate(
-    tally: Tally, caller: Caller, variants: Mapping[str, Ints]
+    tally: Tally, targets: Targets, options: CallOptions, variants: Mapping[str, Ints]
 ) -> dict[Table, pl.DataFrame]:
     """Give every table, but for the samples' verdicts."""
-    run, counts = caller.run, tally.counts
+    run, index, counts = tally.run, tally.index, tally.counts
     sample_names = names([sample.name for sample in run.samples])
-    spike_in = np.array(caller.is_spike_in)
-    samples = _samples(counts, caller, spike_in).with_columns(sample=sample_names)
+    spike_in = np.array(targets.named(options.conversion_control))
+    samples = _samples(counts, run, options, spike_in).with_columns(sample=sample_names)
 
-    sites = count_sites(
-        counts.sites, caller.layout, samples["footprinted"].to_numpy(), caller.targeted
-    )
-    sites = locate_sites(sites, caller.layout, caller.targets, variants, spike_in)
+    sites = count_sites(counts.sites, index, samples["footprinted"].to_numpy(), not targets.survey)
+    sites = locate_sites(sites, index, targets, variants, spike_in)
     depth = pl.col("methylated") + pl.col("unmethylated")
     depths = sites.filter(depth > 0).group_by("sample").agg(median_depth=depth.median())
     samples = samples.with_row_index("index").join(
@@ -44,8 +45,8 @@ def tabulate(
         background=samples["background"].clip(0, MAX_BACKGROUND).gather(sites["sample"]),
     )
 
-    patterns, heterogeneity = summarise_patterns(tally.patterns, caller.layout, len(run.samples))
-    amplicons = _amplicons(counts, caller, sample_names).hstack(heterogeneity)
+    patterns, heterogeneity = summarise_patterns(tally.patterns, index, len(run.samples))
+    amplicons = _amplicons(counts, targets, index, sample_names).hstack(heterogeneity)
     about = amplicons.select("sample", "amplicon", *heterogeneity.columns)[patterns["group"]]
     tables = {
         SITES: sites,
@@ -71,7 +72,7 @@ def _frame(counts: Records) -> pl.DataFrame:
     return pl.DataFrame({name: counts[name].ravel() for name in counts.dtype.names or ()})
 
 
-def _samples(counts: Counts, caller: Caller, spike_in: Bools) -> pl.DataFrame:
+def _samples(counts: Counts, run: Run, options: CallOptions, spike_in: Bools) -> pl.DataFrame:
     def total(field: str, chosen: Bools) -> pl.Series:
         return pl.Series(counts.amplicons[field][:, chosen].sum(axis=1))
 
@@ -81,12 +82,12 @@ def _samples(counts: Counts, caller: Caller, spike_in: Bools) -> pl.DataFrame:
     own = ~spike_in
     gauge = spike_in if spike_in.any() else own
     # Where other cytosines are really methylated, they say nothing of the background.
-    telling = gauge if caller.options.conversion_check else spike_in
+    telling = gauge if options.conversion_check else spike_in
     gpc_level = share("gpcs_kept", "gpcs", own)
     elsewhere = share("used_unconverted", "used_controls", own).fill_null(0)
     footprinted = gpc_level > 2 * elsewhere + _FOOTPRINT_EXCESS
     footprinted &= total("gpcs_kept", own) >= _LEAST_FOOTPRINT_CALLS
-    samples = caller.run.samples
+    samples = run.samples
     return pl.DataFrame(counts.fates, schema=FATE_COLUMNS, orient="row").with_columns(
         reads=counts.fates.sum(axis=1),
         group=pl.Series([sample.group for sample in samples], dtype=pl.String),
@@ -101,8 +102,10 @@ def _samples(counts: Counts, caller: Caller, spike_in: Bools) -> pl.DataFrame:
     )
 
 
-def _amplicons(counts: Counts, caller: Caller, sample_names: pl.Series) -> pl.DataFrame:
-    amplicons, loci = caller.targets.amplicons, caller.targets.loci
+def _amplicons(
+    counts: Counts, targets: Targets, index: SiteIndex, sample_names: pl.Series
+) -> pl.DataFrame:
+    amplicons, loci = targets.amplicons, targets.loci
     samples, indices = np.divmod(np.arange(counts.amplicons.size), len(amplicons))
     about = pl.DataFrame(
         {
@@ -110,7 +113,7 @@ def _amplicons(counts: Counts, caller: Caller, sample_names: pl.Series) -> pl.Da
             "contig": names([loci[amplicon.locus].contig for amplicon in amplicons]),
             "start": [amplicon.insert_start for amplicon in amplicons],
             "end": [amplicon.insert_end for amplicon in amplicons],
-            "cpgs": caller.layout.amplicons["cpgs"].copy(),
+            "cpgs": index.amplicons["cpgs"].copy(),
         }
     )
     return (
@@ -125,10 +128,13 @@ def _amplicons(counts: Counts, caller: Caller, sample_names: pl.Series) -> pl.Da
     )
 
 
-def _cycles(cycles: Records, sample_names: pl.Series) -> pl.DataFrame:
-    samples, mates, places = seen = np.nonzero(cycles["methylated"] | cycles["unmethylated"])
-    return _frame(cycles[seen]).with_columns(
-        sample=sample_names.gather(samples), mate=mates + 1, cycle=places + 1, level=level_of()
+def _cycles(counts: Ints, sample_names: pl.Series) -> pl.DataFrame:
+    methylated, unmethylated = counts[..., METHYLATED], counts[..., UNMETHYLATED]
+    samples, places = seen = np.nonzero(methylated | unmethylated)
+    mates, cycles = np.divmod(places, MAX_CYCLE)
+    calls = pl.DataFrame({"methylated": methylated[seen], "unmethylated": unmethylated[seen]})
+    return calls.with_columns(
+        sample=sample_names.gather(samples), mate=mates + 1, cycle=cycles + 1, level=level_of()
     )
 
 

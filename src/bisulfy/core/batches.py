@@ -3,12 +3,14 @@
 A fragment is a single read or a pair. Read `m` of fragment `f` has the index `f * mates + m`.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.arrays import Bytes, Floats, Ints
 from bisulfy.core.dna import as_array
 
 MAX_READ_LENGTH = 200_000
@@ -20,7 +22,7 @@ NO_QUALITY = 127
 
 
 class Fate(IntEnum):
-    """What became of a fragment. In lower case, these are columns of samples.tsv."""
+    """What became of a fragment, as `molecules.fates` decides. These are columns of samples.tsv."""
 
     USED = 0
     UNCONVERTED = 1
@@ -41,6 +43,19 @@ class Fate(IntEnum):
 FATE_COLUMNS = [fate.name.lower() for fate in Fate]
 
 
+class Placement(IntEnum):
+    """What an aligner made of a fragment. Only the first two come with blocks."""
+
+    UNIQUE = 0
+    # Nothing matches but the start of a read, as of a primer dimer.
+    PARTIAL = 1
+    TIED = 2
+    # Another aligner gave it a low mapping quality.
+    UNSURE = 3
+    NOWHERE = 4
+    TOO_SHORT = 5
+
+
 class Strings(NamedTuple):
     """A piece of text for each fragment, `text[starts[f]:ends[f]]`, or for none at all.
 
@@ -50,6 +65,11 @@ class Strings(NamedTuple):
     text: Bytes
     starts: Ints
     ends: Ints
+
+    def select(self, chosen: Ints) -> Self:
+        if not len(self.starts):
+            return self
+        return self._replace(starts=self.starts[chosen], ends=self.ends[chosen])
 
 
 NO_STRINGS = Strings(as_array(b""), np.empty(0, np.int64), np.empty(0, np.int64))
@@ -70,6 +90,11 @@ class Reads(NamedTuple):
     mates: int
     names: Strings = NO_STRINGS
 
+    def select(self, fragments: Ints) -> Self:
+        """Give some of the fragments, without copying a base."""
+        starts, ends = (a.reshape(-1, self.mates)[fragments].ravel() for a in self[2:4])
+        return self._replace(starts=starts, ends=ends, names=self.names.select(fragments))
+
 
 class Alignments(NamedTuple):
     """A batch of reads laid along the plus strand of their loci, as a BAM file holds them.
@@ -78,9 +103,10 @@ class Alignments(NamedTuple):
         `bases[starts[r]:ends[r]]`, over ACGTN, and its Phred+33 `qualities`, both writable;
         `reverse`, 1 where these are the reverse complement of what was sequenced;
         `blocks[first_block[r]:first_block[r + 1]]`, its gapless stretches from left to right,
-        each a row of (offset in the read, offset in the locus, length). An unaligned mate has none.
+        each a row of (offset in the read, offset in the locus, length). An unaligned mate has none;
+        `identities`, its share of matches in three letters, or NaN if it is not aligned.
     Per fragment:
-        `fates`, which is `USED` unless the fragment is already ruled out;
+        `placements`, a `Placement`; `flags`, those of another aligner's SAM record;
         `loci`, an index into `Targets.loci`; and `strands`, a `dna.Strand`.
     """
 
@@ -91,7 +117,21 @@ class Alignments(NamedTuple):
     reverse: Bytes
     first_block: Ints
     blocks: Ints
-    fates: Bytes
+    identities: Floats
+    placements: Bytes
+    flags: NDArray[np.uint16]
     loci: Ints
     strands: Bytes
     mates: int
+    names: Strings
+
+
+Content = TypeVar("Content", Reads, Alignments)
+
+
+class Chunk(NamedTuple, Generic[Content]):
+    """Some `fragments` that took this `share` of their source. Any thread may `parse` them."""
+
+    fragments: int
+    share: float
+    parse: Callable[[], Content]

@@ -31,7 +31,7 @@ COMPLEMENT = _table(b"ACGTU", b"TGCAA", other=N)
 CODE = _table(b"ACGTU", bytes([0, 1, 2, 3, 3]), other=4)
 
 
-def as_array(sequence: bytes) -> Bytes:
+def as_array(sequence: bytes | memoryview) -> Bytes:
     """View a sequence as a read-only array."""
     return np.frombuffer(sequence, np.uint8)
 

@@ -1,27 +1,42 @@
-"""Lays each fragment on the reference as one row of columns, and checks its conversion."""
+"""Lays each fragment on the reference as one row of columns, and counts its control cytosines.
+
+reference   A C G T T C A G - G C T A C G
+read 1      A C G T - T A G G G
+read 2                  A G G G T T A T G
+row         A C G T - T A G   G T T A T G      the insertion has no column
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.core.arrays import Bytes, Ints, Records
-from bisulfy.core.batches import PHRED_OFFSET, Alignments, Fate
-from bisulfy.core.dna import DELETED, A, C, G, N, T
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records, records
+from bisulfy.core.batches import PHRED_OFFSET, Alignments
+from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import DELETED, N
 from bisulfy.core.jit import kernel, step
 from bisulfy.molecules.amplicons import assign_amplicons
+from bisulfy.molecules.fates import decide_fates, reads_to_use
 from bisulfy.options.call import CallOptions
 from bisulfy.targets.sites import SiteIndex
 
-# A read is unconverted if at least this many of its control cytosines, and over a tenth, remain.
-_LEAST_UNCONVERTED, _MOST_UNCONVERTED_SHARE = 3, 0.1
 _LONG_RUN, _SURE_QUALITY = 4, PHRED_OFFSET + 30
+_FIELDS = (
+    "sample number fate amplicon only_primer strand reverse start end first_site sites "
+    "controls unconverted gpcs gpcs_kept"
+)
 
 
 class Molecules(NamedTuple):
-    """A batch of fragments with their mates merged, and insertions left out.
+    """A batch of fragments with their mates merged.
 
-    Row `m`, `bases[offsets[m]:offsets[m + 1]]`, has a base of the plus strand, N or `DELETED`
-    for each column from `records[m]["start"]` of the panel.
+    Row `m`, `bases[offsets[m]:offsets[m + 1]]`, has a base of the plus strand, N or `DELETED` for
+    each column `start:end` of the panel. One that has no `amplicon` is empty. `records[m]` has:
+        `sample`; `number`, the fragment's in its source; and `fate`;
+        `only_primer`, if nothing of it lies between an amplicon's primers;
+        `strand`, and `reverse`, if read 1 ran against the plus strand;
+        `sites`, the number of CpGs in the row, from `first_site` on;
+        `controls`, its cytosines outside CpG and GpC, and those `unconverted`; likewise `gpcs`.
     """
 
     records: Records
@@ -30,28 +45,24 @@ class Molecules(NamedTuple):
     qualities: Bytes
 
 
-def build_molecules(alignments: Alignments, layout: SiteIndex, options: CallOptions) -> Molecules:
-    """Give every fragment its final fate and, if it has an amplicon, its row."""
-    records = assign_amplicons(alignments, layout)
-    offsets = np.concatenate([[0], np.cumsum(records["end"] - records["start"])])
+def build_molecules(
+    alignments: Alignments, samples: Ints, numbers: Ints, index: SiteIndex, options: CallOptions
+) -> Molecules:
+    """Give every fragment its fate and, if it has an amplicon, its row."""
+    about = records(len(samples), _FIELDS)
+    about["sample"], about["number"] = samples, numbers
+    used = reads_to_use(alignments, options)
+    assign_amplicons(alignments, used, index, about)
+
+    offsets = np.concatenate([[0], np.cumsum(about["end"] - about["start"])])
     rows = np.full(offsets[-1], N, np.uint8), np.full(offsets[-1], PHRED_OFFSET, np.uint8)
-    molecules = Molecules(records, offsets, *rows)
+    molecules = Molecules(about, offsets, *rows)
     if options.min_quality or options.ignore_5p or options.ignore_3p:
         alignments = alignments._replace(bases=alignments.bases.copy())
         _mask(alignments, options.min_quality, options.ignore_5p, options.ignore_3p)
-    _project(alignments, layout, molecules)
-    if options.conversion_check:
-        unconverted = records["unconverted"]
-        too_many = unconverted > _MOST_UNCONVERTED_SHARE * records["controls"]
-        dropped = (records["fate"] == Fate.USED) & (unconverted >= _LEAST_UNCONVERTED) & too_many
-        records["fate"][dropped] = Fate.UNCONVERTED
+    _project(alignments, used, index, molecules)
+    about["fate"] = decide_fates(alignments, about, options)
     return molecules
-
-
-@step
-def letters_of(strand: int) -> tuple[int, int, int]:
-    """Give how a strand's cytosine, converted cytosine and guanine read on the plus strand."""
-    return (G, A, C) if strand else (C, T, G)
 
 
 @kernel
@@ -66,7 +77,7 @@ def _mask(alignments: Alignments, min_quality: int, ignore_5p: int, ignore_3p: i
         left, right = start + ignore_5p, start + blocks[last, 0] + blocks[last, 2] - ignore_3p
         if alignments.reverse[read]:
             left, right = start + blocks[first, 0] + ignore_3p, end - ignore_5p
-        kept, converted, _ = letters_of(alignments.strands[read // alignments.mates])
+        kept, converted, _, _ = LETTERS[alignments.strands[read // alignments.mates]]
         for i in range(start, end):
             trusted = left <= i < right and alignments.qualities[i] >= PHRED_OFFSET + min_quality
             if not trusted and alignments.bases[i] in (kept, converted):
@@ -74,17 +85,21 @@ def _mask(alignments: Alignments, min_quality: int, ignore_5p: int, ignore_3p: i
 
 
 @kernel
-def _project(alignments: Alignments, layout: SiteIndex, molecules: Molecules) -> None:
+def _project(alignments: Alignments, used: Bools, index: SiteIndex, molecules: Molecules) -> None:
     for fragment, molecule in enumerate(molecules.records):
         row_start, row_end = molecules.offsets[fragment], molecules.offsets[fragment + 1]
         if row_start == row_end:
             continue
         row, row_qualities = molecules.bases[row_start:row_end], molecules.qualities[row_start:]
-        shift = layout.panel.starts[alignments.loci[fragment]] - molecule["start"]
-        first_read = fragment * alignments.mates
-        for read in range(first_read, first_read + molecule["mates"]):
-            _project_read(alignments, read, molecule["strand"], shift, row, row_qualities)
-        reference = layout.panel.bases[molecule["start"] - 1 :]
+        shift = index.panel.starts[alignments.loci[fragment]] - molecule["start"]
+        for mate in range(alignments.mates):
+            read = fragment * alignments.mates + mate
+            if used[read]:
+                _project_read(alignments, read, molecule["strand"], shift, row, row_qualities)
+                # Where read 1 is not used, it would have run the other way from its mate.
+                if not (mate and used[read - 1]):
+                    molecule["reverse"] = alignments.reverse[read] ^ mate
+        reference = index.panel.bases[molecule["start"] - 1 :]
         _count_controls(row, reference, molecules.records, fragment)
 
 
@@ -119,8 +134,11 @@ def _ends_in_doubtful_cytosine(
 
     That is so if the read goes on with unaligned bases other than G, or if it stops after a
     poorly read run of Ts, whose length no later base confirms.
+
+        reference   A C G T      A C - G      T T T T C G
+        read        A C a a      A C A G      T T T T T        (one T too many, or a converted C?)
     """
-    kept, converted, guanine = letters_of(bottom)
+    kept, converted, guanine, _ = LETTERS[bottom]
     last = blocks[i, 0] if bottom else blocks[i, 0] + blocks[i, 2] - 1
     onward = 1 - 2 * bottom
     if bases[last] not in (kept, converted):
@@ -158,7 +176,7 @@ def _count_controls(row: Bytes, reference: Bytes, records: Records, fragment: in
     """
     record = records[fragment]
     bottom = record["strand"]
-    kept, converted, guanine = letters_of(bottom)
+    kept, converted, guanine, _ = LETTERS[bottom]
     shown, shown_next = row[bottom:], row[1 - bottom :]
     at, onward = 1 + bottom, 1 - 2 * bottom
     before, here, after = reference[at - onward :], reference[at:], reference[at + onward :]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,15 +19,16 @@ from bisulfy.formats.tables.reader import TableSource
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.pipeline.cluster import count_on_cluster
-from bisulfy.pipeline.job import Job, Share
-from bisulfy.pipeline.preparing import (
+from bisulfy.pipeline.inputs import (
     CallInputs,
     gather_inputs,
     holds_alignments,
-    prepare_caller,
+    prepare_targets,
     with_absolute_paths,
 )
+from bisulfy.pipeline.job import Job, Share
 from bisulfy.pipeline.result import Result, View, optional_results
+from bisulfy.pipeline.stages import Stages
 from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL, judge
 from bisulfy.results.folder import ResultFolder
@@ -85,17 +86,16 @@ def call_inputs(
         raise OptionError("a BAM or a cluster needs an output folder")
     aligned = [holds_alignments(source) for source in inputs.run.sources]
     run = with_absolute_paths(inputs.run) if scheduler else inputs.run
-    caller = prepare_caller(replace(inputs, run=run), options, all(aligned))
+    targets = prepare_targets(inputs, options, all(aligned))
     variants = {}
     if inputs.variants is not None:
         from bisulfy.formats.vcf import read_variant_spans
 
-        targets = caller.targets
         variants = read_variant_spans(Path(inputs.variants), targets.contig_lengths, targets.loci)
 
     with _scratch(folder) as scratch:
-        job = Job(caller, inputs.reference.absolute(), aligned, scratch)
-        tables = tabulate(_count(job, threads, scheduler), caller, variants)
+        job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
+        tables = tabulate(_count(job, threads, scheduler), targets, options, variants)
     tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], tables[SITES], quality, options)
     failed = tables[SAMPLES].filter(pl.col("status") == FAIL)["sample"].to_list()
     tables[SITES] = flag_failed(tables[SITES], failed)
@@ -109,7 +109,9 @@ def call_inputs(
         if options.bam:
             names = [sample.name for sample in run.samples]
             stage = partial(folder.stage, STEP)
-            finish_bams(job.bam_parts(), caller.targets, names, stage, folder.scratch)
+            finish_bams(
+                job.stages.bam_parts(), targets.contig_lengths, names, stage, folder.scratch
+            )
     return CallResult(tables, describe_calls(tables))
 
 

@@ -26,7 +26,7 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
     except (OSError, ValueError) as error:
         raise BisulfyError(f"no Dask scheduler answers at {address}; check --scheduler") from error
 
-    tally = job.caller.new_tally(job.scratch)
+    tally = job.new_tally()
     with client:
         if not client.nthreads():
             log.info("Waiting for a worker to join the cluster.")

@@ -14,8 +14,8 @@ from bisulfy.options.models import EvaluateOptions
 from bisulfy.pipeline.call import CallResult, call_inputs
 from bisulfy.pipeline.compare import CompareResult, compare_tables
 from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks, word_set_file
+from bisulfy.pipeline.inputs import gather_inputs
 from bisulfy.pipeline.label import LabelResult, label_sites
-from bisulfy.pipeline.preparing import gather_inputs
 from bisulfy.pipeline.report import write_report
 from bisulfy.pipeline.result import Result, optional_results
 from bisulfy.results.tables import FLANKS, SITES

@@ -8,6 +8,9 @@ import numpy as np
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.dna import Strand, as_array
 
+# Lies on both sides of each locus, so that a kernel may look this far past its ends.
+_SPACER = b"N" * 8
+
 
 @dataclass(frozen=True, slots=True)
 class Locus:
@@ -39,39 +42,58 @@ class Amplicon:
 
 @dataclass(frozen=True, slots=True)
 class Targets:
-    """Loci in the order of the reference, and amplicons ordered by locus, start and end."""
+    """Loci in the order of the reference, and amplicons ordered by locus, start and end.
+
+    A `survey` is of a whole genome. It lists only the CpGs that were read, and has no patterns.
+    """
 
     loci: list[Locus]
     amplicons: list[Amplicon]
     contig_lengths: dict[str, int]
+    survey: bool = False
+
+    def named(self, name: str | None) -> list[bool]:
+        """Tell which amplicons have this name, or lie on the contig that has."""
+        return [name in (a.name, self.loci[a.locus].contig) for a in self.amplicons]
 
     def bases_of(self, amplicon: Amplicon) -> bytes:
         locus = self.loci[amplicon.locus]
         return locus.bases[amplicon.start - locus.start : amplicon.end - locus.start]
 
 
-_SPACER = b"N" * 8
-
-
 class Panel(NamedTuple):
-    """The plus strand of all loci, with spacers. Locus `i` is `bases[starts[i]:ends[i]]`."""
+    """The plus strand of all loci, end to end. Locus `i` is `bases[starts[i]:ends[i]]`.
+
+    It lies on the `contigs[i]`-th contig of the reference, from `contig_starts[i]`.
+    """
 
     bases: Bytes
     starts: Ints
     ends: Ints
+    contigs: Ints
+    contig_starts: Ints
 
     @classmethod
     def of(cls, targets: Targets) -> Self:
         sequences = [locus.bases for locus in targets.loci]
         lengths = np.array([len(sequence) for sequence in sequences], np.int64)
         ends = np.cumsum(lengths + len(_SPACER))
-        return cls(as_array(_SPACER.join([b"", *sequences, b""])), ends - lengths, ends)
+        ranks = {name: rank for rank, name in enumerate(targets.contig_lengths)}
+        return cls(
+            as_array(_SPACER.join([b"", *sequences, b""])),
+            ends - lengths,
+            ends,
+            np.array([ranks[locus.contig] for locus in targets.loci], np.int64),
+            np.array([locus.start for locus in targets.loci], np.int64),
+        )
 
-    def shifts(self, targets: Targets) -> Ints:
-        """Give, for each locus, what turns a position in the panel into one in its contig."""
-        return np.array([locus.start for locus in targets.loci], np.int64) - self.starts
+    def in_contigs(self, positions: Ints) -> tuple[Ints, Ints]:
+        """Turn positions in the panel into contigs, by their rank, and positions in those."""
+        loci = self.starts.searchsorted(positions, "right") - 1
+        return self.contigs[loci], positions + (self.contig_starts - self.starts)[loci]
 
     def locate(self, targets: Targets, field: str) -> Ints:
         """Give one position of every amplicon, such as its "start", in the panel."""
         positions = np.array([getattr(amplicon, field) for amplicon in targets.amplicons], np.int64)
-        return positions - self.shifts(targets)[[amplicon.locus for amplicon in targets.amplicons]]
+        loci = [amplicon.locus for amplicon in targets.amplicons]
+        return positions + (self.starts - self.contig_starts)[loci]

@@ -14,18 +14,19 @@ MAX_PATTERN_CPGS = 512
 class SiteIndex(NamedTuple):
     """Positions here count along `panel.bases`.
 
-    `sites` holds the C of every CpG within an amplicon. An amplicon's insert holds `cpgs` of
-    them, from `first_site` on, and so do its patterns unless `pattern_cpgs` is 0.
-    Its `reach` is the furthest end of it and those before it.
+    `cpgs` holds the C of every CpG within an amplicon. A site is an index into it. An
+    amplicon's insert holds `cpgs` sites from `first_site` on, and so do its patterns unless
+    `pattern_cpgs` is 0. Its `reach` is the furthest end of it and those before it.
     """
 
     panel: Panel
-    sites: Ints
+    cpgs: Ints
     amplicons: Records
     amplicon_starts: Ints
 
     @classmethod
-    def of(cls, panel: Panel, targets: Targets, patterns: bool) -> Self:
+    def of(cls, targets: Targets) -> Self:
+        panel = Panel.of(targets)
         ranges = "start end insert_start insert_end"
         amplicons = records(len(targets.amplicons), f"{ranges} reach first_site cpgs pattern_cpgs")
         for name in ranges.split():
@@ -40,6 +41,6 @@ class SiteIndex(NamedTuple):
         amplicons["first_site"] = np.searchsorted(sites, amplicons["insert_start"])
         last = np.searchsorted(sites, amplicons["insert_end"] - 1)
         amplicons["cpgs"] = np.maximum(last - amplicons["first_site"], 0)
-        if patterns:
+        if not targets.survey:
             amplicons["pattern_cpgs"] = amplicons["cpgs"] * (amplicons["cpgs"] <= MAX_PATTERN_CPGS)
         return cls(panel, sites, amplicons, amplicons["start"].copy())

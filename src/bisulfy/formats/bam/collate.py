@@ -14,7 +14,7 @@ import numpy as np
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.jit import kernel
 from bisulfy.formats.bam import hts
-from bisulfy.formats.bam.records import CHUNK_BYTES, Records, read_records
+from bisulfy.formats.bam.records import CHUNK_BYTES, BamRecords, read_records
 
 ABSENT = -1
 PILE_BITS = 7
@@ -25,8 +25,8 @@ _SLASH = ord("/")
 
 
 def collate(
-    chunks: Iterable[Records], prefix: Path, depth: int = 0
-) -> Iterator[tuple[Records, Ints]]:
+    chunks: Iterable[BamRecords], prefix: Path, depth: int = 0
+) -> Iterator[tuple[BamRecords, Ints]]:
     """Give chunks with their fragments: rows of read 1's and read 2's record, or `ABSENT`."""
     pile_path = cache(lambda number: Path(f"{prefix}-{number}"))
     piles: set[int] = set()
@@ -47,13 +47,13 @@ def collate(
         path.unlink()
 
 
-def _name_keys(records: Records) -> Ints:
+def _name_keys(records: BamRecords) -> Ints:
     keys = np.empty(len(records), np.int64)
     _hash_names(records.data, records.names, records.cigars - 1, keys)
     return keys
 
 
-def _fragments(records: Records, keys: Ints, last_chance: bool) -> tuple[Ints, Ints]:
+def _fragments(records: BamRecords, keys: Ints, last_chance: bool) -> tuple[Ints, Ints]:
     """Give the fragments that are complete, and the records whose mates may yet come."""
     roles = records.flags & (_MATE_BITS | hts.SECONDARY | hts.SUPPLEMENTARY)
     is_mate = (roles == hts.FIRST) | (roles == hts.SECOND)
@@ -68,7 +68,7 @@ def _fragments(records: Records, keys: Ints, last_chance: bool) -> tuple[Ints, I
     return fragments, np.flatnonzero(waiting)
 
 
-def _dealt(records: Records, chosen: Ints, numbers: Ints) -> Iterator[tuple[int, Bytes]]:
+def _dealt(records: BamRecords, chosen: Ints, numbers: Ints) -> Iterator[tuple[int, Bytes]]:
     """Give the bytes of the chosen records that have each number."""
     order = numbers.astype(np.uint8).argsort(kind="stable")
     content, offsets = records.extract(chosen[order])

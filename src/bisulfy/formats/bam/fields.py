@@ -10,7 +10,7 @@ from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET
 from bisulfy.core.dna import as_array
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam.hts import MAX_PHRED, MISSING_QUALITY
-from bisulfy.formats.bam.records import Records, read_u32
+from bisulfy.formats.bam.records import BamRecords, read_u32
 
 # Bit `n` is set for the CIGAR operations, numbered as in MIDNSHP=X, that move along each sequence.
 _ALONG_READ = 0b110010011
@@ -36,14 +36,14 @@ class Sequences(NamedTuple):
     ends: Ints
 
 
-def cigar_lengths(records: Records) -> Ints:
+def cigar_lengths(records: BamRecords) -> Ints:
     """Give two rows: how many bases of its read, and of the reference, each CIGAR spans."""
     lengths = np.zeros((2, len(records)), np.int64)
     _measure(records.data, records.cigars, records.bases, lengths)
     return lengths
 
 
-def tag_initials(records: Records, names: tuple[bytes, ...]) -> Bytes:
+def tag_initials(records: BamRecords, names: tuple[bytes, ...]) -> Bytes:
     """Give a row for each tag: its first character in each record, or 0 if it has no such text."""
     initials = np.zeros((len(names), len(records)), np.uint8)
     wanted = np.frombuffer(b"".join(names), ">u2").astype(np.int64)
@@ -51,7 +51,7 @@ def tag_initials(records: Records, names: tuple[bytes, ...]) -> Bytes:
     return initials
 
 
-def unpack_sequences(records: Records, reads: Ints) -> Sequences:
+def unpack_sequences(records: BamRecords, reads: Ints) -> Sequences:
     """Give the sequence of each record in `reads`, and an empty one for each negative index."""
     lengths = records.lengths[reads] * (reads >= 0)
     # Each read begins at an even offset, so that a byte unpacks to two bases in one step.
@@ -62,7 +62,9 @@ def unpack_sequences(records: Records, reads: Ints) -> Sequences:
     return Sequences(bases, qualities, starts, starts + lengths)
 
 
-def cigar_blocks(records: Records, reads: Ints, offsets: Ints, limits: Ints) -> tuple[Ints, Ints]:
+def cigar_blocks(
+    records: BamRecords, reads: Ints, offsets: Ints, limits: Ints
+) -> tuple[Ints, Ints]:
     """Give `Alignments.first_block` and `blocks`, for reads at `offsets` in loci `limits` long."""
     starts = records.cigars[reads]
     ends = np.where(reads >= 0, records.bases[reads], starts)

@@ -7,12 +7,11 @@ import struct
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from pysam import AlignmentFile
 
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.jit import kernel, step
@@ -22,8 +21,12 @@ from bisulfy.formats.contigs import contig_key
 from bisulfy.formats.reference import read_records as read_fasta
 from bisulfy.formats.text import open_binary, share_read
 
+if TYPE_CHECKING:
+    from pysam import AlignmentFile
+
 CHUNK_BYTES = 1 << 23
 SIZE_BYTES = 4
+CONVERTED_RECORDS = 20_000
 _FIXED_BYTES = FIXED_FIELDS.itemsize
 
 
@@ -31,7 +34,7 @@ class DamagedError(ValueError):
     """Bytes that are not BAM records."""
 
 
-class Records:
+class BamRecords:
     """Whole records in `data`: their fixed `fields`, and the offsets of their other parts."""
 
     def __init__(self, data: Bytes, starts: Ints) -> None:
@@ -60,7 +63,7 @@ class Records:
         return extracted, offsets
 
 
-def read_records(stream: BinaryIO) -> Iterator[Records]:
+def read_records(stream: BinaryIO) -> Iterator[BamRecords]:
     """Give the rest of an uncompressed stream of records, in chunks."""
     rest = np.empty(0, np.uint8)
     while True:
@@ -71,7 +74,7 @@ def read_records(stream: BinaryIO) -> Iterator[Records]:
         starts = np.empty(len(data) // _FIXED_BYTES, np.int64)
         count, end = _find_starts(data, starts)
         if count:
-            yield Records(data, starts[:count])
+            yield BamRecords(data, starts[:count])
         elif len(data) and (not taken or len(rest)):
             # No record within our limits is longer than a chunk.
             raise DamagedError
@@ -106,18 +109,15 @@ def _gather(data: Bytes, starts: Ints, offsets: Ints, gathered: Bytes) -> None:
             target[byte] = source[byte]
 
 
-CONVERTED_RECORDS = 20_000
-
-
 class RecordStream:
     """The records of an open file, and how much of the file they make up."""
 
-    def __init__(self, file: AlignmentFile, path: Path, scratch: Path) -> None:
+    def __init__(self, file: "AlignmentFile", path: Path, scratch: Path) -> None:
         self._file, self._path, self._scratch = file, path, scratch
         self._records_read = 0
         self._share_read = 0.0
 
-    def __iter__(self) -> Iterator[Records]:
+    def __iter__(self) -> Iterator[BamRecords]:
         for records, share in self._direct() if self._file.is_bam else self._converted():
             self._share_read = share
             self._records_read += len(records)
@@ -127,13 +127,15 @@ class RecordStream:
         """Estimate the share of the file that this many of the records read so far take."""
         return self._share_read * records / self._records_read
 
-    def _direct(self) -> Iterator[tuple[Records, float]]:
+    def _direct(self) -> Iterator[tuple[BamRecords, float]]:
         with open_binary(self._path) as stream:
             for records in _read_bam(stream):
                 yield records, share_read(stream)
 
-    def _converted(self) -> Iterator[tuple[Records, float]]:
+    def _converted(self) -> Iterator[tuple[BamRecords, float]]:
         """Have htslib turn CRAM or SAM into BAM, a piece at a time."""
+        from pysam import AlignmentFile
+
         piece = self._scratch / "piece.bam"
         records = hts.records_of(self._file, self._path)
         while some := list(islice(records, CONVERTED_RECORDS)):
@@ -145,7 +147,7 @@ class RecordStream:
                     yield chunk, hts.share_read(self._file)
 
 
-def _read_bam(stream: BinaryIO) -> Iterator[Records]:
+def _read_bam(stream: BinaryIO) -> Iterator[BamRecords]:
     _, text_bytes = struct.unpack("<4sI", stream.read(8))
     stream.read(text_bytes)
     (contigs,) = struct.unpack("<I", stream.read(4))

@@ -7,7 +7,7 @@ sample and a position. Sorting then moves only runs, of which an amplicon has fe
 import os
 import shutil
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -18,13 +18,11 @@ from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET
-from bisulfy.core.dna import COMPLEMENT, DELETED, C, G, N, T, as_array
-from bisulfy.core.errors import OptionError
+from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import DELETED, N, as_array
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam import hts
-from bisulfy.formats.bam.hts import FIXED_FIELDS, MISSING_QUALITY
 from bisulfy.formats.names import safe_file_names
-from bisulfy.targets.panel import Targets
 from bisulfy.version import __version__
 
 # Only reads with one best place are written, and aligners give those 60.
@@ -38,52 +36,54 @@ _RUN = np.dtype(
 _BGZF_MODE = "wb1"
 _RUNS_AT_ONCE = 4096
 
+# A column takes at most 4 bytes of CIGAR, 2 of base and quality, 3 of MD and 1 of XM. The fixed
+# fields, the name and the tags' own names take under 128.
+_BYTES_PER_COLUMN, _BYTES_PER_RECORD = 10, 128
+_FIXED_BYTES = hts.FIXED_FIELDS.itemsize
+_MATCH, _DELETION = 0, 2
+_NIBBLES = np.full(256, 15, np.uint8)
+_NIBBLES[list(b"ACGT")] = [1, 2, 4, 8]
+_ZERO, _CARET = b"0^"
+_NM, _MD, _XM = map(as_array, (b"NMI", b"MDZ", b"XMZ"))
+# By the read's conversion and then the genome's, each numbered as its strand.
+_CONVERSIONS = as_array(
+    b"".join(
+        b"XRZ%c%c\0XGZ%c%c\0" % (*read[:2], *genome[:2]) for read in LETTERS for genome in LETTERS
+    )
+).reshape(2, 2, -1)
 
-class Rows(NamedTuple):
-    """Molecules with their mates merged, projected on the plus strand of their loci.
 
-    Molecule `m` has a byte of `bases` and of Phred+33 `qualities` for each column in
-    `offsets[m]:offsets[m + 1]`. A base is one of ACGTN, or `-` where the column is deleted.
-    Per molecule:
-        `loci`, an index into `Targets.loci`, and `starts`, the first column's offset in the locus;
+class BamRows(NamedTuple):
+    """Molecules with their mates merged, as columns along the plus strand.
+
+    Molecule `m` has the columns `lefts[m]:rights[m]`, each with a base (ACGTN, or `DELETED`), a
+    Phred+33 quality, the `reference`'s base, and a letter for the XM tag. Per molecule:
+        `contigs`, by their rank, and `positions`, those of the first columns;
         `strands`, a `dna.Strand`; `reverse`, 1 if read 1 was the plus strand's reverse complement;
         `samples`; and `numbers`, the fragment's ordinal in its source, which names the record.
     """
 
     bases: Bytes
     qualities: Bytes
-    offsets: Ints
-    loci: Ints
-    starts: Ints
-    strands: Bytes
-    reverse: Bytes
+    reference: Bytes
+    letters: Bytes
+    lefts: Ints
+    rights: Ints
+    contigs: Ints
+    positions: Ints
+    strands: Ints
+    reverse: Ints
     samples: Ints
     numbers: Ints
 
 
-class Layout(NamedTuple):
-    """Per record: its molecule, its range of columns, and its start in the locus.
-
-    `spell` fills in the rest: where the record ends in its output, and the sizes of its parts.
-    """
-
-    rows: Ints
-    lefts: Ints
-    rights: Ints
-    starts: Ints
-    ends: Ints
-    name_bytes: Ints
-    operations: Ints
-    lengths: Ints
-
-
-def write_part(rows: Rows, targets: Targets, path: Path) -> None:
+def write_part(rows: BamRows, path: Path) -> None:
     """Write one batch's molecules, for `finish_bams`."""
-    layout = lay_out(rows)
-    content, fields = _encode(rows, layout, targets)
+    rows = _in_order(rows)
+    content, fields = _encode(rows)
     sizes = fields["size"] + 4
-    keys = np.column_stack([rows.samples[layout.rows], fields["contig"], fields["position"]])
-    firsts = _firsts(keys)
+    keys = np.column_stack([rows.samples, rows.contigs, rows.positions])
+    firsts = np.flatnonzero(np.diff(keys, axis=0, prepend=-1).any(axis=1))
     runs = np.zeros(len(firsts), _RUN)
     runs["sample"], runs["contig"], runs["position"] = keys[firsts].T
     runs["size"] = np.add.reduceat(sizes, firsts)
@@ -94,7 +94,7 @@ def write_part(rows: Rows, targets: Targets, path: Path) -> None:
 
 def finish_bams(
     parts: Sequence[Path],
-    targets: Targets,
+    contig_lengths: Mapping[str, int],
     sample_names: Sequence[str],
     stage: Callable[[str], Path],
     scratch: Path,
@@ -102,7 +102,7 @@ def finish_bams(
     """Merge parts, given in the order of their batches, into a BAM and an index for each sample."""
     import pysam
 
-    header = _header(targets)
+    header = _header(contig_lengths)
     file_names = safe_file_names(sample_names)
     with TemporaryFile(dir=scratch) as joined:
         runs = _join(parts, joined)
@@ -121,38 +121,34 @@ def finish_bams(
                 raise OSError("its BAM files could not be indexed") from error
 
 
-def _encode(rows: Rows, layout: Layout, targets: Targets) -> tuple[Bytes, NDArray[Any]]:
-    """Give a layout's records, end to end, and their fixed fields."""
-    order = layout.rows
-    out = np.empty(BYTES_PER_COLUMN * rows.offsets[-1] + BYTES_PER_RECORD * len(order), np.uint8)
-    fields = np.zeros(len(order), hts.FIXED_FIELDS)
-    contigs = {name: number for number, name in enumerate(targets.contig_lengths)}
-    for first, last in pairwise([*_firsts(rows.loci[order, None]).tolist(), len(order)]):
-        locus = targets.loci[rows.loci[order[first]]]
-        if locus.start + len(locus.bases) > MAX_INDEXED_POSITION:
-            problem = (
-                f"a BAM index cannot reach past base {MAX_INDEXED_POSITION:,} of {locus.contig}"
-            )
-            raise OptionError(f"{problem}; leave out --bam")
-        spell(rows, layout, first, last, as_array(locus.bases), out)
-        fields["contig"][first:last] = contigs[locus.contig]
-        fields["position"][first:last] = locus.start + layout.starts[first:last]
+def _in_order(rows: BamRows) -> BamRows:
+    """Cut the deletions at molecules' ends, and order what is left by sample and position."""
+    lefts, rights = rows.lefts.copy(), rows.rights.copy()
+    for edges, inward, within in ((lefts, 1, 0), (rights, -1, -1)):
+        moving = np.arange(len(edges))
+        while len(moving := moving[lefts[moving] < rights[moving]]):
+            moving = moving[rows.bases[edges[moving] + within] == DELETED]
+            edges[moving] += inward
+    rows = rows._replace(lefts=lefts, rights=rights, positions=rows.positions + lefts - rows.lefts)
+    order = np.lexsort([rows.positions, rows.contigs, rows.samples])
+    order = order[lefts[order] < rights[order]]
+    return BamRows._make([*rows[:4], *(column[order] for column in rows[4:])])
 
-    sizes = np.diff(layout.ends, prepend=0)
-    fields["size"] = sizes - 4
-    fields["name_bytes"], fields["operations"] = layout.name_bytes, layout.operations
-    fields["length"], fields["mapq"] = layout.lengths, MAPQ
-    fields["flag"] = hts.REVERSE * rows.strands[order]
-    fields["bin"] = _bins(fields["position"], fields["position"] + layout.rights - layout.lefts - 1)
+
+def _encode(rows: BamRows) -> tuple[Bytes, NDArray[Any]]:
+    """Give the records, end to end, and their fixed fields."""
+    widths = rows.rights - rows.lefts
+    fields = np.zeros(len(widths), hts.FIXED_FIELDS)
+    out = np.empty(_BYTES_PER_COLUMN * widths.sum() + _BYTES_PER_RECORD * len(widths), np.uint8)
+    size = _put_records(rows, fields, out)
+    fields["contig"], fields["position"], fields["mapq"] = rows.contigs, rows.positions, MAPQ
+    fields["flag"] = hts.REVERSE * rows.strands
+    fields["bin"] = _bins(rows.positions, rows.positions + widths - 1)
     fields["mate_contig"] = fields["mate_position"] = -1
-    places = (layout.ends - sizes)[:, None] + np.arange(fields.itemsize)
+    sizes = fields["size"].astype(np.int64) + 4
+    places = (sizes.cumsum() - sizes)[:, None] + np.arange(fields.itemsize)
     out[places] = fields.view(np.uint8).reshape(places.shape)
-    return out[: sizes.sum()], fields
-
-
-def _firsts(keys: Ints) -> Ints:
-    """Give the index of each row that differs from the one before."""
-    return np.flatnonzero(np.diff(keys, axis=0, prepend=-1).any(axis=1))
+    return out[:size], fields
 
 
 def _bins(firsts: Ints, lasts: Ints) -> Ints:
@@ -164,8 +160,8 @@ def _bins(firsts: Ints, lasts: Ints) -> Ints:
     )
 
 
-def _header(targets: Targets) -> bytes:
-    contigs = [(name.encode(), length) for name, length in targets.contig_lengths.items()]
+def _header(contig_lengths: Mapping[str, int]) -> bytes:
+    contigs = [(name.encode(), length) for name, length in contig_lengths.items()]
     text = b"@HD\tVN:1.6\tSO:coordinate\n"
     text += b"".join(b"@SQ\tSN:%b\tLN:%d\n" % contig for contig in contigs)
     text += f"@PG\tID:{hts.PROGRAM}\tPN:{hts.PROGRAM}\tVN:{__version__}\n".encode()
@@ -196,59 +192,31 @@ def _read_runs(joined: IO[bytes], runs: NDArray[Any]) -> Iterator[bytes]:
             yield os.pread(joined.fileno(), size, offset)
 
 
-# No record is longer than this much for each column, and this much besides.
-BYTES_PER_COLUMN = 10
-BYTES_PER_RECORD = 128
-
-_FIXED_BYTES = FIXED_FIELDS.itemsize
-_MATCH, _DELETION = 0, 2
-_NIBBLES = np.full(256, 15, np.uint8)
-_NIBBLES[list(b"ACGT")] = [1, 2, 4, 8]
-_ZERO, _CARET, _NO_CALL = b"0^."
-_CPG, _CHG, _CHH, _UNKNOWN = b"ZXHU"
-_LOWER_CASE = 32
-_NM, _MD, _XM = map(as_array, (b"NMI", b"MDZ", b"XMZ"))
-# By the read's conversion and then the genome's, 0 being C to T and 1 being G to A.
-_CONVERSIONS = as_array(
-    b"".join(
-        b"XRZ%b\0XGZ%b\0" % (read, genome) for read in (b"CT", b"GA") for genome in (b"CT", b"GA")
-    )
-).reshape(2, 2, -1)
-
-
-def lay_out(rows: Rows) -> Layout:
-    """Order molecules by locus, sample and start, without the deletions at their ends."""
-    lefts, rights = rows.offsets[:-1].copy(), rows.offsets[1:].copy()
-    for edges, inward, within in ((lefts, 1, 0), (rights, -1, -1)):
-        moving = np.arange(len(edges))
-        while len(moving := moving[lefts[moving] < rights[moving]]):
-            moving = moving[rows.bases[edges[moving] + within] == DELETED]
-            edges[moving] += inward
-    starts = rows.starts + lefts - rows.offsets[:-1]
-    order = np.lexsort([starts, rows.samples, rows.loci])
-    order = order[lefts[order] < rights[order]]
-    unknown = np.empty((4, len(order)), np.int64)
-    return Layout(order, lefts[order], rights[order], starts[order], *unknown)
-
-
 @kernel
-def spell(rows: Rows, layout: Layout, first: int, last: int, locus: Bytes, out: Bytes) -> None:
-    """Write records `first` to `last` of a layout, which lie on one locus."""
-    for record in range(first, last):
-        row = layout.rows[record]
-        left, right = layout.lefts[record], layout.rights[record]
-        columns, start = rows.bases[left:right], layout.starts[record]
-        bottom = rows.strands[row]
+def _put_records(rows: BamRows, fields: NDArray[Any], out: Bytes) -> int:
+    """Write each record after room for its fixed `fields`, and fill in its sizes there.
 
-        name = (layout.ends[record - 1] if record else 0) + _FIXED_BYTES
+    fixed fields | name | CIGAR | bases | qualities | NM | MD | XM | XR | XG
+    """
+    at = 0
+    for row, own in enumerate(fields):
+        left, right, strand = rows.lefts[row], rows.rights[row], rows.strands[row]
+        columns, start, name = rows.bases[left:right], at, at + _FIXED_BYTES
         cigar = _put_end(out, _put_number(out, name, rows.numbers[row] + 1))
         at, length = _put_cigar(out, cigar, columns)
-        layout.name_bytes[record], layout.operations[record] = cigar - name, (at - cigar) // 4
-        layout.lengths[record] = length
+        own["name_bytes"], own["operations"], own["length"] = (
+            cigar - name,
+            (at - cigar) // 4,
+            length,
+        )
         at = _put_sequence(out, at, columns, rows.qualities[left:right], length)
-        at = _put_differences(out, at, columns, locus[start:])
-        at = _put_calls(out, at, columns, locus, start, bottom)
-        layout.ends[record] = _put(out, at, _CONVERSIONS[bottom ^ rows.reverse[row], bottom])
+        at = _put(out, _put_differences(out, at, columns, rows.reference[left:]), _XM)
+        for column in range(left, right):
+            out[at] = rows.letters[column]
+            at += rows.bases[column] != DELETED
+        at = _put(out, _put_end(out, at), _CONVERSIONS[strand ^ rows.reverse[row], strand])
+        own["size"] = at - start - 4
+    return at
 
 
 @step
@@ -275,7 +243,7 @@ def _put_sequence(out: Bytes, at: int, columns: Bytes, qualities: Bytes, length:
             unknown |= qualities[column] == NO_QUALITY
             count += 1
     for base in range(length if unknown else 0):
-        scores[base] = MISSING_QUALITY
+        scores[base] = hts.MISSING_QUALITY
     return at + (length + 1) // 2 + length
 
 
@@ -298,50 +266,6 @@ def _put_differences(out: Bytes, at: int, columns: Bytes, reference: Bytes) -> i
         at, differences, matches = at + 1, differences + 1, 0
     _put_u32(out, count_at, differences)
     return _put_end(out, _put_number(out, at, matches))
-
-
-@step
-def _put_calls(out: Bytes, at: int, columns: Bytes, locus: Bytes, start: int, bottom: int) -> int:
-    """Write XM. As in our counts, a CpG has no call if the read has another base for its G."""
-    at = _put(out, at, _XM)
-    way = -1 if bottom else 1
-    for column in range(len(columns)):
-        if columns[column] == DELETED:
-            continue
-        out[at] = _NO_CALL
-        base = _along(columns, column, way)
-        if _along(locus, start + column, way) == C and base in (C, T):
-            context = _context(locus, start + column, way)
-            if context != _CPG or _next_base(columns, column, way) in (G, N):
-                out[at] = context + _LOWER_CASE * (base == T)
-        at += 1
-    return _put_end(out, at)
-
-
-@step
-def _context(locus: Bytes, place: int, way: int) -> int:
-    second, third = _along(locus, place + way, way), _along(locus, place + 2 * way, way)
-    if second == G:
-        return _CPG
-    if second == N or third == N:
-        return _UNKNOWN
-    return _CHG if third == G else _CHH
-
-
-@step
-def _next_base(columns: Bytes, column: int, way: int) -> int:
-    column += way
-    while 0 <= column < len(columns) and columns[column] == DELETED:
-        column += way
-    return _along(columns, column, way)
-
-
-@step
-def _along(bases: Bytes, place: int, way: int) -> int:
-    """Give a base of the strand that runs in direction `way`, or N beyond the ends."""
-    if not 0 <= place < len(bases):
-        return N
-    return bases[place] if way == 1 else COMPLEMENT[bases[place]]  # type: ignore[no-any-return]
 
 
 @step

@@ -8,18 +8,17 @@ import io
 import logging
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, compress, islice, pairwise, zip_longest
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from dnaio import SequenceRecord
 
 from bisulfy.core.arrays import Bytes
-from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Reads, Strings
+from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Chunk, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
 from bisulfy.formats.reads.raw_fastq import FastqCutter
@@ -51,17 +50,9 @@ _id_of = attrgetter("id")
 log = logging.getLogger(__name__)
 
 
-class Chunk(NamedTuple):
-    """Some `fragments` that took this `share` of their source. Any thread may `parse` them."""
-
-    fragments: int
-    share: float
-    parse: Callable[[], Reads]
-
-
 def read_chunks(
     path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
-) -> Iterator[Chunk]:
+) -> Iterator[Chunk[Reads]]:
     """Give a source's reads in chunks of up to `batch_size` fragments, cut alike every time.
 
     `pooled` keeps the barcodes that an SFF file would clip off.

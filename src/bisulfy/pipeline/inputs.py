@@ -11,11 +11,11 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.dna import reverse_complement
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Run, Source
+from bisulfy.formats.bam.writer import MAX_INDEXED_POSITION
 from bisulfy.formats.reads.sources import is_aligned
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_sheet
 from bisulfy.options.call import CallOptions
-from bisulfy.pipeline.stages import Caller
 from bisulfy.prepare.filenames import group_files
 from bisulfy.targets.amplicons import MAX_TARGET_BASES, load_targets
 from bisulfy.targets.panel import Targets
@@ -71,7 +71,7 @@ def with_absolute_paths(run: Run) -> Run:
     return replace(run, sources=sources)
 
 
-def prepare_caller(inputs: CallInputs, options: CallOptions, aligned: bool) -> Caller:
+def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> Targets:
     """Load the targets. Only if every source is `aligned` may they be a whole genome."""
     targets = load_targets(
         inputs.reference,
@@ -83,7 +83,13 @@ def prepare_caller(inputs: CallInputs, options: CallOptions, aligned: bool) -> C
         _name_identical(targets)
     bases = sum(len(locus.bases) for locus in targets.loci)
     survey = aligned and inputs.amplicons is None and bases > _LONGEST_PANEL
-    return Caller(inputs.run, targets, options, targeted=not survey)
+    if (name := options.conversion_control) is not None and not any(targets.named(name)):
+        raise OptionError(f"--conversion-control {name!r} names no sequence or amplicon")
+    for locus in targets.loci if options.bam else ():
+        if locus.start + len(locus.bases) > MAX_INDEXED_POSITION:
+            problem = f"a BAM index cannot reach past base {MAX_INDEXED_POSITION:,}"
+            raise OptionError(f"{problem} of {locus.contig}; leave out --bam")
+    return replace(targets, survey=survey)
 
 
 def _name_identical(targets: Targets) -> None:
