@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.batches import PHRED_OFFSET, Alignments, Fate
 from bisulfy.core.chemistry import LETTERS, NO_CALL, Chemistry
 from bisulfy.core.dna import DELETED, N
@@ -58,7 +58,7 @@ def call_cycles(
     # A mate meets each of its molecule's sites once at most.
     room = alignments.mates * molecules.records["sites"].sum()
     calls = CycleCalls(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.uint8))
-    count = _call_cycles(alignments, molecules.records, index, chemistry, calls)
+    count = _call_cycles(alignments, molecules, index, chemistry, calls)
     return CycleCalls(calls.samples[:count], calls.cycles[:count], calls.states[:count])
 
 
@@ -109,7 +109,7 @@ def _call_molecules(molecules: Molecules, cpgs: Ints, chemistry: Chemistry, call
 @kernel
 def _call_cycles(
     alignments: Alignments,
-    molecules: Records,
+    molecules: Molecules,
     index: SiteIndex,
     chemistry: Chemistry,
     calls: CycleCalls,
@@ -117,8 +117,8 @@ def _call_cycles(
     count = 0
     for read in range(len(alignments.starts)):
         fragment, mate = divmod(read, alignments.mates)
-        molecule = molecules[fragment]
-        if molecule["fate"] != Fate.USED:
+        molecule = molecules.records[fragment]
+        if molecule["fate"] != Fate.USED or not molecules.merged[read]:
             continue
         bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
         cpgs = index.cpgs[molecule["first_site"] :][: molecule["sites"]]

@@ -37,12 +37,14 @@ class Molecules(NamedTuple):
         `strand`, and `reverse`, if read 1 ran against the plus strand;
         `sites`, the number of CpGs in the row, from `first_site` on;
         `controls`, its cytosines outside CpG and GpC, and those `unconverted`; likewise `gpcs`.
+    `merged` tells which reads of the batch went into the rows.
     """
 
     records: Records
     offsets: Ints
     bases: Bytes
     qualities: Bytes
+    merged: Bools
 
 
 def build_molecules(
@@ -56,11 +58,11 @@ def build_molecules(
 
     offsets = np.concatenate([[0], np.cumsum(about["end"] - about["start"])])
     rows = np.full(offsets[-1], N, np.uint8), np.full(offsets[-1], PHRED_OFFSET, np.uint8)
-    molecules = Molecules(about, offsets, *rows)
+    molecules = Molecules(about, offsets, *rows, used)
     if options.min_quality or options.ignore_5p or options.ignore_3p:
         alignments = alignments._replace(bases=alignments.bases.copy())
         _mask(alignments, options.min_quality, options.ignore_5p, options.ignore_3p)
-    _project(alignments, used, index, molecules)
+    _project(alignments, index, molecules)
     about["fate"] = decide_fates(alignments, about, options)
     return molecules
 
@@ -85,7 +87,7 @@ def _mask(alignments: Alignments, min_quality: int, ignore_5p: int, ignore_3p: i
 
 
 @kernel
-def _project(alignments: Alignments, used: Bools, index: SiteIndex, molecules: Molecules) -> None:
+def _project(alignments: Alignments, index: SiteIndex, molecules: Molecules) -> None:
     for fragment, molecule in enumerate(molecules.records):
         row_start, row_end = molecules.offsets[fragment], molecules.offsets[fragment + 1]
         if row_start == row_end:
@@ -94,10 +96,10 @@ def _project(alignments: Alignments, used: Bools, index: SiteIndex, molecules: M
         shift = index.panel.starts[alignments.loci[fragment]] - molecule["start"]
         for mate in range(alignments.mates):
             read = fragment * alignments.mates + mate
-            if used[read]:
+            if molecules.merged[read]:
                 _project_read(alignments, read, molecule["strand"], shift, row, row_qualities)
                 # Where read 1 is not used, it would have run the other way from its mate.
-                if not (mate and used[read - 1]):
+                if not (mate and molecules.merged[read - 1]):
                     molecule["reverse"] = alignments.reverse[read] ^ mate
         reference = index.panel.bases[molecule["start"] - 1 :]
         _count_controls(row, reference, molecules.records, fragment)

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import as_array
 from bisulfy.formats.tables.amplicons import MIN_PRIMER_BASES
 from bisulfy.targets.panel import Locus
@@ -29,7 +30,11 @@ MAX_MISMATCHES = 2
 MAX_SCANNED_BASES = 5_000
 SEED_BASES = 18
 
-_CONVERSIONS = (bytes.maketrans(b"CYU", b"TTT"), bytes.maketrans(b"GRU", b"AAT"))
+# For each strand, a table into three letters. Y stands for C or T, and R for G or A.
+_CONVERSIONS = [
+    bytes.maketrans(bytes([own.cytosine, either]) + b"U", bytes([own.converted] * 2) + b"T")
+    for own, either in zip(LETTERS, b"YR", strict=True)
+]
 _COMPLEMENT = bytes.maketrans(b"ACGTUYR", b"TGCAARY")
 
 Pair: TypeAlias = tuple[str | None, str | None]
