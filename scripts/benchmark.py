@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import click
 from benchmarks import calling, commands, table, tools
-from benchmarks.bench import Bench
+from benchmarks.bench import Benchmark
 from benchmarks.measuring import CommandError, Entry, measure
 
 from bisulfy.options.base import DEFAULT_SEED, usable_cpus
@@ -73,7 +73,9 @@ def main(
         raise click.UsageError(f"not installed, or not on PATH: {', '.join(sorted(missing))}")
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        bench = Bench(work or scratch, scratch, workloads, scale, seed, threads, peers or installed)
+        bench = Benchmark(
+            work or scratch, scratch, workloads, scale, seed, threads, peers or installed
+        )
         failures = 0
         if not prepare:
             click.echo(table.header())

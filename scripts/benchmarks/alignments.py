@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pysam
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Benchmark
 from benchmarks.workloads import PAIRED, SHALLOW_CALLS, Workload
 from bisulfy.core.dna import reverse_complement
 from bisulfy.core.samples import Sample
@@ -23,19 +23,19 @@ _FLAGS = ((99, 147), (83, 163))
 _CONVERSIONS = (b"CT", b"GA")
 
 
-def random_genome(bench: Bench, length: int) -> SimulatedPanel:
+def random_genome(bench: Benchmark, length: int) -> SimulatedPanel:
     """Make a few chromosomes that are as poor in CpGs as ours."""
     lengths = {f"chr{n + 1}": length // CHROMOSOMES for n in range(CHROMOSOMES)}
     return random_panel(np.random.default_rng(bench.seed), lengths, BULK_GENOME)
 
 
-def amplicon_bam(bench: Bench) -> Workload:
+def amplicon_bam(bench: Benchmark) -> Workload:
     """Give the paired workload, aligned."""
     options = replace(PAIRED, reads=bench.scaled(PAIRED.reads), seed=bench.seed)
     return _workload(bench.stored("amplicon-bam", lambda to: _write(design_run(options)[0], to)))
 
 
-def genome_bam(bench: Bench, pairs: int) -> Workload:
+def genome_bam(bench: Benchmark, pairs: int) -> Workload:
     """Give pairs scattered over a genome of 50 Mb."""
 
     def make(folder: Path) -> None:

@@ -9,7 +9,7 @@ import click
 
 
 @dataclass(frozen=True)
-class Bench:
+class Benchmark:
     """`work` keeps inputs from one benchmark to the next. `scratch` lasts for this one alone."""
 
     work: Path

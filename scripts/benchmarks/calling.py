@@ -8,7 +8,7 @@ from pathlib import Path
 import dnaio
 
 from benchmarks import alignments, tools, workloads
-from benchmarks.bench import Bench, made_once
+from benchmarks.bench import Benchmark, made_once
 from benchmarks.measuring import Entry
 from benchmarks.workloads import PAIRED, PYRO, Workload, simulated, standard
 
@@ -20,50 +20,50 @@ with dnaio.open(*sys.argv[1:]) as reads:
 """
 
 
-def pyro(bench: Bench) -> Iterator[Entry]:
+def pyro(bench: Benchmark) -> Iterator[Entry]:
     """294,631 reads of 25 amplicons from a 454 sequencer."""
     return _beside_peers(bench, standard(bench, "pyro"))
 
 
-def paired(bench: Bench) -> Iterator[Entry]:
+def paired(bench: Benchmark) -> Iterator[Entry]:
     """500,000 pairs of 150 bases."""
     return _beside_peers(bench, standard(bench, "paired"))
 
 
-def paired_gzip(bench: Bench) -> Iterator[Entry]:
+def paired_gzip(bench: Benchmark) -> Iterator[Entry]:
     """The same pairs, gzipped."""
     return _beside_peers(bench, workloads.gzipped(standard(bench, "paired")))
 
 
-def pyro_tenfold(bench: Bench) -> Iterator[Entry]:
+def pyro_tenfold(bench: Benchmark) -> Iterator[Entry]:
     """Ten times the 454 reads: also on one thread, and beside the normal size."""
     return _tenfold(bench, "pyro")
 
 
-def paired_tenfold(bench: Bench) -> Iterator[Entry]:
+def paired_tenfold(bench: Benchmark) -> Iterator[Entry]:
     """Ten times the pairs: also on one thread, and beside the normal size."""
     return _tenfold(bench, "paired")
 
 
-def capture(bench: Bench) -> Iterator[Entry]:
+def capture(bench: Benchmark) -> Iterator[Entry]:
     """500,000 pairs on a capture panel of 5 Mb."""
     options = replace(PAIRED, targets=bench.scaled(1000), target_length=5000, fragment_length=250)
     return _beside_peers(bench, simulated(bench, "capture", options))
 
 
-def off_target(bench: Bench) -> Iterator[Entry]:
+def off_target(bench: Benchmark) -> Iterator[Entry]:
     """500,000 pairs, of which 90% are off target or primer dimers."""
     options = replace(PAIRED, off_target=0.85, dimers=0.05, adapters=True)
     return _beside_peers(bench, simulated(bench, "off-target", options))
 
 
-def long_reads(bench: Bench) -> Iterator[Entry]:
+def long_reads(bench: Benchmark) -> Iterator[Entry]:
     """100,000 reads of 800 bases."""
     options = replace(PYRO, reads=100_000, platform="long", read_length=800, target_length=1600)
     return _beside_peers(bench, simulated(bench, "long-reads", options))
 
 
-def many_samples(bench: Bench) -> Iterator[Entry]:
+def many_samples(bench: Benchmark) -> Iterator[Entry]:
     """The reads of one 454 run as one sample, as a pool of 384 barcodes, and as 384 files."""
     files = simulated(bench, "files", PLATE)
     yield tools.call(bench, workloads.as_one_sample(files), "one sample")
@@ -71,14 +71,14 @@ def many_samples(bench: Bench) -> Iterator[Entry]:
     yield tools.call(bench, files, "384 files")
 
 
-def amplicon_bam(bench: Bench) -> Iterator[Entry]:
+def amplicon_bam(bench: Benchmark) -> Iterator[Entry]:
     """A sorted BAM of 500,000 pairs on 25 amplicons."""
     workload = alignments.amplicon_bam(bench)
     yield tools.call(bench, workload)
     yield from tools.extractors(bench, workload)
 
 
-def genome_bam(bench: Bench) -> Iterator[Entry]:
+def genome_bam(bench: Benchmark) -> Iterator[Entry]:
     """A sorted BAM of 2,000,000 pairs on a genome of 50 Mb, and one of a quarter as many."""
     workload = alignments.genome_bam(bench, 2_000_000)
     yield tools.call(bench, workload)
@@ -86,18 +86,18 @@ def genome_bam(bench: Bench) -> Iterator[Entry]:
     yield from tools.extractors(bench, workload)
 
 
-def clones(bench: Bench) -> Iterator[Entry]:
+def clones(bench: Benchmark) -> Iterator[Entry]:
     """16 Sanger clones, in FASTA."""
     yield tools.call(bench, sanger_clones(bench))
 
 
-def first_run(bench: Bench) -> Iterator[Entry]:
+def first_run(bench: Benchmark) -> Iterator[Entry]:
     """The same clones, with nothing compiled yet."""
     (command,) = tools.call(bench, sanger_clones(bench)).commands
     yield Entry("bisulfy", [["env", "NUMBA_CACHE_DIR=cache", *command]], compiles=True)
 
 
-def sanger_clones(bench: Bench) -> Workload:
+def sanger_clones(bench: Benchmark) -> Workload:
     """Give the smallest job that users bring."""
     options = replace(PYRO, reads=16, targets=1, platform="long", error_rate=0.001)
     workload = simulated(bench, "clones", options, scale=False)
@@ -110,13 +110,13 @@ def sanger_clones(bench: Bench) -> Workload:
     return replace(workload, reads=[folder / "clones.fa"], min_true_calls=1)
 
 
-def _beside_peers(bench: Bench, workload: Workload) -> Iterator[Entry]:
+def _beside_peers(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
     yield tools.call(bench, workload)
     yield Entry("floor: dnaio alone", [[sys.executable, "-c", _PARSE, *workload.reads]])
     yield from tools.aligners(bench, workload)
 
 
-def _tenfold(bench: Bench, name: str) -> Iterator[Entry]:
+def _tenfold(bench: Benchmark, name: str) -> Iterator[Entry]:
     workload = standard(bench, name, times=10)
     ours, *others = _beside_peers(bench, workload)
     yield ours

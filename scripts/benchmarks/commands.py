@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import datasets, tools
-from benchmarks.bench import Bench
+from benchmarks.bench import Benchmark
 from benchmarks.calling import sanger_clones
 from benchmarks.measuring import BISULFY, Command, Entry
 from benchmarks.workloads import PYRO, standard
@@ -17,20 +17,20 @@ _PROBES: Command = (sys.executable, "-P", Path(__file__).with_name("probes.py"))
 _OUT = ("-o", "out")
 
 
-def start_up(bench: Bench) -> Iterator[Entry]:
+def start_up(bench: Benchmark) -> Iterator[Entry]:
     """`bisulfy --help`, and importing the package."""
     yield Entry("--help", [[*BISULFY, "--help"]])
     yield Entry("Python, import", [_python("")])
 
 
-def call(bench: Bench) -> Iterator[Entry]:
+def call(bench: Benchmark) -> Iterator[Entry]:
     """The 454 reads, and 16 clones."""
     for size, workload in {"large": standard(bench, "pyro"), "small": sanger_clones(bench)}.items():
         function = f"call(*paths, threads={bench.threads}).sites"
         yield from _both(size, function, tools.inputs_of(workload), *_OUT, "-t", bench.threads)
 
 
-def run(bench: Bench) -> Iterator[Entry]:
+def run(bench: Benchmark) -> Iterator[Entry]:
     """The demo's reads, and 16 clones, each with its report."""
     keywords, flags = f"output='out', threads={bench.threads}", (*_OUT, "-t", str(bench.threads))
     large, small = datasets.demo_reads(bench), sanger_clones(bench)
@@ -39,7 +39,7 @@ def run(bench: Bench) -> Iterator[Entry]:
     yield from _both("small", f"run(*paths, {keywords}).labels", tools.inputs_of(small), *flags)
 
 
-def label(bench: Bench) -> Iterator[Entry]:
+def label(bench: Benchmark) -> Iterator[Entry]:
     """A .cov of 5,000,000 CpGs, beside pandas reading it; and one of 1,000."""
     large, small = (datasets.coverage(bench, cpgs) for cpgs in (bench.scaled(5_000_000), 1000))
     read = "import sys, pandas; pandas.read_csv(sys.argv[1], sep='\\t', header=None)"
@@ -48,17 +48,17 @@ def label(bench: Bench) -> Iterator[Entry]:
         yield from _both(size, "label(*paths).labels", paths, *_OUT)
 
 
-def evaluate(bench: Bench) -> Iterator[Entry]:
+def evaluate(bench: Benchmark) -> Iterator[Entry]:
     """3,579 flanks of 1,000 bases, and 200 of 30."""
     return _on_flanks(bench, "evaluate", "scores", small_width=30)
 
 
-def words(bench: Bench) -> Iterator[Entry]:
+def words(bench: Benchmark) -> Iterator[Entry]:
     """3,579 flanks of 1,000 bases, and 200."""
     return _on_flanks(bench, "words", "words", small_width=1000)
 
 
-def word_search(bench: Bench) -> Iterator[Entry]:
+def word_search(bench: Benchmark) -> Iterator[Entry]:
     """One backward search from 500 words on 3,579 sites, beside scikit-learn's."""
     flanks = _large_flanks(bench)
     yield Entry("bisulfy", [[*_PROBES, "our_search", flanks]], self_timed=True)
@@ -66,12 +66,12 @@ def word_search(bench: Bench) -> Iterator[Entry]:
     yield Entry(name, [[*_PROBES, "sklearn_search", flanks]], self_timed=True)
 
 
-def train(bench: Bench) -> Iterator[Entry]:
+def train(bench: Benchmark) -> Iterator[Entry]:
     """3,579 flanks of 1,000 bases, and 200 of 30."""
     return _on_flanks(bench, "train", "importances", small_width=30)
 
 
-def predict(bench: Bench) -> Iterator[Entry]:
+def predict(bench: Benchmark) -> Iterator[Entry]:
     """21 Mb and 10 kb, with the default model for flanks of 1,000 bases."""
     model = datasets.model(bench, _large_flanks(bench))
     for size, length in {"large": bench.scaled(21_000_000), "small": 10_000}.items():
@@ -80,7 +80,7 @@ def predict(bench: Bench) -> Iterator[Entry]:
         yield from _both(size, function, paths, *_OUT, "-t", bench.threads)
 
 
-def serve(bench: Bench) -> Iterator[Entry]:
+def serve(bench: Benchmark) -> Iterator[Entry]:
     """One request on loopback for the page of 1 Mb, and of 10 kb."""
     model = datasets.model(bench, _large_flanks(bench))
     function = "bisulfy.serve(*paths, options=bisulfy.ServeOptions(port=0))"
@@ -97,27 +97,27 @@ def serve(bench: Bench) -> Iterator[Entry]:
             yield Entry(f"{kind}, {size}", [probe], self_timed=True)
 
 
-def compare(bench: Bench) -> Iterator[Entry]:
+def compare(bench: Benchmark) -> Iterator[Entry]:
     """384 samples by 100 amplicons, and 6 by 5."""
     return _on_results(bench, "compare(*paths, force=True).comparison", "--force")
 
 
-def report(bench: Bench) -> Iterator[Entry]:
+def report(bench: Benchmark) -> Iterator[Entry]:
     """384 samples by 100 amplicons, and 6 by 5."""
     return _on_results(bench, "report(*paths)")
 
 
-def export(bench: Bench) -> Iterator[Entry]:
+def export(bench: Benchmark) -> Iterator[Entry]:
     """Bismark .cov files of 384 samples by 100 amplicons, and of 6 by 5."""
     return _on_results(bench, "export(*paths, 'cov', output='out')", "--format", "cov", *_OUT)
 
 
-def demo(bench: Bench) -> Iterator[Entry]:
+def demo(bench: Benchmark) -> Iterator[Entry]:
     """The demo, which has one size."""
     return _both("large", f"demo(threads={bench.threads}).accuracy", [], "-t", bench.threads)
 
 
-def simulate(bench: Bench) -> Iterator[Entry]:
+def simulate(bench: Benchmark) -> Iterator[Entry]:
     """294,631 reads, and 1,000."""
     for size, reads in {"large": bench.scaled(PYRO.reads), "small": 1000}.items():
         function = f"simulate(output='out', options=bisulfy.SimulateOptions(reads={reads})).truth"
@@ -134,18 +134,18 @@ def _python(statement: str) -> Command:
     return [sys.executable, "-c", f"import sys, bisulfy; paths = sys.argv[1:]; {statement}"]
 
 
-def _large_flanks(bench: Bench) -> Path:
+def _large_flanks(bench: Benchmark) -> Path:
     return datasets.flanks(bench, bench.scaled(3579, least=200), 1000)
 
 
-def _on_flanks(bench: Bench, name: str, table: str, small_width: int) -> Iterator[Entry]:
+def _on_flanks(bench: Benchmark, name: str, table: str, small_width: int) -> Iterator[Entry]:
     small = datasets.flanks(bench, 200, small_width)
     for size, flanks in {"large": _large_flanks(bench), "small": small}.items():
         function = f"{name}(*paths, threads={bench.threads}).{table}"
         yield from _both(size, function, [flanks], *_OUT, "-t", bench.threads)
 
 
-def _on_results(bench: Bench, function: str, *flags: str) -> Iterator[Entry]:
+def _on_results(bench: Benchmark, function: str, *flags: str) -> Iterator[Entry]:
     for size, shape in {"large": (bench.scaled(384, least=6), 100), "small": (6, 5)}.items():
         yield from _both(size, function, [datasets.results(bench, *shape)], *flags)
 

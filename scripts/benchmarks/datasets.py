@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.alignments import random_genome
-from benchmarks.bench import Bench, made_once
+from benchmarks.bench import Benchmark, made_once
 from benchmarks.measuring import BISULFY, execute
 from benchmarks.workloads import Workload, simulated
 from bisulfy import SimulateOptions
@@ -27,13 +27,13 @@ _BASES_PER_CPG = 15
 _DEPTH = 30
 
 
-def demo_reads(bench: Bench) -> Workload:
+def demo_reads(bench: Benchmark) -> Workload:
     """Give the inputs of the demo."""
     folder = made_once(bench.work / "demo", lambda to: simulate_libraries(design_demo(), to))
     return Workload(folder / "reference.fa", [], folder / "truth.tsv", folder / "samples.tsv")
 
 
-def coverage(bench: Bench, cpgs: int) -> tuple[Path, Path]:
+def coverage(bench: Benchmark, cpgs: int) -> tuple[Path, Path]:
     """Give a reference, and a Bismark .cov with a row for each of about this many CpGs."""
 
     def make(folder: Path) -> None:
@@ -55,7 +55,7 @@ def coverage(bench: Bench, cpgs: int) -> tuple[Path, Path]:
     return folder / "reference.fa", folder / "counts.cov"
 
 
-def flanks(bench: Bench, sites: int, width: int) -> Path:
+def flanks(bench: Benchmark, sites: int, width: int) -> Path:
     """Give labelled flanks, of which those richer in CpGs are more often resistant."""
 
     def make(folder: Path) -> None:
@@ -77,7 +77,7 @@ def flanks(bench: Bench, sites: int, width: int) -> Path:
     return bench.stored(f"flanks-{sites}-{width}", make) / FLANKS.file_name
 
 
-def genome(bench: Bench, length: int) -> Path:
+def genome(bench: Benchmark, length: int) -> Path:
     """Give a FASTA file of about this many bases."""
 
     def make(folder: Path) -> None:
@@ -86,13 +86,13 @@ def genome(bench: Bench, length: int) -> Path:
     return bench.stored(f"genome-{length}", make) / "genome.fa"
 
 
-def model(bench: Bench, training: Path) -> Path:
+def model(bench: Benchmark, training: Path) -> Path:
     """Train the default model. It is not kept, since it depends on the code being timed."""
     train = [*BISULFY, "train", training, "-o", "model"]
     return made_once(bench.scratch / "model", lambda folder: execute(train, folder)) / "model"
 
 
-def results(bench: Bench, samples: int, targets: int) -> Path:
+def results(bench: Benchmark, samples: int, targets: int) -> Path:
     """Call, label and compare a plate in two groups. Like a model, this is not kept."""
     name = f"plate-{samples}-{targets}"
     options = SimulateOptions(samples=samples, targets=targets, platform="illumina")

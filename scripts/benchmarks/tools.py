@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.bench import Bench, made_once
+from benchmarks.bench import Benchmark, made_once
 from benchmarks.measuring import BISULFY, Command, Entry, execute
 from benchmarks.workloads import Workload, read_table
 
@@ -19,7 +19,7 @@ PEERS = {
 }
 
 
-def call(bench: Bench, workload: Workload, name: str = "bisulfy", threads: int = 0) -> Entry:
+def call(bench: Benchmark, workload: Workload, name: str = "bisulfy", threads: int = 0) -> Entry:
     """Give `bisulfy call` with its defaults."""
     command = [*BISULFY, "call", *inputs_of(workload), "-o", "out", "-t", threads or bench.threads]
     return Entry(name, [command], lambda at: workload.score(read_table(at / "out" / "sites.tsv")))
@@ -36,14 +36,14 @@ def installed_peers() -> tuple[str, ...]:
     return tuple(peer for peer, programs in PEERS.items() if all(map(shutil.which, programs)))
 
 
-def aligners(bench: Bench, workload: Workload) -> Iterator[Entry]:
+def aligners(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
     """Give the chosen peers that start from FASTQ."""
     for peer, entry in {"abismal": _abismal, "bsbolt": _bsbolt}.items():
         if peer in bench.peers:
             yield entry(bench, workload)
 
 
-def extractors(bench: Bench, workload: Workload) -> Iterator[Entry]:
+def extractors(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
     """Give the chosen peers that start from BAM."""
     if "methyldackel" not in bench.peers:
         return
@@ -58,7 +58,7 @@ def extractors(bench: Bench, workload: Workload) -> Iterator[Entry]:
     yield Entry("MethylDackel", [command], lambda folder: workload.score(calls(folder)))
 
 
-def _abismal(bench: Bench, workload: Workload) -> Entry:
+def _abismal(bench: Benchmark, workload: Workload) -> Entry:
     def calls(folder: Path) -> pl.DataFrame:
         table = _read(folder / "counts", ["contig", "pos", "strand", "context", "level", "depth"])
         methylated = (pl.col("level") * pl.col("depth")).round()
@@ -91,7 +91,7 @@ def _abismal(bench: Bench, workload: Workload) -> Entry:
     return Entry("abismal + dnmtools", commands, lambda folder: workload.score(calls(folder)))
 
 
-def _bsbolt(bench: Bench, workload: Workload) -> Entry:
+def _bsbolt(bench: Benchmark, workload: Workload) -> Entry:
     def calls(folder: Path) -> pl.DataFrame:
         names = ["contig", "base", "pos", "context", "pair", "level", "methylated", "depth"]
         return _read(folder / "out.CGmap", names).with_columns(
@@ -114,7 +114,7 @@ def _bsbolt(bench: Bench, workload: Workload) -> Entry:
     return Entry("BSBolt", commands, lambda folder: workload.score(calls(folder)))
 
 
-def _index(bench: Bench, workload: Workload, peer: str, command: Command) -> Path:
+def _index(bench: Benchmark, workload: Workload, peer: str, command: Command) -> Path:
     def build(folder: Path) -> None:
         shutil.copyfile(workload.reference, folder / "reference.fa")
         execute(command, folder)
@@ -123,7 +123,7 @@ def _index(bench: Bench, workload: Workload, peer: str, command: Command) -> Pat
     return made_once(bench.work / "indexes" / f"{peer}-{digest:08x}", build)
 
 
-def _sort(bench: Bench, name: str) -> Command:
+def _sort(bench: Benchmark, name: str) -> Command:
     return ["samtools", "sort", "-@", bench.threads, "-l", "1", "-o", "s.bam", name]
 
 

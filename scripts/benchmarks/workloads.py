@@ -10,7 +10,7 @@ import polars as pl
 from xopen import xopen
 
 import bisulfy
-from benchmarks.bench import Bench, made_once
+from benchmarks.bench import Benchmark, made_once
 from bisulfy import SimulateOptions
 from bisulfy.simulation.scoring import MIN_TRUE_CALLS, Score, score
 
@@ -53,7 +53,9 @@ def read_table(path: Path) -> pl.DataFrame:
     return text.with_columns(pl.col("pos", "methylated", "unmethylated").cast(pl.Int64))
 
 
-def simulated(bench: Bench, name: str, options: SimulateOptions, scale: bool = True) -> Workload:
+def simulated(
+    bench: Benchmark, name: str, options: SimulateOptions, scale: bool = True
+) -> Workload:
     """Simulate a run, with the bench's seed and, unless told not to, its scale."""
     reads = bench.scaled(options.reads) if scale else options.reads
     options = replace(options, reads=reads, seed=bench.seed)
@@ -69,7 +71,7 @@ def simulated(bench: Bench, name: str, options: SimulateOptions, scale: bool = T
     )
 
 
-def standard(bench: Bench, name: str, times: int = 1) -> Workload:
+def standard(bench: Benchmark, name: str, times: int = 1) -> Workload:
     """Give `pyro` or `paired` at `times` its size. A given workload grows by being repeated."""
     label = name if times == 1 else f"{name}-x{times}"
     if bench.workloads is None:

@@ -133,9 +133,9 @@ def _dust(triplets: NDArray[np.int32], bases: Bytes, best_up_to: Floats, counts:
 def _extend_seeds(query: Bytes, seeds: NDArray[np.int32], index: SubjectIndex, best: Ints) -> None:
     """Extend each seed hit both ways along its diagonal, and keep each subject's best score.
 
-        query     T G A C G T T A G C A T C G
-                  x | [-------seed--------] x         each match +2, each mismatch -3
-        subject   C G A C G T T A G C A T C A         score: 2 to the left, 22 to the right
+        query     T G C A C G T T A G C A T C G
+                  | | x [-------seed--------] x     each match +2, each mismatch -3
+        subject   T G A A C G T T A G C A T C A     best gains: 1 leftwards, 22 rightwards
 
     `index.starts` has a row for `_NO_SEED` too, which is empty. A place is a start among the seeds
     of all subjects end to end, so its row is within `best`. `_gain` stops at either's ends.
