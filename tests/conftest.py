@@ -12,12 +12,29 @@ def pytest_make_parametrize_id(val):
     return "bytes" if isinstance(val, bytes) else None
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return failed_if_skipped_in_ci((yield))
+
+
+def failed_if_skipped_in_ci(report):
+    """CI must have every program and data set, or a green run would prove too little."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI may skip nothing. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets, which are not ours to ship."""
     folder = os.environ.get("BISULFY_TEST_DATA")
     if not folder or not Path(folder).is_dir():
-        pytest.skip("BISULFY_TEST_DATA is not set")
+        pytest.skip("BISULFY_TEST_DATA does not name a folder")
     return Path(folder).resolve()
 
 
