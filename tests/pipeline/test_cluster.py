@@ -17,7 +17,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 @pytest.fixture
 def cluster(tmp_path):
-    """A client of a real scheduler, and the processes of its two workers by name."""
+    """A client of a real scheduler, and the processes of it and its two workers by name."""
     meeting = ["--scheduler-file", tmp_path / "scheduler.json"]
     with ExitStack() as stack:
 
@@ -27,11 +27,11 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", "0")
+        scheduler = start("scheduler", "--port", "0")
         workers = {n: start("worker", "--no-nanny", "--nthreads", "1", "--name", n) for n in "ab"}
         client = stack.enter_context(distributed.Client(scheduler_file=meeting[1], timeout=120))
         client.wait_for_workers(2, timeout=120)
-        yield client, workers
+        yield client, workers | {"scheduler": scheduler}
 
 
 def results(run, output, scheduler=None):
@@ -69,3 +69,29 @@ def test_a_cluster_gives_the_same_bytes_even_if_a_worker_dies(cluster, tmp_path)
     run.reads[0].write_bytes(run.reads[0].read_bytes()[:-20])
     with pytest.raises(bisulfy.InputError, match=run.reads[0].name):
         results(run, tmp_path / "damaged", address)
+
+
+@pytest.mark.parametrize(
+    ("victims", "message"), [(["scheduler"], "has stopped"), (["a", "b"], "last worker")]
+)
+def test_a_cluster_that_dies_gives_one_line(cluster, tmp_path, victims, message):
+    client, processes = cluster
+    options = bisulfy.SimulateOptions(reads=5_000, samples=2, targets=3)
+    run, out = bisulfy.simulate(output=tmp_path / "in", options=options), tmp_path / "out"
+    impatient = (
+        "from bisulfy.pipeline import cluster; from bisulfy.cli.main import main\n"
+        "cluster._SECONDS_WITHOUT_WORKERS = 0.5; main()"
+    )
+    command = [sys.executable, "-c", impatient, "call", run.reference, "--samples", run.sheet]
+    command += ["-o", out, "--bam", "--batch-size", "1", "--scheduler", client.scheduler.address]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as call:
+        try:
+            wait_for_a_busy_worker(client, out)
+            client.close()
+            for name in victims:
+                processes[name].kill()
+            (line,) = call.communicate(timeout=120)[1].splitlines()
+        finally:
+            call.kill()
+    assert (call.returncode, message in line) == (1, True)
+    assert not out.exists()

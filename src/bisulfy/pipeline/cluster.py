@@ -2,13 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
 
 from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.errors import BisulfyError, MissingExtraError
 from bisulfy.pipeline.job import Job, Share
 
 _SECONDS_TO_CONNECT = 10
+_SECONDS_BETWEEN_LOOKS = 0.05
+# Time enough for Dask to restart a worker that ran out of memory.
+_SECONDS_WITHOUT_WORKERS = 60
 # More tasks than threads even out the load, and lose less when a worker dies.
 _TASKS_PER_THREAD = 4
 
@@ -26,22 +32,53 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
     except (OSError, ValueError) as error:
         raise BisulfyError(f"no Dask scheduler answers at {address}; check --scheduler") from error
 
-    tally = job.new_tally()
-    with client:
-        if not client.nthreads():
-            log.info("Waiting for a worker to join the cluster.")
-            client.wait_for_workers(1)
-        tasks = _divide(len(job.aligned), sum(client.nthreads().values()))
-        # As a task, unlike scattered data, the job outlives the worker that first holds it.
-        shared = client.submit(_identity, job, pure=False)
-        futures = client.map(_count, tasks, job=shared, pure=False)
+    # Dask logs tracebacks while it tries to reach a scheduler that has died.
+    with distributed.utils.silence_logging_cmgr(logging.CRITICAL), client:
         try:
-            for _, packed in distributed.as_completed(futures, with_results=True, loop=client.loop):
-                tally.absorb(packed)
-                advance(len(job.aligned) / len(tasks))
+            return _count_with(client, job, advance)
         except distributed.KilledWorker as error:
             raise BisulfyError("workers keep dying on this run; give them more memory") from error
+        except Exception as error:
+            is_lost = isinstance(error, CancelledError | distributed.comm.CommClosedError)
+            if is_lost or client.status != "running":
+                problem = f"the Dask scheduler at {address} has stopped; start it and run again"
+                raise BisulfyError(problem) from error
+            raise
+
+
+def _count_with(client: Any, job: Job, advance: Callable[[float], None]) -> Tally:
+    if not client.nthreads():
+        log.info("Waiting for a worker to join the cluster.")
+        client.wait_for_workers(1)
+    tasks = _divide(len(job.aligned), max(sum(client.nthreads().values()), 1))
+    # As a task, unlike scattered data, the job outlives the worker that first holds it.
+    shared = client.submit(_identity, job, pure=False)
+    tally = job.new_tally()
+    for packed in _results(client, client.map(_count, tasks, job=shared, pure=False)):
+        tally.absorb(packed)
+        advance(len(job.aligned) / len(tasks))
     return tally
+
+
+def _results(client: Any, futures: list[Any]) -> Iterator[PackedTally]:
+    """Give results as they come. Dask alone would wait for ever once it has no worker."""
+    pending, last_alive = set(futures), time.monotonic()
+    while pending:
+        for future in [future for future in pending if future.done()]:
+            # A result may be lost with its worker before we fetch it. Then it is computed again.
+            try:
+                packed = future.result(timeout=_SECONDS_TO_CONNECT)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                continue
+            pending.remove(future)
+            yield packed
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if not pending or client.nthreads():
+            last_alive = time.monotonic()
+        elif time.monotonic() - last_alive > _SECONDS_WITHOUT_WORKERS:
+            raise BisulfyError("the cluster has lost its last worker; start more and run again")
 
 
 def _divide(sources: int, threads: int) -> list[list[Share]]:
