@@ -8,21 +8,33 @@ from contextlib import contextmanager
 from itertools import chain, takewhile
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Protocol
 
 import numpy as np
 import pysam
 
 from bisulfy.core.arrays import Ints, StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.formats.bam.hts import quiet_and_offline
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs
 from bisulfy.formats.text import check_file, open_text
-from bisulfy.targets.panel import Locus
 
 _BGZF_OR_BCF = re.compile(rb"\x1f\x8b\x08\x04.{8}BC|BCF", re.DOTALL)
 
 
+class PlacedBases(Protocol):
+    """A stretch of the reference, and where on its contig it starts."""
+
+    @property
+    def contig(self) -> str: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def bases(self) -> bytes: ...
+
+
 def read_variant_spans(
-    path: StrPath, contigs: Collection[str], loci: Sequence[Locus] = ()
+    path: StrPath, contigs: Collection[str], loci: Sequence[PlacedBases] = ()
 ) -> dict[str, Ints]:
     """Give for each contig the 0-based, half-open spans that variants change, as sorted rows.
 
@@ -52,15 +64,12 @@ def read_variant_spans(
 
 @contextmanager
 def _opened(path: StrPath) -> Iterator[pysam.VariantFile]:
-    verbosity = pysam.set_verbosity(0)
     try:
-        with _fit_for_htslib(path) as name, pysam.VariantFile(name) as vcf:
+        with quiet_and_offline, _fit_for_htslib(path) as name, pysam.VariantFile(name) as vcf:
             yield vcf
     except (OSError, ValueError) as error:
         problem = "is cut short or malformed; give a whole VCF, with its header and eight columns"
         raise InputError(path, problem) from error
-    finally:
-        pysam.set_verbosity(verbosity)
 
 
 @contextmanager
@@ -81,7 +90,7 @@ def _fit_for_htslib(path: StrPath) -> Iterator[str]:
 
 
 def _near(
-    vcf: pysam.VariantFile, loci: Sequence[Locus], excerpts: Excerpts
+    vcf: pysam.VariantFile, loci: Sequence[PlacedBases], excerpts: Excerpts
 ) -> Iterator[pysam.VariantRecord]:
     spans = defaultdict(list)
     for locus in loci:

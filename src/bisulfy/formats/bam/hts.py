@@ -1,8 +1,9 @@
 """Opens BAM, CRAM and SAM files through htslib, and names the parts of their records."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,30 +53,62 @@ FIXED_FIELDS = np.dtype(
 _CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))
 
 
+class _Settings:
+    """Keeps htslib silent and off the network while any thread is within a `with` block.
+
+    Both settings belong to the whole process, so the last to leave puts the caller's back.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo = ExitStack()
+
+    def __enter__(self) -> None:
+        import pysam
+
+        with self._lock:
+            if not self._users:
+                self._undo.callback(pysam.set_verbosity, pysam.set_verbosity(0))
+                if "REF_PATH" in os.environ:
+                    self._undo.callback(os.environ.update, REF_PATH=os.environ["REF_PATH"])
+                self._undo.callback(os.environ.pop, "REF_PATH", None)
+                # Without a search path, htslib before 1.22 downloads a CRAM's reference.
+                os.environ["REF_PATH"] = os.devnull
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+quiet_and_offline = _Settings()
+
+
 @contextmanager
 def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFile"]:
     """Open a file that is whole. Read its records with `records_of`."""
     import pysam
 
-    pysam.set_verbosity(0)
-    # Without a search path, htslib before 1.22 fetches a CRAM's reference from the internet.
-    os.environ["REF_PATH"] = os.devnull
-    try:
-        file = pysam.AlignmentFile(
-            str(path.absolute()),
-            check_sq=False,
-            reference_filename=str(reference) if reference else None,
-        )
-    except (OSError, ValueError) as error:
-        raise damaged(path) from error
-    try:
-        if file.is_cram and not _ending(path).endswith(_CRAM_ENDINGS):
-            raise damaged(path)
-        yield file
-    finally:
-        # Closing repeats an error that reading has already raised.
-        with suppress(OSError):
-            file.close()
+    with quiet_and_offline:
+        try:
+            file = pysam.AlignmentFile(
+                str(path.absolute()),
+                check_sq=False,
+                reference_filename=str(reference) if reference else None,
+            )
+        except (OSError, ValueError) as error:
+            raise damaged(path) from error
+        try:
+            if file.is_cram and not _ending(path).endswith(_CRAM_ENDINGS):
+                raise damaged(path)
+            yield file
+        finally:
+            # Closing repeats an error that reading has already raised.
+            with suppress(OSError):
+                file.close()
 
 
 def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
