@@ -1,9 +1,12 @@
-"""run.json: what made the results in a folder, and which files belong to which step."""
+"""Reads a result folder's tables, and reads and writes its run.json.
+
+run.json says what made the results, and which files belong to which step.
+"""
 
 import functools
 import json
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path, PurePath
@@ -13,7 +16,9 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.formats.tables.cells import POSITION_COLUMNS, TYPES
 from bisulfy.formats.tables.reader import read_table
+from bisulfy.formats.text import check_file
 from bisulfy.results.tables import Table
 from bisulfy.version import __version__
 
@@ -34,12 +39,6 @@ class StepRecord:
     @classmethod
     def of(cls, options: Mapping[str, Any], inputs: Iterable[StrPath]) -> Self:
         return cls(dict(options), [str(Path(path).absolute()) for path in inputs], _versions())
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    ours = {"bisulfy": __version__, "python": platform.python_version()}
-    return ours | {name: version(name) for name in _LIBRARIES}
 
 
 def record_text(steps: Mapping[str, StepRecord]) -> str:
@@ -83,5 +82,45 @@ def read_optional_result(folder: StrPath, table: Table, *only: str) -> pl.DataFr
     if not Path(folder).is_dir():
         raise InputError(folder, "is not a folder; give the folder that bisulfy wrote")
     path = Path(folder, table.file_name)
-    columns = {name: table.columns[name] for name in only or table.columns}
-    return read_table(path, columns) if path.exists() else None
+    if not path.exists():
+        return None
+    kinds = {name: table.columns[name] for name in only or table.columns}
+    frame = _read_as_written(path, kinds, table.added)
+    if frame is None:
+        # Someone has edited or damaged it. The reader of people's tables copes, or names the line.
+        added = {name: kind for name, kind in kinds.items() if name in table.added}
+        frame = read_table(path, {name: kinds[name] for name in kinds if name not in added}, added)
+    return frame.select(*kinds)
+
+
+def _read_as_written(
+    path: Path, kinds: Mapping[str, type], added: Collection[str]
+) -> pl.DataFrame | None:
+    """Parse a table by its schema. Give None unless it is as `Table.write` leaves it."""
+    check_file(path)
+    schema = {name: TYPES[kind] for name, kind in kinds.items()}
+    try:
+        with path.open("rb") as file:
+            rows = pl.scan_csv(file, separator="\t", infer_schema=False, schema_overrides=schema)
+            header = rows.collect_schema()
+            absent = [name for name in kinds if name in added and name not in header]
+            rows = rows.with_columns(pl.lit(None, schema[name]).alias(name) for name in absent)
+            frame = rows.select(*kinds).collect()
+    except pl.exceptions.PolarsError:
+        return None
+    if any(f"{name}_duplicated_0" in header for name in kinds):
+        return None
+    positions = pl.col([name for name in POSITION_COLUMNS if name in kinds])
+    is_odd = pl.any_horizontal(
+        pl.all_horizontal(pl.all().is_null()),
+        positions < 1,
+        ~pl.col(pl.Float64).is_finite(),
+        pl.col(pl.String).str.contains(r"^\s|^$|\s$"),
+    )
+    return None if frame.select(is_odd.any()).item() else frame.with_columns(positions - 1)
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    ours = {"bisulfy": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}

@@ -4,7 +4,7 @@ Inside bisulfy a table is a polars frame whose positions are 0-based and whose u
 are null. Users see 1-based positions, in files and in pandas frames alike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,16 +17,21 @@ from bisulfy.formats.tables.cells import POSITION_COLUMNS, columns
 if TYPE_CHECKING:
     import pandas as pd
 
+_SITE = columns(str, "sample contig") | columns(int, "pos")
+_HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """A result table: its file, and its columns in order with the kind of value in each.
 
     In memory, a text column may also be an Enum or a Categorical, to save time and space.
+    `added` names the columns that an earlier release did not write. They are null in its files.
     """
 
     file_name: str
     columns: Mapping[str, type]
+    added: Collection[str] = ()
 
     def publish(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Give the frame as users see it."""
@@ -52,9 +57,7 @@ def _without_noise(name: str, kind: type) -> pl.Expr:
     return pl.when(column != "").then(column).alias(name) if kind is str else column
 
 
-_SITE = columns(str, "sample contig") | columns(int, "pos")
-_HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
-
+# call
 SITES = Table(
     "sites.tsv",
     _SITE
@@ -95,6 +98,8 @@ POOLS = Table(
     "pools.tsv",
     columns(str, "pool") | columns(int, "reads assigned no_barcode ambiguous_barcode"),
 )
+
+# label
 LABELS = Table(
     "labels.tsv",
     _SITE
@@ -106,6 +111,7 @@ FLANKS = Table(
 )
 
 
+# compare
 COMPARISON = Table(
     "comparison.tsv",
     columns(str, "group baseline unit amplicon contig")
@@ -115,6 +121,7 @@ COMPARISON = Table(
 )
 
 
+# evaluate, words, train and predict
 SCORES = Table(
     "scores.tsv",
     columns(str, "model folds")
@@ -141,9 +148,7 @@ WORDS = Table(
 WORD_RANKS = Table(
     "word_ranks.tsv", columns(str, "method") | dict(WORDS.columns) | columns(float, "score")
 )
-
 IMPORTANCES = Table("importances.tsv", columns(str, "features") | columns(float, "importance"))
-
 PREDICTIONS = Table(
     "predictions.tsv",
     columns(str, "contig")
@@ -153,15 +158,14 @@ PREDICTIONS = Table(
     | columns(float, "known"),
 )
 
+# simulate and demo
 SHEET = Table("samples.tsv", columns(str, "sample reads reads2 barcode barcode2 group expected"))
-
 TRUTH = Table(
     "truth.tsv",
     columns(str, "sample contig")
     | columns(int, "pos methylated unmethylated")
     | columns(float, "planted"),
 )
-
 ACCURACY = Table(
     "accuracy.tsv",
     columns(str, "sample") | columns(int, "sites") | columns(float, "rmse worst kept"),
