@@ -1,13 +1,19 @@
+import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
+import pysam
 import pytest
 from molecules import converted, random_dna, write_fasta, write_fastq
 
+import bisulfy
 from bisulfy.results.folder import open_results
 
 GENE = random_dna(200, 61)
@@ -130,3 +136,67 @@ def test_a_full_disk_leaves_earlier_results_whole(earlier):
     (line,) = outcome.stderr.splitlines()
     assert b"cannot be written" in line
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("block", [Path.touch, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize("name", ["bam", "export", "figures"])
+def test_a_file_in_the_place_of_a_subfolder_costs_no_results(cli, earlier, name, block):
+    out, replace = earlier
+    block(out / name)
+    before = contents(out)
+
+    def write():
+        with open_results(out, ["call"], force=True) as folder:
+            folder.describe("call", {}, [])
+            folder.stage("call", f"{name}/new").touch()
+
+    with pytest.raises(bisulfy.OutputError, match=f"{name}: is in the way"):
+        write()
+    assert contents(out) == before
+    assert cli(*replace).status == 0
+
+
+def test_a_subfolder_that_has_become_a_file_is_left_alone(cli, earlier):
+    out, replace = earlier
+    assert cli("export", out, "--format", "cov").status == 0
+    shutil.rmtree(out / "export")
+    (out / "export").write_text("mine")
+    assert cli(*replace).status == 0
+    assert contents(out)["export"] == b"mine"
+
+
+@pytest.fixture
+def other_disk(earlier, tmp_path, monkeypatch):
+    """The folder to which `bam` links. Nothing can be renamed into it or out of it."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    (earlier[0] / "bam").symlink_to(disk)
+
+    def within_a_disk(move, *paths):
+        if len({Path(path).parent.resolve() == disk for path in paths}) > 1:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        move(*paths)
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, partial(within_a_disk, getattr(os, name)))
+    return disk
+
+
+def test_a_subfolder_may_lie_on_another_disk(cli, earlier, other_disk):
+    out, replace = earlier
+    for _ in range(2):
+        assert cli(*replace, "--bam").status == 0
+        assert sorted(contents(other_disk)) == ["second.bam", "second.bam.bai"]
+    assert int(pysam.view("-c", str(out / "bam/second.bam"))) == 20_000
+
+
+def test_that_disk_may_be_full(cli, earlier, other_disk, monkeypatch):
+    def copy_half(source, target):
+        Path(target).write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", copy_half)
+    out, replace = earlier
+    before = contents(out)
+    assert "No space left" in cli(*replace, "--bam").error
+    assert (contents(out), contents(other_disk)) == (before, {})

@@ -9,14 +9,23 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 from xopen import xopen
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.core.guards import file_state, refuse_if_changed, watch_inputs
 
 BUFFER_BYTES = 1 << 16
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
+# The rest turns off judging by language, which misreads DNA, qualities and names like β-actin.
+_FIRST_THAT_FITS: dict[str, Any] = {
+    "cp_isolation": ["utf_8", "utf_16", "cp1252"],
+    "preemptive_behaviour": False,
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": math.inf,
+}
 _NOT_ASCII = bytes(range(128, 256))
 
 
@@ -28,6 +37,8 @@ def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
     files the right one is named.
     """
     check_file(path)
+    # Only a command's own thread watches its inputs, and others may find files in a folder.
+    state = file_state(path)
     with ExitStack() as stack:
         with _blamed_on(path):
             named = stack.enter_context(Path(path).open("rb"))
@@ -35,15 +46,16 @@ def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
             nameless = stack.enter_context(open(named.fileno(), "rb", closefd=False))
             content = stack.enter_context(xopen(nameless, "rb", threads=0))
         yield stack.enter_context(io.BufferedReader(_Blaming(content, path), BUFFER_BYTES))
+    refuse_if_changed(path, state)
 
 
 @contextmanager
 def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
     """Open a file of any size as text whose lines end in a line feed."""
     with open_binary(path) as file:
+        # A full buffer may end within a character.
         head = file.peek()
-        if len(head) == BUFFER_BYTES:
-            head = head.rstrip(_NOT_ASCII)  # It may end within a character.
+        head = head.rstrip(_NOT_ASCII) if len(head) == BUFFER_BYTES else head
         yield io.TextIOWrapper(file, _encoding(head, path), errors="replace")
 
 
@@ -63,14 +75,9 @@ def decode(content: bytes, path: StrPath) -> str:
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content, path), errors="replace").read()
 
 
-def to_utf8(content: bytes, path: StrPath) -> bytes:
-    """Do as `decode`, but give UTF-8. A large file that needs no change is not copied."""
-    needs_none = _is_ascii_text(content) and b"\r" not in content
-    return content if needs_none else decode(content, path).encode()
-
-
 def check_file(path: StrPath) -> None:
-    """Refuse a path that is not that of a plain file."""
+    """Refuse a path that is not that of a plain file, and have the running command watch it."""
+    watch_inputs([path])
     with _blamed_on(path):
         mode = Path(path).stat().st_mode
     if stat.S_ISDIR(mode):
@@ -81,20 +88,8 @@ def check_file(path: StrPath) -> None:
         )
 
 
-def _is_ascii_text(content: bytes) -> bool:
-    return content.isascii() and b"\0" not in content
-
-
 def _encoding(content: bytes, path: StrPath) -> str:
-    if _is_ascii_text(content):
-        return "utf_8"
-    import charset_normalizer
-
-    # This turns off judging by language, which misreads DNA, qualities and names like β-actin.
-    unjudged: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf}
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=ENCODINGS, preemptive_behaviour=False, **unjudged
-    ).best()
+    match = charset_normalizer.from_bytes(content, **_FIRST_THAT_FITS).best()
     if match is None or "\0" in str(match):
         raise InputError(path, "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding

@@ -14,7 +14,7 @@ from bisulfy.core.arrays import Bools, Bytes, Ints
 from bisulfy.core.dna import C, G
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import match_contigs
-from bisulfy.formats.tables.counts import Counts
+from bisulfy.formats.tables.counts import CytosineTable
 from bisulfy.formats.tables.reader import LINE, refuse_rows, row_error, source_name
 from bisulfy.labels.excerpt import NOWHERE, Excerpt
 
@@ -58,7 +58,7 @@ class _Cytosines:
 
 
 def place_counts(
-    counts: Counts, places: Ints, excerpt: Excerpt, *, bottom_strand: bool = False
+    counts: CytosineTable, places: Ints, excerpt: Excerpt, *, bottom_strand: bool = False
 ) -> pl.DataFrame:
     """Give a row for each sample and CpG, with the reference's contig name and its `place`."""
     rows = _on_reference(counts, counts.rows.with_columns(place=places), excerpt)
@@ -76,12 +76,12 @@ def place_counts(
         _check_build(counts, rows, cytosines, on_cpg)
         _log_left_out(counts, logging.INFO, int((~on_cpg).sum()), "not on a CpG of the reference")
         rows = rows.filter(on_cpg)
-    if not (bottom_strand or counts.layout.may_be_merged):
+    if not (bottom_strand or counts.format.may_be_merged):
         _check_bottom_only(counts, rows)
     return _join_strands(counts, rows)
 
 
-def _on_reference(counts: Counts, rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
+def _on_reference(counts: CytosineTable, rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
     names = rows["contig"].unique(maintain_order=True)
     matches = match_contigs(names, excerpt.lengths, source_name(counts.source), missing_ok=True)
     known = pl.col("contig").replace_strict(
@@ -97,12 +97,12 @@ def _on_reference(counts: Counts, rows: pl.DataFrame, excerpt: Excerpt) -> pl.Da
     return rows
 
 
-def _log_left_out(counts: Counts, level: int, number: int, why: str) -> None:
+def _log_left_out(counts: CytosineTable, level: int, number: int, why: str) -> None:
     source, total = source_name(counts.source), len(counts.rows)
     log.log(level, f"{source}: left out {number:,} of {total:,} rows, which are {why}.")
 
 
-def _check_shifts(counts: Counts, cytosines: _Cytosines, on_cpg: Bools) -> None:
+def _check_shifts(counts: CytosineTable, cytosines: _Cytosines, on_cpg: Bools) -> None:
     """Refuse a table that would fit the CpGs far better if it were moved by one base."""
     off_cpg = cytosines.share(~on_cpg)
     if off_cpg <= NOISE or (off_cpg <= MAX_OFF_CPG and (~on_cpg).sum() <= ODD_ROWS):
@@ -110,13 +110,15 @@ def _check_shifts(counts: Counts, cytosines: _Cytosines, on_cpg: Bools) -> None:
     for shift, side in ((1, "before"), (-1, "after")):
         if cytosines.share(~cytosines.on_cpg(shift)) < off_cpg / 4:
             problem = (
-                f"read as {counts.layout.name}, positions lie one base {side} the reference's "
+                f"read as {counts.format.name}, positions lie one base {side} the reference's "
                 f"CpGs; shift them by {shift:+}, and check whether they count from 0 or 1"
             )
             raise InputError(source_name(counts.source), problem)
 
 
-def _check_build(counts: Counts, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools) -> None:
+def _check_build(
+    counts: CytosineTable, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools
+) -> None:
     """Refuse a table, or one of its contigs, that has too many reads off the CpGs."""
     rows = rows.with_columns(
         weight=cytosines.weights, off_cpg=~on_cpg, off_cytosine=~cytosines.on_cytosine()
@@ -128,17 +130,17 @@ def _check_build(counts: Counts, rows: pl.DataFrame, cytosines: _Cytosines, on_c
     covers_every_context = is_large & on_cytosines & bool(on_cpg.any())
     unfit = (off_cpg > MAX_OFF_CPG) & ~covers_every_context
     unfit |= ~on_cytosines & (pl.col("off_cytosine").sum() >= TELLING_ROWS / 2)
-    if not (counts.layout.only_cpgs or rows.select(unfit).item()):
+    if not (counts.format.only_cpgs or rows.select(unfit).item()):
         rows = rows.filter((unfit & is_large).over("contig"))
     if len(strays := rows.filter("off_cpg")):
         problem = (
-            f"{strays['contig'][0]} has no CpG here; read as {counts.layout.name}, "
+            f"{strays['contig'][0]} has no CpG here; read as {counts.format.name}, "
             f"{len(strays):,} of {len(rows):,} rows miss; {_SAME_BUILD}"
         )
         raise row_error(counts.source, strays[LINE][0], problem)
 
 
-def _check_bottom_only(counts: Counts, rows: pl.DataFrame) -> None:
+def _check_bottom_only(counts: CytosineTable, rows: pl.DataFrame) -> None:
     """Doubt a table without strands that is all on Gs, as one of Cs shifted by +1 would be."""
     if rows.is_empty() or not (rows["on_g"] & rows["minus"].is_null()).all():
         return
@@ -155,7 +157,7 @@ def _check_bottom_only(counts: Counts, rows: pl.DataFrame) -> None:
     )
 
 
-def _join_strands(counts: Counts, rows: pl.DataFrame) -> pl.DataFrame:
+def _join_strands(counts: CytosineTable, rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(pl.col("sample").cast(pl.Enum(counts.samples)))
     sample = rows["sample"].to_physical().cast(pl.Int64).to_numpy()
     keys = sample << 40 | rows["place"].to_numpy()

@@ -13,6 +13,7 @@ from bisulfy.calling.tables import flag_failed, tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OptionError
+from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.formats.bam.writer import finish_bams
 from bisulfy.formats.tables.reader import TableSource
@@ -48,6 +49,7 @@ class CallResult(Result):
     pools = View(POOLS)
 
 
+@guarded
 def call(
     reference: StrPath,
     reads: StrPath | Iterable[StrPath] = (),

@@ -8,6 +8,7 @@ import polars as pl
 from bisulfy.comparison.groups import compare_groups, describe_pairs, pair_groups, replicates_of
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.core.guards import guarded
 from bisulfy.core.messages import name_some
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_groups
@@ -25,6 +26,7 @@ class CompareResult(Result):
     comparison = View(COMPARISON)
 
 
+@guarded
 def compare(
     folder: StrPath,
     *,

@@ -8,6 +8,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OutputError
+from bisulfy.core.guards import guarded
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import View
 from bisulfy.pipeline.run import RunResult, run
@@ -33,6 +34,7 @@ class DemoResult(RunResult):
     accuracy = View(ACCURACY)
 
 
+@guarded
 def demo(
     *, output: StrPath = "demo", threads: int | None = None, force: bool = False
 ) -> DemoResult:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import guarded
 from bisulfy.formats.tables.flanks import LU_2010, read_flanks, read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, model_for, suited_models
@@ -38,6 +39,7 @@ class EvaluateResult(Result):
     flank_lengths = View(FLANK_LENGTHS)
 
 
+@guarded
 def evaluate(
     flanks: TableSource,
     *,

@@ -8,6 +8,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.guards import guarded
 from bisulfy.formats.exports import Export, export_flanks, export_sites
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.labels import CLASSES
@@ -34,6 +35,7 @@ class ExportResult(Result):
     files: list[Path]
 
 
+@guarded
 def export(
     folder: StrPath,
     format: str,

@@ -13,9 +13,10 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.guards import guarded
 from bisulfy.core.samples import Sample
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.tables.counts import Counts, read_counts
+from bisulfy.formats.tables.counts import CytosineTable, read_counts
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.formats.tables.sheets import read_sample_info
 from bisulfy.labels.excerpt import Excerpt, take_excerpt
@@ -47,6 +48,7 @@ class LabelResult(Result):
         return labels_to_pandas(self.tables[LABELS])
 
 
+@guarded
 def label(
     reference: StrPath,
     counts: "TableSource | Iterable[TableSource]",
@@ -103,7 +105,7 @@ def _sources(counts: "TableSource | Iterable[TableSource]") -> "list[TableSource
     ]
 
 
-def _read_tables(sources: "Sequence[TableSource]") -> list[Counts]:
+def _read_tables(sources: "Sequence[TableSource]") -> list[CytosineTable]:
     tables = [read_counts(source, f"sample{n}") for n, source in enumerate(sources, start=1)]
     seen: dict[str, StrPath] = {}
     for table in tables:
@@ -119,7 +121,7 @@ def _read_tables(sources: "Sequence[TableSource]") -> list[Counts]:
     return tables
 
 
-def _describe_samples(tables: Sequence[Counts], sheet: "TableSource | None") -> list[Sample]:
+def _describe_samples(tables: Sequence[CytosineTable], sheet: "TableSource | None") -> list[Sample]:
     """Give each sample its group and expected level, from the sheet or else from `call`."""
     if sheet is None:
         return [sample for table in tables for sample in _samples_beside(table)]
@@ -133,9 +135,9 @@ def _describe_samples(tables: Sequence[Counts], sheet: "TableSource | None") -> 
     return [Sample(name, known[name].group, known[name].expected) for name in names]
 
 
-def _samples_beside(table: Counts) -> list[Sample]:
+def _samples_beside(table: CytosineTable) -> list[Sample]:
     known = {}
-    if "sample" in table.layout.kinds and isinstance(table.source, str | PathLike):
+    if "sample" in table.format.kinds and isinstance(table.source, str | PathLike):
         path = Path(table.source).with_name(SAMPLES.file_name)
         if path.exists():
             known = {sample.name: sample for sample in read_sample_info(path)}
@@ -143,7 +145,7 @@ def _samples_beside(table: Counts) -> list[Sample]:
 
 
 def _place_tables(
-    tables: Sequence[Counts], reference: StrPath, flank: int, bottom_strand: bool
+    tables: Sequence[CytosineTable], reference: StrPath, flank: int, bottom_strand: bool
 ) -> tuple[pl.DataFrame, Excerpt]:
     rows = pl.concat(table.rows.select("contig", "pos") for table in tables)
     excerpt, places = take_excerpt(read_contigs(reference), rows, flank)

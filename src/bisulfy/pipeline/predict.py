@@ -12,6 +12,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
@@ -68,6 +69,7 @@ class LabelCounts:
         return lines
 
 
+@guarded
 def predict(
     model: StrPath | TrainedModel,
     fasta: StrPath,

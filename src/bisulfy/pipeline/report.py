@@ -8,6 +8,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OutputError
+from bisulfy.core.guards import guarded
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.page import PAGE_NAME, report_files
 from bisulfy.results.folder import ResultFolder, open_results
@@ -37,6 +38,7 @@ _TABLES: dict[Table, tuple[str, ...]] = {
 _SIMULATING_STEPS = {"simulate", "demo"}
 
 
+@guarded
 def report(folder: StrPath, *, force: bool = False) -> Path:
     """Write the report of a result folder into it, and give the path of its page.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import watch_inputs
 from bisulfy.results.folder import ResultFolder, open_results
 from bisulfy.results.tables import Table
 
@@ -49,6 +50,7 @@ def optional_results(
 ) -> Iterator[ResultFolder | None]:
     """Open the result folder, unless the caller wants the tables in memory only."""
     if output is None:
+        watch_inputs(inputs)
         yield None
     else:
         with open_results(output, steps, force=force, inputs=inputs) as folder:

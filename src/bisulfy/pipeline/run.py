@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import guarded
 from bisulfy.formats.tables.flanks import read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.labels.rules import choose_voters
@@ -27,6 +28,7 @@ class RunResult(CallResult, LabelResult, EvaluateResult, CompareResult):
     """The tables of every step. Those of a step that could not be done are empty."""
 
 
+@guarded
 def run(
     reference: StrPath,
     reads: StrPath | Iterable[StrPath] = (),

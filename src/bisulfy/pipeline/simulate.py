@@ -10,6 +10,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OptionError
+from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.formats.names import safe_file_names
 from bisulfy.options.simulate import SimulateOptions
@@ -46,6 +47,7 @@ class SimulateResult(Result):
         return f"{super().__str__()}\nTo call them: {command}"
 
 
+@guarded
 def simulate(
     reference: StrPath | None = None,
     *,

@@ -10,6 +10,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.core.guards import guarded
 from bisulfy.formats.model_file import ModelCard
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
@@ -38,6 +39,7 @@ class TrainResult(Result):
     importances = View(IMPORTANCES)
 
 
+@guarded
 def train(
     flanks: TableSource,
     *,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import guarded
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.models.catalogue import make_model, model_for
@@ -41,6 +42,7 @@ class WordsResult(Result):
     scores = View(SCORES)
 
 
+@guarded
 def words(
     flanks: TableSource,
     *,

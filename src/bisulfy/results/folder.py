@@ -2,7 +2,8 @@
 
 Files are first written under a hidden staging folder, with names that no one would take for
 results. A journal then lists the moves into place, so that if the process is killed among
-them, the next command to open the folder finishes them.
+them, the next command to open the folder finishes them. Whatever could make a move fail is
+tried before the journal is written, while the earlier results are still whole.
 """
 
 import fcntl
@@ -19,6 +20,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OutputError
+from bisulfy.core.guards import confirm_inputs, watch_inputs
 from bisulfy.results.record import RECORD_NAME, StepRecord, read_steps, record_text
 from bisulfy.results.tables import Table
 
@@ -80,14 +82,29 @@ class ResultFolder:
                 other == name or other.startswith(f"{name}:") for name in outdated
             ):
                 for name in self.steps.pop(other).files:
-                    _check_replaceable(self.path / name, self._inputs, self._force)
-                    self._stale.append(name)
+                    if os.path.lexists(self.path / name):
+                        _check_replaceable(self.path / name, self._inputs, self._force)
+                        self._stale.append(name)
 
     def _commit(self) -> None:
         self._staging_path(RECORD_NAME).write_text(record_text(self.steps), encoding="utf-8")
+        for name, part in self._staged.items():
+            # Something may have come in the way since the file was staged.
+            _check_replaceable(self.path / name, self._inputs, self._force or name == RECORD_NAME)
+            if (subfolder := (self.path / name).parent) != self.path and subfolder.exists():
+                self._bring_to(subfolder, self.scratch / part)
+        confirm_inputs()
         journal = self.scratch / f"{JOURNAL_NAME}.part"
         journal.write_text(json.dumps({"stale": self._stale, "staged": self._staged}))
         journal.rename(self.scratch / JOURNAL_NAME)
+
+    def _bring_to(self, subfolder: Path, part: Path) -> None:
+        """Hide a staged file in its subfolder, which may be on another disk, and leave a link."""
+        hidden = subfolder / f"{STAGING_NAME}-{self.scratch.name}-{part.name}"
+        # The link comes first, so that half a copy is found and removed.
+        content = part.rename(part.with_suffix(".moving"))
+        part.symlink_to(os.path.relpath(hidden, self.scratch))
+        shutil.move(content, hidden, shutil.copyfile)
 
 
 @contextmanager
@@ -95,7 +112,8 @@ def open_results(
     path: StrPath, steps: Sequence[str], *, force: bool, inputs: Iterable[StrPath] = ()
 ) -> Iterator[ResultFolder]:
     """Lock a folder for the results of `steps`, and move them in if the block succeeds."""
-    path = Path(path)
+    path, sources = Path(path), [Path(name) for name in inputs]
+    watch_inputs(sources)
     if path.exists() and not path.is_dir():
         raise OutputError(path, "is a file; give a folder for the results")
     created = [folder for folder in (path, *path.parents) if not folder.exists()]
@@ -103,7 +121,7 @@ def open_results(
     with _locked(path):
         try:
             _settle(path)
-            folder = ResultFolder(path, [Path(name) for name in inputs], force)
+            folder = ResultFolder(path, sources, force)
             for step in steps:
                 folder._clear(step)
             folder.scratch.mkdir(parents=True)
@@ -118,21 +136,28 @@ def open_results(
 @contextmanager
 def open_output(path: StrPath, *, force: bool, inputs: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Give a path to write at, which becomes the single file `path` if the block succeeds."""
-    path = Path(path)
+    path, sources = Path(path), [Path(name) for name in inputs]
+    watch_inputs(sources)
     if path.is_dir():
         raise OutputError(path, "is a folder; give the name of a file")
-    _check_replaceable(path, [Path(name) for name in inputs], force)
+    _check_replaceable(path, sources, force)
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f"{STAGING_NAME}-{os.getpid()}-{id(path)}.part")
     try:
         with _blamed_on(path):
             yield unfinished
+        confirm_inputs()
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
 def _check_replaceable(path: Path, inputs: Sequence[Path], force: bool) -> None:
+    folder = next(parent for parent in path.parents if os.path.lexists(parent))
+    if not folder.is_dir():
+        raise OutputError(folder, "is in the way of a folder; move it, or write somewhere else")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise OutputError(folder, "cannot be written (Permission denied); write somewhere else")
     if not path.exists():
         return
     if any(source.exists() and source.samefile(path) for source in inputs):
@@ -169,7 +194,7 @@ def _blamed_on(path: Path) -> Iterator[None]:
 
 
 def _settle(path: Path) -> None:
-    """Carry out the journal, if one was completed, and remove the staging folder."""
+    """Carry out the journal, if one was completed, and remove all that is still staged."""
     for journal_path in (path / STAGING_NAME).glob(f"*/{JOURNAL_NAME}"):
         staging, journal = journal_path.parent, json.loads(journal_path.read_text())
         # All that is old goes first and run.json comes last, so old and new are never mixed.
@@ -177,11 +202,18 @@ def _settle(path: Path) -> None:
             if name not in journal["staged"] or (staging / journal["staged"][name]).exists():
                 (path / name).unlink(missing_ok=True)
                 _remove_if_empty(path / folder for folder in Path(name).parents[:-1])
-        for name, part in journal["staged"].items():
-            if (staging / part).exists():
+        for name, staged in journal["staged"].items():
+            if (part := staging / staged).exists():
                 (path / name).parent.mkdir(parents=True, exist_ok=True)
-                (staging / part).replace(path / name)
+                (part.resolve() if _is_link_to_hidden(part) else part).replace(path / name)
+    for part in (path / STAGING_NAME).glob("*/*.part"):
+        if _is_link_to_hidden(part):
+            part.resolve().unlink(missing_ok=True)
     shutil.rmtree(path / STAGING_NAME, ignore_errors=True)
+
+
+def _is_link_to_hidden(part: Path) -> bool:
+    return part.is_symlink() and part.resolve().name.startswith(STAGING_NAME)
 
 
 def _remove_if_empty(folders: Iterable[Path]) -> None:

@@ -17,8 +17,20 @@ from bisulfy.formats.tables.headers import Header
 
 LINE = "line"
 TYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64}
+# An `end` is the same number whether it is 0-based and exclusive, or 1-based and inclusive.
+POSITION_COLUMNS = ("pos", "start")
+WORKBOOK_MAGIC = b"PK\x03\x04"
+NOT_KNOWN = r"(?i)^(na|nan|#?n/a|null|none|[.-])$"
 
+# "1.234" is left out, since it may be a fraction. So is "1.23E+08", where Excel drops digits.
+_THOUSANDS = r"^[1-9]\d{0,2}(([,'\u2019_\s]\d{3})+|(\.\d{3}){2,})$"
+_WHOLE = r"^[+-]?\d+([.,]0{1,2}|([.,]\d+)?e\+?\d+)?$"
 _SURPLUS = "surplus"
+
+
+def columns(kind: type, names: str) -> dict[str, type]:
+    """Declare several columns of one kind."""
+    return dict.fromkeys(names.split(), kind)
 
 
 def split_rows(
@@ -75,13 +87,6 @@ def _requoted(content: bytes, header: Header, path: StrPath) -> bytes:
     return text.getvalue().encode()
 
 
-NOT_KNOWN = r"(?i)^(na|nan|#?n/a|null|none|[.-])$"
-
-# "1.234" is left out, since it may be a fraction. So is "1.23E+08", where Excel drops digits.
-_THOUSANDS = r"^[1-9]\d{0,2}(([,'\u2019_\s]\d{3})+|(\.\d{3}){2,})$"
-_WHOLE = r"^[+-]?\d+([.,]0{1,2}|([.,]\d+)?e\+?\d+)?$"
-
-
 def parse_plainly(text: pl.Expr, kind: type) -> pl.Expr:
     """Read an `int` or `float` quickly. What is not a plain, finite number gives null."""
     if kind is int:
@@ -102,9 +107,6 @@ def parse_loosely(text: pl.Expr, kind: type) -> pl.Expr:
         .when(text.str.contains(_WHOLE) & (value == value.floor()))
         .then(value.cast(pl.Int64, strict=False))
     )
-
-
-WORKBOOK_MAGIC = b"PK\x03\x04"
 
 
 def worksheets(content: bytes, path: StrPath) -> list[bytes]:
@@ -138,12 +140,3 @@ def _shown(cell: Any) -> str:
         if re.fullmatch("0+", cell.number_format):
             return str(cell.value).zfill(len(cell.number_format))
     return "" if cell.value is None else " ".join(str(cell.value).splitlines())
-
-
-# An `end` is the same number whether it is 0-based and exclusive, or 1-based and inclusive.
-POSITION_COLUMNS = ("pos", "start")
-
-
-def columns(kind: type, names: str) -> dict[str, type]:
-    """Declare several columns of one kind."""
-    return dict.fromkeys(names.split(), kind)

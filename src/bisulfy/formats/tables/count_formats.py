@@ -1,4 +1,4 @@
-"""The layouts of per-cytosine count tables, and how each gives a position and two counts."""
+"""The formats of per-cytosine count tables, and how each gives a position and two counts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from bisulfy.formats.tables.cells import columns
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Layout:
+class CountFormat:
     """How to read one kind of table.
 
     Every row must fill the columns `kinds`. `values` make pos, strand, methylated and
@@ -47,43 +47,43 @@ _IN_CPG = pl.col("context").str.contains("(?i)^Cp?G")
 _IS_5MC = pl.col("code").str.contains("^(m|C|5mC)(,|$)")
 _SPAN = pl.col("end") - pl.col("start")
 
-COV = Layout(
+COV = CountFormat(
     "Bismark .cov",
     _kinds("base end methylated unmethylated"),
     _FROM_ONE,
     faults={"has unequal start and end, unlike the first row": pl.col("base") != pl.col("end")},
 )
-BEDGRAPH = Layout(
+BEDGRAPH = CountFormat(
     "bedGraph with counts",
     _kinds("start end methylated unmethylated"),
     _FROM_ZERO | {"strand": pl.when(_SPAN > 1).then(pl.lit("+"))},
     faults={"spans {start} to {end}, which is not one site": ~_SPAN.is_between(1, 3)},
 )
 MERGED_OR_BEDGRAPH = replace(BEDGRAPH, name="merged or 0-based .cov", may_be_merged=True)
-REPORT = Layout(
+REPORT = CountFormat(
     "Bismark cytosine report",
     _kinds("base methylated unmethylated", "strand context"),
     _FROM_ONE,
     keep=_IN_CPG,
     only_cpgs=True,
 )
-ALLC = Layout(
+ALLC = CountFormat(
     "allc", _kinds("base methylated coverage", "strand context"), _FROM_ONE | _REST, keep=_IN_CPG
 )
 CGMAP = replace(ALLC, name="CGmap")
-MODKIT = Layout(
+MODKIT = CountFormat(
     "modkit bedMethyl",
     _kinds("start methylated coverage", "strand code"),
     _FROM_ZERO | _REST,
     keep=_IS_5MC,
 )
-MODBAM2BED = Layout(
+MODBAM2BED = CountFormat(
     "modbam2bed bedMethyl",
     _kinds("start methylated unmethylated", "strand code"),
     _FROM_ZERO,
     keep=_IS_5MC,
 )
-ENCODE = Layout(
+ENCODE = CountFormat(
     "ENCODE bedMethyl",
     _kinds("start coverage", "strand", real="percent"),
     _FROM_ZERO
@@ -97,7 +97,7 @@ ENCODE = Layout(
         ).is_between(0, 50, closed="none")
     },
 )
-METHYLKIT = Layout(
+METHYLKIT = CountFormat(
     "methylKit table",
     _kinds("base coverage", real="freqC freqT"),
     _FROM_ONE
@@ -108,7 +108,7 @@ METHYLKIT = Layout(
         & ~(pl.col("freqC") + pl.col("freqT")).is_between(2, 101)
     },
 )
-SITES = Layout(
+SITES = CountFormat(
     "sites.tsv",
     _kinds("pos methylated unmethylated", "sample"),
     {"strand": pl.lit("+")},
@@ -117,7 +117,7 @@ SITES = Layout(
     only_cpgs=True,
 )
 
-PLAIN = Layout(
+PLAIN = CountFormat(
     "table of counts",
     _kinds("pos methylated unmethylated"),
     optional={**SITES.optional, **_STRAND},
@@ -128,13 +128,13 @@ METHYLKIT_BY_START = replace(
     kinds=_kinds("start coverage", real="freqC freqT"),
     values={**METHYLKIT.values, **_FROM_ZERO},
 )
-METHYLKIT_OBJECT = Layout(
+METHYLKIT_OBJECT = CountFormat(
     "methylKit table",
     _kinds("start numCs numTs"),
     _FROM_ZERO | {"methylated": pl.col("numCs"), "unmethylated": pl.col("numTs")},
     optional=_STRAND,
 )
-DSS = Layout(
+DSS = CountFormat(
     "DSS table",
     _kinds("pos N X"),
     {"methylated": pl.col("X"), "unmethylated": pl.col("N") - pl.col("X")},
@@ -156,17 +156,19 @@ _SHAPES = (
 )
 
 
-def bare_layout(cells: Sequence[str], has_track_line: bool) -> tuple[Layout, list[str]] | None:
-    """Tell a layout by the shape of its first row, and name its columns."""
+def headerless_format(
+    cells: Sequence[str], has_track_line: bool
+) -> tuple[CountFormat, list[str]] | None:
+    """Tell a format by the shape of its first row, and name its columns."""
     shape = "".join(map(_shape, cells))
     if re.fullmatch(".99.99", shape):
         rest = ["end", "percent", "methylated", "unmethylated"]
         if cells[1] == cells[2]:
             return COV, ["contig", "base", *rest]
         return BEDGRAPH if has_track_line else MERGED_OR_BEDGRAPH, ["contig", "start", *rest]
-    for pattern, layout, names in _SHAPES:
+    for pattern, format, names in _SHAPES:
         if re.fullmatch(pattern, shape):
-            return layout, names.split()
+            return format, names.split()
     return None
 
 

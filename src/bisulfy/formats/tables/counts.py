@@ -1,4 +1,4 @@
-"""Tells the layout of a table of counts, and reads it into one form."""
+"""Reads per-cytosine counts, ours or another tool's, with a header or without, into one form."""
 
 import csv
 import logging
@@ -15,7 +15,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.formats.names import sample_name
 from bisulfy.formats.tables.cells import TYPES, split_rows
-from bisulfy.formats.tables.count_formats import COV, HEADED, SITES, Layout, bare_layout
+from bisulfy.formats.tables.count_formats import COV, HEADED, SITES, CountFormat, headerless_format
 from bisulfy.formats.tables.headers import SEPARATORS, Header, find_header, top_lines
 from bisulfy.formats.tables.reader import (
     LINE,
@@ -47,7 +47,7 @@ _FORMATS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Counts:
+class CytosineTable:
     """One table's cytosines, not yet held against the reference.
 
     `rows` has sample, contig, pos, minus, methylated, unmethylated, background, flags and line.
@@ -55,55 +55,102 @@ class Counts:
     """
 
     source: TableSource
-    layout: Layout
+    format: CountFormat
     samples: list[str]
     rows: pl.DataFrame
 
 
-def read_counts(source: TableSource, unnamed: str = "sample") -> Counts:
+@dataclass(frozen=True, slots=True)
+class _FirstRow:
+    """A table's first row of data. Its separator is None if any white space parts its cells."""
+
+    line: int
+    separator: str | None
+    cells: list[str]
+
+
+def read_counts(source: TableSource, unnamed: str = "sample") -> CytosineTable:
     """Read a table of counts. If it names no sample, the file does, or else `unnamed`."""
     if isinstance(source, str | PathLike):
-        layout, table = _read_file(source)
+        format, table = _read_file(source)
         unnamed = sample_name(source)
     else:
-        layout, table = _read_frame(source)
-    rows = _in_one_form(source, layout, table, unnamed)
-    named = "sample" in layout.kinds
+        format, table = _read_frame(source)
+    rows = _in_one_form(source, format, table, unnamed)
+    named = "sample" in format.kinds
     samples = rows["sample"].unique(maintain_order=True).to_list() if named else [unnamed]
-    return Counts(source, layout, samples, rows)
+    return CytosineTable(source, format, samples, rows)
 
 
-def _read_frame(frame: "pd.DataFrame") -> tuple[Layout, pl.DataFrame]:
+def _read_frame(frame: "pd.DataFrame") -> tuple[CountFormat, pl.DataFrame]:
     headings = [str(name) for name in frame.columns]
-    for layout in HEADED:
-        if Header.of(headings, layout.kinds).columns.keys() == layout.kinds.keys():
-            return layout, read_table(frame, layout.kinds, layout.optional, numbered=True)
+    for format in HEADED:
+        if Header.of(headings, format.kinds).columns.keys() == format.kinds.keys():
+            return format, read_table(frame, format.kinds, format.optional, numbered=True)
     raise InputError(source_name(frame), f"needs the columns {', '.join(SITES.kinds)}")
 
 
-def _read_file(path: StrPath) -> tuple[Layout, pl.DataFrame]:
+def _read_file(path: StrPath) -> tuple[CountFormat, pl.DataFrame]:
     content = table_content(path, SITES.kinds)
     lines = top_lines(content)
-    first = find_first_row(lines)
+    first = _find_first_row(lines)
     titles = lines if first is None else lines[: first.line - 1]
-    for layout in HEADED:
-        if find_header(titles, layout.kinds, layout.kinds).columns.keys() == layout.kinds.keys():
+    for format in HEADED:
+        if find_header(titles, format.kinds, format.kinds).columns.keys() == format.kinds.keys():
             del content
-            return layout, read_table(path, layout.kinds, layout.optional, numbered=True)
+            return format, read_table(path, format.kinds, format.optional, numbered=True)
 
     has_track_line = any(line.startswith("track") for line in titles)
     has_title = any(line.strip() and not line.startswith("track") for line in titles)
     if first is None and not has_title:
         return COV, pl.DataFrame(schema=COV.kinds).with_row_index(LINE)
-    if first is None or not (found := bare_layout(first.cells, has_track_line)):
+    if first is None or not (found := headerless_format(first.cells, has_track_line)):
         problem = f"does not show a position with its two counts; {_FORMATS}"
         raise InputError(path, problem, f"line {first.line}" if first else "")
-    layout, names = found
+    format, names = found
     if _PERCENT_AND_COUNTS.keys() <= set(names):
         # The last of the top lines may be cut.
         top = "\n".join(lines[: max(first.line, len(lines) - 1)]).encode()
-        _check_percent(path, read_rows(path, top, first, names, _PERCENT_AND_COUNTS), has_title)
-    return layout, read_rows(path, content, first, names, layout.kinds)
+        _check_percent(path, _read_rows(path, top, first, names, _PERCENT_AND_COUNTS), has_title)
+    return format, _read_rows(path, content, first, names, format.kinds)
+
+
+def _find_first_row(lines: Sequence[str]) -> _FirstRow | None:
+    """Pass over comments, titles and headers, to the first line that holds data."""
+    for number, (line, following) in enumerate(pairwise([*lines, ""]), start=1):
+        rows = [_FirstRow(number, mark, _cells(line, mark)) for mark in (*SEPARATORS, None)]
+        row = max(rows, key=lambda row: len(row.cells))
+        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
+        has_position_and_counts = any(numbers[1:3]) and sum(numbers) > 2
+        # A damaged first row must not pass for a title.
+        next_cells = _cells(following, row.separator)
+        is_like_the_next = sum(numbers) > 1 and len(next_cells) == len(row.cells)
+        if (has_position_and_counts or is_like_the_next) and not line.startswith("#"):
+            return row
+    return None
+
+
+def _read_rows(
+    path: StrPath, content: bytes, first: _FirstRow, names: Sequence[str], kinds: Mapping[str, type]
+) -> pl.DataFrame:
+    """Give numbered rows with the columns `kinds`, whose order in the file is that of `names`."""
+    if first.separator is None:
+        content = re.sub(rb"\t\t+", b"\t", content.replace(b" ", b"\t"))
+        content = content.replace(b"\n\t", b"\n").removeprefix(b"\t")
+    columns = {name: names.index(name) for name in kinds}
+    header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
+    cells = split_rows(content, header, kinds, path)
+    # As a program wrote it, a table needs no trimming, which would take as long as parsing.
+    is_typed = all(cells[name].dtype == TYPES[kinds[name]] for name in kinds)
+    if is_typed and b" " not in content and not any(column.has_nulls() for column in cells):
+        return cells
+    return convert_cells(path, cells, kinds)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    line = line.rstrip(f"{SEPARATORS} ")
+    cells = next(csv.reader([line], delimiter=separator), []) if separator else line.split()
+    return [cell.strip() for cell in cells]
 
 
 def _check_percent(path: StrPath, rows: pl.DataFrame, has_title: bool) -> None:
@@ -119,13 +166,13 @@ def _check_percent(path: StrPath, rows: pl.DataFrame, has_title: bool) -> None:
 
 
 def _in_one_form(
-    source: TableSource, layout: Layout, table: pl.DataFrame, sample: str
+    source: TableSource, format: CountFormat, table: pl.DataFrame, sample: str
 ) -> pl.DataFrame:
-    for name in layout.kinds:
+    for name in format.kinds:
         if table[name].has_nulls():
             problem = f"lacks a value ({name}); if the file was cut short, copy it again"
             refuse_rows(source, table, pl.col(name).is_null(), problem)
-    for problem, faulty in layout.faults.items():
+    for problem, faulty in format.faults.items():
         refuse_rows(source, table, faulty, problem)
 
     absent = {
@@ -134,7 +181,7 @@ def _in_one_form(
         "background": pl.lit(None, pl.Float64),
         "flags": pl.lit(None, pl.Categorical),
     }
-    rows = table.filter(layout.keep).with_columns(**layout.values)
+    rows = table.filter(format.keep).with_columns(**format.values)
     if len(table) and not len(rows):
         raise InputError(source_name(source), "has no row on 5mC in a CpG; give the CpG counts")
     rows = rows.with_columns(**{name: absent[name] for name in absent if name not in rows})
@@ -156,50 +203,3 @@ def _check_values(source: TableSource, rows: pl.DataFrame) -> None:
     }
     for problem, faulty in faults.items():
         refuse_rows(source, rows, faulty, problem)
-
-
-@dataclass(frozen=True, slots=True)
-class FirstRow:
-    """A table's first row of data. Its separator is None if any white space parts its cells."""
-
-    line: int
-    separator: str | None
-    cells: list[str]
-
-
-def find_first_row(lines: Sequence[str]) -> FirstRow | None:
-    """Pass over comments, titles and headers, to the first line that holds data."""
-    for number, (line, following) in enumerate(pairwise([*lines, ""]), start=1):
-        rows = [FirstRow(number, mark, _cells(line, mark)) for mark in (*SEPARATORS, None)]
-        row = max(rows, key=lambda row: len(row.cells))
-        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
-        has_position_and_counts = any(numbers[1:3]) and sum(numbers) > 2
-        # A damaged first row must not pass for a title.
-        next_cells = _cells(following, row.separator)
-        is_like_the_next = sum(numbers) > 1 and len(next_cells) == len(row.cells)
-        if (has_position_and_counts or is_like_the_next) and not line.startswith("#"):
-            return row
-    return None
-
-
-def read_rows(
-    path: StrPath, content: bytes, first: FirstRow, names: Sequence[str], kinds: Mapping[str, type]
-) -> pl.DataFrame:
-    """Give numbered rows with the columns `kinds`, whose order in the file is that of `names`."""
-    if first.separator is None:
-        content = re.sub(rb"\t\t+", b"\t", content.replace(b" ", b"\t"))
-        content = content.replace(b"\n\t", b"\n").removeprefix(b"\t")
-    columns = {name: names.index(name) for name in kinds}
-    header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
-    cells = split_rows(content, header, kinds, path)
-    # As a program wrote it, a table needs no trimming, which would take as long as parsing.
-    is_typed = all(cells[name].dtype == TYPES[kinds[name]] for name in kinds)
-    if is_typed and b" " not in content and not any(column.has_nulls() for column in cells):
-        return cells
-    return convert_cells(path, cells, kinds)
-
-
-def _cells(line: str, separator: str | None) -> list[str]:
-    line = line.rstrip(f"{SEPARATORS} ")
-    cells = next(csv.reader([line], delimiter=separator), []) if separator else line.split()
-    return [cell.strip() for cell in cells]

@@ -7,7 +7,8 @@ import polars as pl
 from bisulfy.core.errors import InputError
 from bisulfy.formats.tables.reader import TableSource, read_table, refuse_rows, source_name
 from bisulfy.options.models import LONGEST_WORD
-from bisulfy.results.tables import FLANKS
+
+LU_2010 = "lu2010"
 
 _SPELLINGS = {
     "susceptible": "susceptible methylated up ms high positive true yes 1 1.0",
@@ -19,7 +20,7 @@ _AMBIGUOUS_BASES = "RYSWKMBDHV"
 
 
 def read_flanks(source: TableSource) -> pl.DataFrame:
-    """Give the sites labelled susceptible or resistant, in the columns of `schema.FLANKS`.
+    """Give the sites labelled susceptible or resistant, as contig, pos, label and flank.
 
     Every flank is upper-case ACGTN of one even width, with CG at its centre. `contig` and
     `pos` are null where the table has no such column.
@@ -31,7 +32,24 @@ def read_flanks(source: TableSource) -> pl.DataFrame:
     for name in ("contig", "pos"):
         partly = pl.col(name).is_null() & pl.col(name).is_not_null().any()
         refuse_rows(source, table, partly, f"has no {name}; give one in every row or in none")
-    return _centred(source, _with_bases(source, table)).select(list(FLANKS.columns))
+    return _centred(source, _with_bases(source, table)).select("contig", "pos", "label", "flank")
+
+
+def read_words(source: TableSource = LU_2010) -> list[str]:
+    """Give the `word` column of a table, such as words.tsv; or "lu2010", that paper's words."""
+    if isinstance(source, str) and source == LU_2010:
+        with resources.as_file(resources.files("bisulfy") / "data" / "lu2010_words.tsv") as path:
+            return read_words(path)
+    word = pl.col("word")
+    table = read_table(source, {"word": str}, numbered=True).with_columns(word.str.to_uppercase())
+    if table.is_empty():
+        raise InputError(source_name(source), "has no words; give one in each row")
+    misspelt = ~word.str.contains(f"^[ACGT]{{1,{LONGEST_WORD}}}$")
+    problem = f"{{word!r}} is not a word; use up to {LONGEST_WORD} of A, C, G and T"
+    refuse_rows(source, table, misspelt, problem)
+    uneven = word.str.len_bytes() != word.first().str.len_bytes()
+    refuse_rows(source, table, uneven, "{word} differs in length from the first; use one length")
+    return table["word"].unique(maintain_order=True).to_list()
 
 
 def _with_labels(source: TableSource, table: pl.DataFrame) -> pl.DataFrame:
@@ -68,23 +86,3 @@ def _centred(source: TableSource, table: pl.DataFrame) -> pl.DataFrame:
     problem = "the flank has {centre!r} at its centre; cut unconverted flanks evenly around the CG"
     refuse_rows(source, table, pl.col("centre") != "CG", problem)
     return table
-
-
-LU_2010 = "lu2010"
-
-
-def read_words(source: TableSource = LU_2010) -> list[str]:
-    """Give the `word` column of a table, such as words.tsv; or "lu2010", that paper's words."""
-    if isinstance(source, str) and source == LU_2010:
-        with resources.as_file(resources.files("bisulfy") / "data" / "lu2010_words.tsv") as path:
-            return read_words(path)
-    word = pl.col("word")
-    table = read_table(source, {"word": str}, numbered=True).with_columns(word.str.to_uppercase())
-    if table.is_empty():
-        raise InputError(source_name(source), "has no words; give one in each row")
-    misspelt = ~word.str.contains(f"^[ACGT]{{1,{LONGEST_WORD}}}$")
-    problem = f"{{word!r}} is not a word; use up to {LONGEST_WORD} of A, C, G and T"
-    refuse_rows(source, table, misspelt, problem)
-    uneven = word.str.len_bytes() != word.first().str.len_bytes()
-    refuse_rows(source, table, uneven, "{word} differs in length from the first; use one length")
-    return table["word"].unique(maintain_order=True).to_list()

@@ -22,7 +22,7 @@ from bisulfy.formats.tables.cells import (
     worksheets,
 )
 from bisulfy.formats.tables.headers import Header, find_header, top_lines
-from bisulfy.formats.text import read_bytes, to_utf8
+from bisulfy.formats.text import decode, read_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,7 +88,7 @@ def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
     """Give a file as UTF-8 text. Of a workbook, give the sheet that has most wanted columns."""
     content = read_bytes(path)
     if not content.startswith(WORKBOOK_MAGIC):
-        return to_utf8(content, path)
+        return decode(content, path).encode()
 
     def known_columns(sheet: bytes) -> int:
         return len(find_header(top_lines(sheet), (), wanted).columns)

@@ -1,0 +1,91 @@
+"""What every command guards against: inputs that change under it, and a forked process."""
+
+import functools
+import os
+import stat
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import NamedTuple, ParamSpec, TypeVar
+
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import BisulfyError, InputError
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+class FileState(NamedTuple):
+    """What differs once a file is written to or replaced, but not once it is linked or read."""
+
+    inode: int
+    size: int
+    modified: int
+
+
+# The inputs of the command that this thread is running, as they were when it first met them.
+_inputs: ContextVar[dict[Path, FileState]] = ContextVar("inputs")
+# The process that ran the first command. A fork inherits the number, and a spawn does not.
+_first_process = functools.cache(os.getpid)
+
+
+def guarded(command: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Make a public function fail if an input changes while it runs, or if it would hang."""
+
+    @functools.wraps(command)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        if _first_process() != os.getpid():
+            # polars would wait for ever for its threads, which a fork does not copy.
+            raise BisulfyError(
+                "bisulfy cannot run in a fork of a process that has used it; "
+                'start workers with multiprocessing.get_context("spawn")'
+            )
+        token = _inputs.set({})
+        try:
+            result = command(*arguments, **keywords)
+        except Exception:
+            # A changed input explains any error that it led to.
+            confirm_inputs()
+            raise
+        else:
+            confirm_inputs()
+            return result
+        finally:
+            _inputs.reset(token)
+
+    return run
+
+
+def watch_inputs(paths: Iterable[StrPath]) -> None:
+    """Note the state of files that the running command reads, unless it is noted already."""
+    inputs = _inputs.get({})
+    for path in paths:
+        if state := file_state(path):
+            inputs.setdefault(Path(path).absolute(), state)
+
+
+def confirm_inputs() -> None:
+    """Refuse any watched input that has changed, and end the watch: results may now be kept."""
+    inputs = _inputs.get({})
+    for path, state in inputs.items():
+        refuse_if_changed(path, state)
+    inputs.clear()
+
+
+def file_state(path: StrPath) -> FileState | None:
+    """Give the state of a plain file, and None for anything else."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return None
+    is_plain = stat.S_ISREG(status.st_mode)
+    return FileState(status.st_ino, status.st_size, status.st_mtime_ns) if is_plain else None
+
+
+def refuse_if_changed(path: StrPath, earlier: FileState | None) -> None:
+    """Raise an error if a file is no longer as it was.
+
+    One that is gone, as temporary files are, misleads nobody: to open it again would fail.
+    """
+    if file_state(path) not in (earlier, None):
+        raise InputError(path, "changed while bisulfy was running; run again once it is complete")

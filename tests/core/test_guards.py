@@ -1,0 +1,128 @@
+import inspect
+import subprocess
+import sys
+
+import pytest
+from molecules import converted, random_dna, write_fasta, write_fastq
+
+import bisulfy
+from bisulfy.core import guards
+from bisulfy.formats.text import open_binary
+
+GENE = random_dna(200, 61)
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    write_fasta(tmp_path / "ref.fa", gene=GENE)
+    write_fastq(tmp_path / "a.fastq", [converted(GENE)] * 30)
+    (tmp_path / "sheet.tsv").write_text("sample\treads\na\ta.fastq\n")
+    (tmp_path / "amplicons.bed").write_text("gene\t0\t200\n")
+    return tmp_path
+
+
+def empty(path):
+    path.write_bytes(b"")
+
+
+def replace_by_as_much(path):
+    other = path.with_name("other")
+    other.write_bytes(path.read_bytes().swapcase())
+    other.replace(path)
+
+
+def after(monkeypatch, module, function, action):
+    """Have `action` happen in the middle of a command."""
+    original = getattr(sys.modules[module], function)
+
+    def then_act(*arguments, **keywords):
+        result = original(*arguments, **keywords)
+        action()
+        return result
+
+    monkeypatch.setattr(sys.modules[module], function, then_act)
+
+
+@pytest.mark.parametrize("output", [None, "out"])
+@pytest.mark.parametrize("change", [empty, replace_by_as_much])
+@pytest.mark.parametrize("name", ["ref.fa", "a.fastq", "sheet.tsv", "amplicons.bed"])
+def test_an_input_that_changes_is_an_error(inputs, monkeypatch, name, change, output):
+    after(monkeypatch, bisulfy.run.__module__, "call_inputs", lambda: change(inputs / name))
+    with pytest.raises(bisulfy.InputError, match=f"{name}: changed while"):
+        bisulfy.run(
+            inputs / "ref.fa",
+            samples=inputs / "sheet.tsv",
+            amplicons=inputs / "amplicons.bed",
+            output=output and inputs / output,
+        )
+    assert not (inputs / "out").exists()
+
+
+@pytest.mark.parametrize("output", [None, "levels.tsv"])
+def test_so_is_a_result_table_that_changes(inputs, monkeypatch, output):
+    out = inputs / "out"
+    bisulfy.call(inputs / "ref.fa", inputs / "a.fastq", output=out)
+    before = set(inputs.rglob("*"))
+    after(monkeypatch, bisulfy.export.__module__, "read_result", lambda: empty(out / "sites.tsv"))
+    with pytest.raises(bisulfy.InputError, match=r"sites\.tsv: changed while"):
+        bisulfy.export(out, "matrix", output=output and inputs / output)
+    assert set(inputs.rglob("*")) == before
+
+
+def test_a_file_emptied_while_any_thread_reads_it_is_an_error(inputs):
+    with pytest.raises(bisulfy.InputError, match="changed"), open_binary(inputs / "a.fastq"):
+        empty(inputs / "a.fastq")
+
+
+def test_an_input_may_be_linked_to_meanwhile(inputs, monkeypatch):
+    reads = inputs / "a.fastq"
+    after(
+        monkeypatch,
+        bisulfy.run.__module__,
+        "call_inputs",
+        lambda: (inputs / "b").hardlink_to(reads),
+    )
+    assert bisulfy.run(inputs / "ref.fa", reads).samples.reads.tolist() == [30]
+
+
+def test_every_command_is_guarded():
+    public = {name: getattr(bisulfy, name) for name in bisulfy.__all__}
+    files = {
+        name: value.__code__.co_filename
+        for name, value in public.items()
+        if inspect.isfunction(value) and value.__module__.startswith("bisulfy.pipeline.")
+    }
+    assert "call" in files
+    assert files == dict.fromkeys(files, guards.__file__)
+
+
+def test_a_fork_works_before_the_first_command_and_is_refused_after_it(inputs):
+    program = """
+import multiprocessing
+from bisulfy import BisulfyError, call
+
+def count():
+    return call("ref.fa", "a.fastq").samples.reads.sum()
+
+def count_in_a_fork():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply_async(count).get(120)
+
+print(count_in_a_fork(), count())
+try:
+    count_in_a_fork()
+except BisulfyError as error:
+    print(error)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], cwd=inputs, capture_output=True)
+    assert ran.stdout.startswith(b"30 30\n"), ran.stderr
+    assert b"spawn" in ran.stdout
+
+
+def test_a_stray_end_of_file_is_not_ctrl_c(cli, inputs, monkeypatch):
+    def fail():
+        raise EOFError("Ran out of input")
+
+    after(monkeypatch, bisulfy.run.__module__, "call_inputs", fail)
+    outcome = cli("run", inputs / "ref.fa", inputs / "a.fastq", "-o", inputs / "out")
+    assert (outcome.status, "Ran out of input" in outcome.error) == (1, True)
