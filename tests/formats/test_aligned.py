@@ -309,3 +309,18 @@ def test_mangled_records_are_read_or_refused(tmp_path):
         except InputError:
             outcomes["refused"] += 1
     assert min(outcomes["read"], outcomes["refused"]) > 50
+
+
+def test_a_fragment_has_the_umi_of_either_mate(tmp_path):
+    lines = [
+        line("single", tags="NM:i:0 RX:Z:ACGT-TTAA XG:Z:CT"),
+        line("none", tags="RX:i:7"),
+        line("pair", 99),
+        line("pair", 147, tags="XG:Z:CT RX:Z:GGC"),
+        line("orphan", 137, tags="RX:Z:TAT"),
+    ]
+    options = {"reference": None, "min_mapq": 0, "batch_size": 9, "scratch": tmp_path}
+    path = write(tmp_path / "a.bam", lines)
+    batches = [c.parse() for c in read_alignments(path, TARGETS, Panel.of(TARGETS), **options)]
+    found = [b.umis.text[s:e].tobytes() for b in batches for s, e in zip(*b.umis[1:], strict=True)]
+    assert found == [b"ACGT-TTAA", b"", b"GGC", b"TAT"]

@@ -1,4 +1,9 @@
-"""Turns another aligner's records into batches like those of our own."""
+"""Turns another aligner's records into batches like those of our own.
+
+Each record is placed on the locus that it overlaps most, and cut to it. One mate speaks for the
+pair, and the other is kept if it lies near on the same locus and strand. The bisulfite strand is
+the amplicon's where that is known, else the aligner's tag, else the one that the bases suggest.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,7 +22,7 @@ from bisulfy.core.batches import (
     Strings,
 )
 from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import N, Strand, as_array
+from bisulfy.core.dna import N, Strand
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel
 from bisulfy.formats.bam import hts
@@ -26,12 +31,22 @@ from bisulfy.formats.bam.fields import (
     SAME,
     cigar_blocks,
     cigar_lengths,
-    tag_initials,
+    record_names,
+    tag_values,
     unpack_sequences,
 )
 from bisulfy.formats.bam.records import BamRecords, DamagedError, RecordStream, cram_reference
 from bisulfy.formats.contigs import match_contigs
 from bisulfy.targets.panel import Panel, Targets
+
+# Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
+_CONTIG_STRIDE = 1 << 40
+UNKNOWN_STRAND = 2
+# A record with any of these flags gives no bases.
+_SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED | hts.DUPLICATE
+# How each tag begins for the top and the bottom strand, in BISCUIT's order of precedence.
+_STRAND_TAGS = {"YD": b"fr", "ZS": b"+-", "XG": b"CG"}
+_TAGS = (*_STRAND_TAGS, "XR", "RX")
 
 
 def read_alignments(
@@ -77,13 +92,6 @@ def is_ours(path: Path) -> bool:
     """Tell whether `call --bam` wrote these alignments, which then need no second look."""
     with hts.open_hts(path) as file:
         return f"\n@PG\tID:{hts.PROGRAM}\t" in str(file.header)
-
-
-# Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
-_CONTIG_STRIDE = 1 << 40
-UNKNOWN_STRAND = 2
-# A record with any of these flags gives no bases.
-_SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED | hts.DUPLICATE
 
 
 class LocusMap:
@@ -152,7 +160,8 @@ class PlacedRecords:
         self._lefts = locus_map.origins[contigs] + records.fields["position"]
         self._rights = self._lefts + spans
         self._loci = locus_map.nearest(self._lefts, self._rights)
-        self._strands, self._reverse = tagged_strands(records)
+        tags = tag_values(records, _TAGS)
+        self._strands, self._reverse = tagged_strands(records, tags)
         self._flags = (records.flags | hts.UNMAPPED * (read_lengths == 0)).astype(np.uint16)
         placements = {
             Placement.UNSURE: records.fields["mapq"] < min_mapq,
@@ -163,9 +172,7 @@ class PlacedRecords:
             list(placements.values()), list(placements), Placement.UNIQUE
         ).astype(np.uint8)
         self._usable = (self._placements == Placement.UNIQUE) & (self._flags & _SKIPPED == 0)
-        self._names = Strings(
-            as_array(records.data.data.toreadonly()), records.names, records.cigars - 1
-        )
+        self._names, self._umis = record_names(records), tags["RX"]
 
     def batch(self, fragments: Ints) -> Alignments:
         """Lay out some fragments, given as rows of their mates' records."""
@@ -187,6 +194,7 @@ class PlacedRecords:
             self._strands_of(fragments, kept, loci),
             mates,
             self._names.select(leaders),
+            self._umis_of(fragments),
         )
         if SAME in batch.bases:
             _restore_bases(batch, self._map.panel)
@@ -221,6 +229,12 @@ class PlacedRecords:
         overlaps = self._map.overlaps(self._loci[leaders], self._lefts[reads], self._rights[reads])
         return np.where((reads != ABSENT) & self._usable[reads], overlaps, 0)
 
+    def _umis_of(self, fragments: Ints) -> Strings:
+        """Give read 1's UMI, or read 2's where only that has one."""
+        first, second = fragments[:, 0], fragments[:, -1]
+        has_umi = (first != ABSENT) & (self._umis.ends[first] > self._umis.starts[first])
+        return self._umis.select(np.where(has_umi | (second == ABSENT), first, second))
+
     def _strands_of(self, fragments: Ints, kept: Bools, loci: Ints) -> Bytes:
         tagged = np.where(kept, self._strands[fragments], UNKNOWN_STRAND)
         strands = np.minimum(tagged[:, 0], tagged[:, -1])
@@ -231,7 +245,11 @@ class PlacedRecords:
 
 @kernel
 def _restore_bases(batch: Alignments, panel: Panel) -> None:
-    """Put the reference's base wherever an aligned base is written as `SAME`."""
+    """Put the reference's base wherever an aligned base is written as `SAME`.
+
+    locus   ACGTCCGA
+    read    ====TT==   becomes   ACGTTTGA
+    """
     for read in range(len(batch.starts)):
         locus = panel.bases[panel.starts[batch.loci[read // batch.mates]] :]
         for block in range(batch.first_block[read], batch.first_block[read + 1]):
@@ -241,13 +259,10 @@ def _restore_bases(batch: Alignments, panel: Panel) -> None:
                     bases[place] = locus[batch.blocks[block, 1] + place]
 
 
-# How each tag begins for the top and the bottom strand, in BISCUIT's order of precedence.
-_STRAND_TAGS = {b"YD": b"fr", b"ZS": b"+-", b"XG": b"CG"}
-
-
-def tagged_strands(records: BamRecords) -> tuple[Bytes, Bools]:
+def tagged_strands(records: BamRecords, tags: Mapping[str, Strings]) -> tuple[Bytes, Bools]:
     """Give each record's strand or `UNKNOWN_STRAND`, and whether its bases were reversed."""
-    *initials, read_conversion = tag_initials(records, (*_STRAND_TAGS, b"XR"))
+    found_tags = (tags[name] for name in (*_STRAND_TAGS, "XR"))
+    *initials, read_conversion = (t.text[t.starts] * (t.ends > t.starts) for t in found_tags)
     strands = np.full(len(records), UNKNOWN_STRAND, np.uint8)
     for found, (top, bottom) in reversed(list(zip(initials, _STRAND_TAGS.values(), strict=True))):
         strands[found == top] = Strand.TOP
@@ -277,6 +292,14 @@ def infer_strands(batch: Alignments, panel: Panel) -> None:
 
 @kernel
 def _vote(batch: Alignments, fragments: Ints, panel: Panel, votes: Ints) -> None:
+    """Count each fragment's conversions outside CpG: the top strand's, less the bottom strand's.
+
+        locus   A C A C G T G A C T
+        read    A T A T G T A A T T
+        vote     +1   .    -1  +1       the CpG has no say, so methylation cannot sway it
+
+    The panel has spare bases around each locus, so a block's neighbours can always be read.
+    """
     top, bottom = LETTERS
     for number, fragment in enumerate(fragments):
         for read in range(fragment * batch.mates, (fragment + 1) * batch.mates):

@@ -107,7 +107,8 @@ class Alignments(NamedTuple):
         `identities`, its share of matches in three letters, or NaN if it is not aligned.
     Per fragment:
         `placements`, a `Placement`; `flags`, those of another aligner's SAM record;
-        `loci`, an index into `Targets.loci`; and `strands`, a `dna.Strand`.
+        `loci`, an index into `Targets.loci`; `strands`, a `dna.Strand`;
+        and `umis`, the value of another aligner's RX tag, which is empty where there is none.
     """
 
     bases: Bytes
@@ -124,6 +125,7 @@ class Alignments(NamedTuple):
     strands: Bytes
     mates: int
     names: Strings
+    umis: Strings = NO_STRINGS
 
 
 Content = TypeVar("Content", Reads, Alignments)

@@ -78,6 +78,7 @@ def _dealt(records: BamRecords, chosen: Ints, numbers: Ints) -> Iterator[tuple[i
 
 @kernel
 def _hash_names(data: Bytes, starts: Ints, ends: Ints, keys: Ints) -> None:
+    """Give each name a 64-bit key. Every bit is mixed, as each depth deals by other bits."""
     for record in range(len(starts)):
         name = data[starts[record] : ends[record]]
         # Older aligners leave /1 and /2 on the names of mates.
@@ -92,6 +93,12 @@ def _hash_names(data: Bytes, starts: Ints, ends: Ints, keys: Ints) -> None:
 
 @kernel
 def _match(order: Ints, keys: Ints, roles: Ints, partners: Ints) -> None:
+    """Pair neighbours in the order of keys, where one is read 1 and the other read 2.
+
+    key     7  7    9    12 12   12 12      a name that recurs pairs up in the file's order
+    read    2  1    1    1  2    1  2
+            ----  waits  ----    ----
+    """
     for place in range(1, len(order)):
         one, other = order[place - 1], order[place]
         if keys[one] == keys[other] and roles[one] != roles[other] and partners[one] == ABSENT:

@@ -1,12 +1,13 @@
 """Decodes the parts of BAM records that vary in length: bases, CIGAR and tags."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET
+from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam.hts import MAX_PHRED, MISSING_QUALITY
@@ -43,12 +44,18 @@ def cigar_lengths(records: BamRecords) -> Ints:
     return lengths
 
 
-def tag_initials(records: BamRecords, names: tuple[bytes, ...]) -> Bytes:
-    """Give a row for each tag: its first character in each record, or 0 if it has no such text."""
-    initials = np.zeros((len(names), len(records)), np.uint8)
-    wanted = np.frombuffer(b"".join(names), ">u2").astype(np.int64)
-    _find_tags(records.data, records.tags, records.ends, wanted, initials)
-    return initials
+def record_names(records: BamRecords) -> Strings:
+    """Give each record's name, without copying it."""
+    return Strings(_text_of(records), records.names, records.cigars - 1)
+
+
+def tag_values(records: BamRecords, names: Sequence[str]) -> dict[str, Strings]:
+    """Give each tag's text in each record, uncopied. It is empty where it is absent or a number."""
+    starts, ends = np.zeros((2, len(names), len(records)), np.int64)
+    wanted = np.frombuffer("".join(names).encode(), ">u2").astype(np.int64)
+    _find_tags(records.data, records.tags, records.ends, wanted, starts, ends)
+    text = _text_of(records)
+    return {name: Strings(text, starts[row], ends[row]) for row, name in enumerate(names)}
 
 
 def unpack_sequences(records: BamRecords, reads: Ints) -> Sequences:
@@ -69,9 +76,14 @@ def cigar_blocks(
     starts = records.cigars[reads]
     ends = np.where(reads >= 0, records.bases[reads], starts)
     first_block = np.zeros(len(reads) + 1, np.int64)
+    # An operation takes four bytes, and begins at most one block.
     blocks = np.empty(((ends - starts).sum() // 4, 3), np.int64)
     _cut_blocks(records.data, starts, ends, offsets, limits, first_block, blocks)
     return first_block, blocks[: first_block[-1]]
+
+
+def _text_of(records: BamRecords) -> Bytes:
+    return as_array(records.data.data.toreadonly())
 
 
 @step
@@ -101,6 +113,13 @@ def _cut_blocks(
     first_block: Ints,
     blocks: Ints,
 ) -> None:
+    """Turn CIGARs into gapless blocks, cut to their loci. Touching M, = and X make one block.
+
+    locus      01234567       2S3M1I2=1X1D4M at offset -1 gives (in read, in locus, length):
+    read    ssmmm             (3, 0, 2), as its first match lies before the locus
+                i==x          (6, 2, 3)
+                    dmmmm     (9, 6, 2), as its last two lie beyond it
+    """
     count = 0
     for read in range(len(starts)):
         in_read, in_locus, unbroken = 0, offsets[read], False
@@ -127,6 +146,11 @@ def _unpack(
     base_pairs: NDArray[np.uint16],
     qualities: Bytes,
 ) -> None:
+    """Unpack the bases, two to a byte, and the qualities that follow them.
+
+    record    12 48 10  q q q q q
+    bases     AC GT A=            an odd read's spare letter falls into its padding
+    """
     for read in range(len(starts)):
         half = (lengths[read] + 1) // 2
         packed, pairs = data[sources[read] :], base_pairs[starts[read] // 2 :]
@@ -139,15 +163,26 @@ def _unpack(
 
 
 @kernel
-def _find_tags(data: Bytes, starts: Ints, ends: Ints, wanted: Ints, initials: Bytes) -> None:
-    for record in range(len(starts)):
-        tags = data[starts[record] : ends[record]]
+def _find_tags(
+    data: Bytes, firsts: Ints, limits: Ints, wanted: Ints, starts: Ints, ends: Ints
+) -> None:
+    """Walk each record's tags, and note where the wanted ones have their text.
+
+        N M C 2   X G Z C T 0   Y D A f     two letters, a type, and a value
+                        ---           -     the text, without the zero that ends it
+
+    A value is a slice of its record, so a damaged length ends the walk and reads nothing beyond.
+    """
+    for record in range(len(firsts)):
+        tags = data[firsts[record] : limits[record]]
         while len(tags) > _TAG_BYTES:
             kind, value = tags[2], tags[_TAG_BYTES:]
+            size = _value_bytes(kind, value)
             for row in range(len(wanted)):
-                if wanted[row] == tags[0] << 8 | tags[1] and kind in (_CHARACTER, _TEXT):
-                    initials[row, record] = value[0]
-            tags = value[_value_bytes(kind, value) :]
+                if wanted[row] == tags[0] << 8 | tags[1] and kind in (_CHARACTER, _TEXT) and size:
+                    starts[row, record] = limits[record] - len(value)
+                    ends[row, record] = starts[row, record] + size - (kind == _TEXT)
+            tags = value[size:]
 
 
 @step
