@@ -32,7 +32,7 @@ HANDFUL_BASES = 500_000
 # How many records show what kind of FASTQ a file is.
 HEAD_RECORDS = 256
 # A smaller file is parsed sooner than it is opened again to be cut.
-MIN_RAW_BYTES = 1 << 18
+MIN_RAW_BYTES = 1 << 17
 # The qualities of Solexa, and of Illumina before version 1.8.
 OLD_OFFSET = 64
 LOWEST_OLD_CODE = OLD_OFFSET - 5
