@@ -40,7 +40,9 @@ def align(reads: Reads, index: SeedIndex) -> Alignments:
         names=reads.names,
     )
     workspace = Workspace.for_reads(int(lengths.max(initial=0)))
-    _align_fragments(reads, index, workspace, alignments)
+    # Steps are passed every field of a tuple, and the names would slow them by a third.
+    nameless = reads._replace(names=None)  # type: ignore[arg-type]
+    _align_fragments(nameless, index, workspace, alignments)
     return alignments
 
 
