@@ -78,14 +78,6 @@ def read_chunks(
             yield Chunk(len(reads.starts) // reads.mates, done - before, reads._replace)
 
 
-def read_batches(
-    path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
-) -> Iterator[tuple[Reads, float]]:
-    """Give each chunk parsed, with its share."""
-    for chunk in read_chunks(path, mate_path, batch_size, pooled=pooled):
-        yield chunk.parse(), chunk.share
-
-
 def _is_large_fastq(source: ReadsSource) -> bool:
     return source.kind is Kind.FASTQ and source.path.stat().st_size >= MIN_RAW_BYTES
 
