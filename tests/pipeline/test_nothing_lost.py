@@ -100,6 +100,30 @@ def test_a_stopped_run_leaves_earlier_results_whole(cli, earlier, stop):
     assert cli(*replace).status == 0
 
 
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_that_a_library_swallows_still_ends_the_run(earlier, stop):
+    out, replace = earlier
+    before = contents(out)
+    swallow = f"""
+import contextlib, signal, time
+from bisulfy.cli.main import main
+from bisulfy.results.folder import ResultFolder
+
+def describe(*_):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal({stop.value})
+    for _ in range(3000):
+        time.sleep(0.01)
+
+ResultFolder.describe = describe
+main()
+"""
+    command = [sys.executable, "-c", swallow, *replace]
+    run = subprocess.run(command, capture_output=True, text=True, preexec_fn=hear_ctrl_c)
+    assert (run.returncode, run.stderr.strip()) == (130, "bisulfy: error: interrupted")
+    assert contents(out) == before
+
+
 def hear_ctrl_c():
     # A shell starts background jobs, such as a CI run, with it ignored.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -62,6 +62,7 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
         # click takes any EOFError for Ctrl-D at a prompt, but we never prompt.
         if isinstance(abort.__cause__, EOFError):
             return _fail(f"a file ended too early ({abort.__cause__}); --debug shows where", 1)
+        _Interrupt.heard = True
         return _fail("interrupted", 130)
     except BisulfyError as error:
         return _fail(str(error), 2 if isinstance(error, OptionError) else 1)
@@ -76,20 +77,45 @@ def invoke(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     """Run the command line of this process."""
     # A scheduler's polite kill cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.unraisablehook = _insist_on_interrupt
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupt)
+    sys.unraisablehook = _show_unless_interrupt
     # Importing makes many objects and no garbage, and nothing needs collecting at exit.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     status = invoke()
+    _Interrupt.heard = True
     gc.freeze()
     sys.exit(status)
 
 
-def _insist_on_interrupt(lost: "sys.UnraisableHookArgs") -> None:
-    # Python drops a Ctrl-C that falls in a callback from C, as when numba loads a kernel.
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(_SECONDS_TO_LEAVE_CALLBACK, _thread.interrupt_main).start()
-    else:
+class _Interrupt(KeyboardInterrupt):
+    """Ctrl-C or a polite kill, which is raised again if it is dropped before `invoke` hears it.
+
+    Python drops an exception that falls in a callback from C, and so do some libraries.
+    """
+
+    heard = False
+
+    def __del__(self) -> None:
+        if not _Interrupt.heard:
+            again = threading.Timer(_SECONDS_TO_LEAVE_CALLBACK, _interrupt_again, self.args)
+            again.daemon = True
+            again.start()
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise _Interrupt(number)
+
+
+def _interrupt_again(number: signal.Signals) -> None:
+    # `serve` ends of its own accord on an interrupt, and may have done so by now.
+    if not _Interrupt.heard:
+        _thread.interrupt_main(number)
+
+
+def _show_unless_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    if lost.exc_type is not _Interrupt:
         sys.__unraisablehook__(lost)
 
 
