@@ -100,6 +100,8 @@ def _run_case(case: str, entries: Iterable[Entry], repeats: int, scratch: Path) 
         else:
             first = first if index else run
             click.echo(table.row(case, entry.name, run, first))
+            if entry.itemized:
+                click.echo(table.itemized_rows(case, run))
     return failures
 
 

@@ -13,6 +13,7 @@ from benchmarks.measuring import Entry
 from benchmarks.workloads import PAIRED, PYRO, Workload, simulated, standard
 
 PLATE = replace(PYRO, samples=384, reads=PYRO.reads // 384)
+_SERIAL = Path(__file__).with_name("serial.py")
 _PARSE = """
 import sys, dnaio
 with dnaio.open(*sys.argv[1:]) as reads:
@@ -43,6 +44,13 @@ def pyro_tenfold(bench: Benchmark) -> Iterator[Entry]:
 def paired_tenfold(bench: Benchmark) -> Iterator[Entry]:
     """Ten times the pairs: also on one thread, and beside the normal size."""
     return _tenfold(bench, "paired")
+
+
+def serial_share(bench: Benchmark) -> Iterator[Entry]:
+    """The share of the pairs' time that only one thread can spend at once."""
+    workload = standard(bench, "paired")
+    command = [sys.executable, _SERIAL, workload.reference, *workload.reads]
+    yield Entry("bisulfy, twice on 1 thread", [command], itemized=True)
 
 
 def capture(bench: Benchmark) -> Iterator[Entry]:
@@ -126,6 +134,6 @@ def _tenfold(bench: Benchmark, name: str) -> Iterator[Entry]:
 
 
 CASES = (
-    pyro, paired, paired_gzip, pyro_tenfold, paired_tenfold, capture, off_target, long_reads,
-    many_samples, amplicon_bam, genome_bam, clones, first_run,
+    pyro, paired, paired_gzip, pyro_tenfold, paired_tenfold, serial_share, capture, off_target,
+    long_reads, many_samples, amplicon_bam, genome_bam, clones, first_run,
 )  # fmt: skip

@@ -27,7 +27,8 @@ class Entry:
     """One row of the table: commands that run in turn in an empty folder.
 
     `score` judges what they leave there. A `self_timed` command prints its own seconds last.
-    Only an entry that `compiles` is charged for the first run's compilation.
+    Only an entry that `compiles` is charged for the first run's compilation. An `itemized`
+    one prints a name, a tab and CPU seconds for some work and then for each part, to be rows too.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Entry:
     score: Callable[[Path], Score] | None = None
     self_timed: bool = False
     compiles: bool = False
+    itemized: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,16 @@ def row(case: str, name: str, run: Measurement, first: Measurement | None) -> st
     return _line(case, name, *cells)
 
 
+def itemized_rows(case: str, run: Measurement) -> str:
+    """Give a row for each time that a run printed, with its share of the first."""
+    items = [line.split("\t") for line in run.output.splitlines() if "\t" in line]
+    whole = float(items[0][1])
+    return "\n".join(
+        _line(case, name, "", f"{float(cpu):.3f}", "", f"{float(cpu) / whole:.1%}")
+        for name, cpu in items
+    )
+
+
 def failed_row(case: str, name: str) -> str:
     """Give the row of a run that ended badly."""
     return _line(case, name, "failed")

@@ -36,3 +36,13 @@ def test_peak_memory_is_the_commands_own(tmp_path, monkeypatch):
     assert busy - idle == pytest.approx(50, abs=5)
     with pytest.raises(CommandError, match="no good"):
         execute([sys.executable, "-c", "exit('no good')"], tmp_path)
+
+
+def test_each_serial_step_is_found_and_given_its_share():
+    command = [sys.executable, SCRIPTS / "benchmark.py", "serial-share", "--scale", "0.004"]
+    done = subprocess.run([*command, "--repeats", "1"], capture_output=True, text=True, check=True)
+    rows = [[cell.strip() for cell in line.split("|")] for line in done.stdout.splitlines()[3:]]
+    shares = {row[2]: float(row[6].rstrip("%")) for row in rows}
+    assert shares.pop("the pass over the reads") == 100
+    assert {"drawing the next chunk", "the lock on sites"} < set(shares)
+    assert max(shares.values()) < 100
