@@ -1,13 +1,20 @@
-"""Recognises the adapter that a read runs into when its molecule is short."""
+"""What the unaligned ends of a read hold: an adapter, other foreign bases, or a related sequence.
+
+Every read of an amplicon meets the same adapter or vector at the same place. If that matches the
+reference by chance, the result is not noise but a deep, wrong level at a CpG never sequenced.
+"""
 
 from functools import reduce
 
 import numpy as np
 
-from bisulfy.core.arrays import Bytes
+from bisulfy.align.blocks import clip_blocks, extent
+from bisulfy.align.letters import CONVERTED, stray_cytosines
+from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.jit import step
+from bisulfy.core.search import count_up_to
 
-_STARTS = (
+ADAPTER_STARTS = (
     b"AGATCGGAAGAG",  # TruSeq
     b"CTGTCTCTTATA",  # Nextera
     b"ATCACCGACTGC",  # Ion Torrent P1
@@ -16,27 +23,135 @@ _STARTS = (
     b"CTGAGACTGCCA",  # 454 Titanium B
     b"GGGGGGGGGGGG",  # what a two-colour instrument reads where there is nothing
 )
-_LENGTH = 12
+_START_LENGTH = 12
 # A shorter start of an adapter than this is no evidence by itself.
 LEAST_ADAPTER = 7
 # The low five bits tell letters apart in either case, and twelve of those fit one number.
-_BITS, _LETTER = 5, 0b11111
-_ADAPTERS = np.array([reduce(lambda word, b: word << _BITS | b & _LETTER, s, 0) for s in _STARTS])
+_BITS, _LETTER_MASK = 5, 0b11111
+_WINDOW_MASK = (1 << _BITS * _START_LENGTH) - 1
+_PACKED_STARTS = np.array(
+    [reduce(lambda word, b: word << _BITS | b & _LETTER_MASK, s, 0) for s in ADAPTER_STARTS]
+)
+
+# A longer unaligned end than this is not a mere sequencing error.
+_LONGEST_ERROR_TAIL = 5
+_DOUBTFUL_BASES = 8
+# How far an alignment can run on into an adapter by chance: without any error, and in all.
+_LONGEST_CHANCE_MATCH, _ADAPTER_REACH = 12, 80
+# Synthetic DNA nearly always has a cytosine outside CpG in this many bases.
+_TELLING_TAIL = 24
 
 
 @step
 def adapter_length(read: Bytes, first: int, last: int, least: int) -> int:
     """Count a read's bases from an adapter that starts from `first` to `last`, if one does.
 
-    The read's end may cut the adapter's start down to `least` bases.
+    A window of twelve bases slides along the read, packed into one number. Where it hangs over
+    the read's end, the missing bases are not compared, but `least` must remain:
+
+        read     T T G A G A T C G G A
+        window         A G A T C G G A - - - -      4 missing
+        TruSeq         A G A T C G G A A G A G      8 bases of adapter
     """
-    word = 0
-    for end in range(max(first, 0) + 1, min(last, len(read) - least) + _LENGTH + 1):
+    window = 0
+    for end in range(max(first, 0) + 1, min(last, len(read) - least) + _START_LENGTH + 1):
         missing = max(end - len(read), 0)
-        word = (word << _BITS) & ((1 << _BITS * _LENGTH) - 1)
+        window = (window << _BITS) & _WINDOW_MASK
         if not missing:
-            word |= read[end - 1] & _LETTER
-        for adapter in _ADAPTERS:
-            if (word ^ adapter) >> (_BITS * missing) == 0:
-                return len(read) - (end - _LENGTH)
+            window |= read[end - 1] & _LETTER_MASK
+        for adapter in _PACKED_STARTS:
+            if (window ^ adapter) >> (_BITS * missing) == 0:
+                return len(read) - (end - _START_LENGTH)
     return 0
+
+
+@step
+def find_adapter(
+    sequenced: Bytes, letters: Bytes, reference: Bytes, blocks: Ints, flipped: bool
+) -> int:
+    """Count the bases of adapter in an aligned read. What equals the reference is not adapter.
+
+    An adapter starts near the alignment's 3' end, or before it, if it has aligned by chance:
+
+        5' ==========x==x=...........  3'     An unaligned end: it may start a little further on.
+             |<- searched ->|
+        5' ==========x==x====  3'             Aligned to the end: it starts by the last error.
+             |<searched>|
+    """
+    unaligned = _unaligned_3p(len(letters), blocks, flipped)
+    aligned_end = len(sequenced) - unaligned
+    if unaligned:
+        latest = aligned_end + _LONGEST_ERROR_TAIL
+    else:
+        matching = _matching_3p(letters, reference, blocks, flipped)
+        if matching == _LONGEST_CHANCE_MATCH:
+            return 0
+        latest = aligned_end - matching - 1
+    return adapter_length(sequenced, aligned_end - _ADAPTER_REACH, latest, LEAST_ADAPTER)
+
+
+@step
+def _unaligned_3p(read_length: int, blocks: Ints, flipped: bool) -> int:
+    """Count the bases sequenced after the alignment. A flipped read has them on its left."""
+    read_start, read_end, _, _ = extent(blocks)
+    return read_start if flipped else read_length - read_end
+
+
+@step
+def _matching_3p(letters: Bytes, reference: Bytes, blocks: Ints, flipped: bool) -> int:
+    """Count the matches after the last error that was sequenced, up to `_LONGEST_CHANCE_MATCH`."""
+    block = blocks[0] if flipped else blocks[-1]
+    row, column, length = block[0], block[1], block[2]
+    most = min(length, _LONGEST_CHANCE_MATCH)
+    for matching in range(most):
+        offset = matching if flipped else length - 1 - matching
+        if letters[row + offset] != reference[column + offset]:
+            return matching
+    return int(most)
+
+
+@step
+def divergent_bases(
+    sequenced: Bytes, letters: Bytes, reference_length: int, blocks: Ints, flipped: bool
+) -> int:
+    """Count the unaligned bases that are converted DNA, as where a read is of a related repeat.
+
+    Only those count that lie beside reference, and so could have aligned.
+    """
+    read_start, read_end, start, end = extent(blocks)
+    before, after = min(read_start, start), min(len(letters) - read_end, reference_length - end)
+    divergent = 0
+    for sample, size in ((read_start - _TELLING_TAIL, before), (read_end, after)):
+        if size >= _TELLING_TAIL and _is_converted(sequenced, letters, sample, flipped):
+            divergent += size
+    return divergent
+
+
+@step
+def _is_converted(sequenced: Bytes, letters: Bytes, start: int, flipped: bool) -> bool:
+    """Tell whether the `_TELLING_TAIL` letters from `start` were sequenced as converted DNA."""
+    first = len(letters) - start - _TELLING_TAIL if flipped else start
+    forward, backward = stray_cytosines(sequenced[first : first + _TELLING_TAIL])
+    strays = backward if flipped else forward
+    pyrimidines = 0
+    for letter in letters[start : start + _TELLING_TAIL]:
+        pyrimidines += letter == CONVERTED
+    # Poly-G and runs of N have no cytosine either, but they lack T too.
+    return strays == 0 and 5 * pyrimidines > _TELLING_TAIL
+
+
+@step
+def clip_doubtful_ends(blocks: Ints, first: int, last: int, edges: Ints, origin: int) -> int:
+    """Cut back each end that meets foreign bases, but not past the edge of a target.
+
+    `first:last` is the read without its adapter. The reference starts at `origin` of the `edges`.
+    Give the number of blocks left.
+    """
+    read_start, read_end, start, end = extent(blocks)
+    if read_start - first > _LONGEST_ERROR_TAIL:
+        to_edge = edges[count_up_to(edges, origin + start - 1)] - origin - start
+        read_start += min(_DOUBTFUL_BASES, to_edge)
+    if last - read_end > _LONGEST_ERROR_TAIL:
+        from_edge = origin + end - edges[count_up_to(edges, origin + end) - 1]
+        read_end -= min(_DOUBTFUL_BASES, from_edge)
+    return clip_blocks(blocks, max(read_start, first), min(read_end, last))

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from bisulfy.align.adapters import adapter_length
+from bisulfy.align.adapters import adapter_length, clip_doubtful_ends
 from bisulfy.align.anchors import NONE
 from bisulfy.align.blocks import copy_blocks, identity, max_blocks
-from bisulfy.align.candidates import Workspace, align_candidates, propose
+from bisulfy.align.candidates import FragmentBuffers, align_candidates, propose
+from bisulfy.align.choice import has_rival, pair_up
 from bisulfy.align.letters import copy_strand
-from bisulfy.align.placement import has_rival, pair_up
-from bisulfy.align.seeds import SeedIndex
-from bisulfy.align.tails import clip_doubtful_ends
+from bisulfy.align.seeds import SeedIndex, opposite_segment
 from bisulfy.core.arrays import Bytes, Records
 from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.dna import C, N
@@ -39,21 +38,23 @@ def align(reads: Reads, index: SeedIndex) -> Alignments:
         mates=reads.mates,
         names=reads.names,
     )
-    workspace = Workspace.for_reads(int(lengths.max(initial=0)))
+    buffers = FragmentBuffers.for_reads(int(lengths.max(initial=0)))
     # Steps are passed every field of a tuple, and the names would slow them by a third.
     nameless = reads._replace(names=None)  # type: ignore[arg-type]
-    _align_fragments(nameless, index, workspace, alignments)
+    _align_fragments(nameless, index, buffers, alignments)
     return alignments
 
 
 @kernel
-def _align_fragments(reads: Reads, index: SeedIndex, work: Workspace, out: Alignments) -> None:
+def _align_fragments(
+    reads: Reads, index: SeedIndex, buffers: FragmentBuffers, out: Alignments
+) -> None:
     for fragment in range(len(out.placements)):
         first = fragment * reads.mates
-        count, placement = propose(reads, first, index, work)
-        candidates, kept = work.candidates[:count], (NONE, NONE)
+        count, placement = propose(reads, first, index, buffers)
+        candidates, kept = buffers.candidates[:count], (NONE, NONE)
         if count:
-            primer = align_candidates(reads, first, index, work, candidates)
+            primer = align_candidates(reads, first, index, buffers, candidates)
             best = pair_up(candidates)
             if best != NONE and has_rival(candidates, best, index):
                 placement = Placement.TIED
@@ -66,17 +67,17 @@ def _align_fragments(reads: Reads, index: SeedIndex, work: Workspace, out: Align
             out.first_block[first + mate + 1] = out.first_block[first + mate]
             for i in kept:
                 if i != NONE and candidates[i]["mate"] == mate:
-                    _write_read(reads, fragment, index, work, i, out)
+                    _write_read(reads, fragment, index, buffers, i, out)
 
 
 @step
 def _write_read(
-    reads: Reads, fragment: int, index: SeedIndex, work: Workspace, i: int, out: Alignments
+    reads: Reads, fragment: int, index: SeedIndex, buffers: FragmentBuffers, i: int, out: Alignments
 ) -> None:
     """Turn an aligned mate from the direction of its converted strand to the plus strand."""
-    candidate = work.candidates[i]
+    candidate = buffers.candidates[i]
     read, segment = fragment * reads.mates + candidate["mate"], candidate["segment"]
-    opposite = len(index.starts) - 1 - segment
+    opposite = opposite_segment(index, segment)
     bottom, flipped = opposite < segment, candidate["flipped"] == 1
     reverse = flipped != bottom
     out.loci[fragment], out.strands[fragment] = min(segment, opposite), bottom
@@ -91,18 +92,22 @@ def _write_read(
         copy[j] = source[np.uint64(len(source) - 1 - j if reverse else j)]
 
     origin, count = index.starts[segment], candidate["blocks"]
-    if candidate["weight"]:
-        adapter = candidate["adapter"] or _overrun(sequenced, work.candidates, i)
+    if candidate["score"]:
+        adapter = candidate["adapter"] or _overrun(sequenced, buffers.candidates, i)
         left, right = (adapter, len(sequenced)) if flipped else (0, len(sequenced) - adapter)
-        count = clip_doubtful_ends(work.blocks[i, :count], left, right, index.edges, origin)
+        count = clip_doubtful_ends(buffers.blocks[i, :count], left, right, index.edges, origin)
     first, locus_length = out.first_block[read], index.ends[segment] - origin
-    copy_blocks(work.blocks[i, :count], bottom, len(sequenced), locus_length, out.blocks[first:])
+    copy_blocks(buffers.blocks[i, :count], bottom, len(sequenced), locus_length, out.blocks[first:])
     out.first_block[read + 1] = first + count
 
 
 @step
 def _overrun(sequenced: Bytes, candidates: Records, i: int) -> int:
-    """Count the bases of an adapter that only the start of the other mate gives away."""
+    """Count the bases of an adapter that only the start of the other mate gives away.
+
+    other mate   <-------------|
+    this mate    |-------------AGA>     what runs past the other's start, if an adapter starts so
+    """
     own = candidates[i]
     if own["partner"] == NONE:
         return 0

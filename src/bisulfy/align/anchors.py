@@ -1,7 +1,16 @@
-"""Anchors, the exact matches of a read, found from seeds and joined into chains."""
+"""Anchors, the exact matches of a read, found from seeds and joined into chains.
+
+    read        GATTAGGTTAGA T GGATTTAGAGTT ---- AGGTTGATTAGG
+    reference   GATTAGGTTAGA A GGATTTAGAGTT GTTG AGGTTGATTAGG
+    anchors     [ shift 0  ]   [ shift 0  ]      [ shift 4  ]
+    chain           root   <--  previous   <--       tip
+
+An anchor's shift is its diagonal: its place in the reference less its place in the read. Two
+anchors of one shift have a mismatch between them, and a change of shift is a gap.
+"""
 
 from bisulfy.align.blocks import gap_cost
-from bisulfy.align.letters import Text, match_end
+from bisulfy.align.letters import ThreeLetters, match_end
 from bisulfy.align.parasail import MATCH, MISMATCH
 from bisulfy.align.seeds import SeedIndex, bucket_of
 from bisulfy.core.arrays import Records, records
@@ -19,7 +28,11 @@ NONE = -1
 
 @step
 def anchor_limit(length: int) -> int:
-    """Give the most anchors that a read may have, whatever else is in its batch."""
+    """Give the most anchors that a read may have, whatever else is in its batch.
+
+    Anchors of one place take a seed's length each, and the rest is for repeats. All who add
+    anchors stop at this limit.
+    """
     return 2_048 + length // 8
 
 
@@ -34,8 +47,16 @@ def room_for_anchors(longest_read: int, reads: int) -> Records:
 
 
 @step
-def find_anchors(read: Text, length: int, index: SeedIndex, anchors: Records) -> tuple[int, bool]:
-    """Give the number of anchors found, and whether most of the read is too common to seed."""
+def find_anchors(
+    read: ThreeLetters, length: int, index: SeedIndex, anchors: Records
+) -> tuple[int, bool]:
+    """Give the number of anchors found, and whether most of the read is too common to seed.
+
+    Seeds are looked up a third of their length apart, but none within a known match:
+
+        read    ===============x=================
+        seeds   [----]          [----]                 two look-ups find both anchors
+    """
     seed_length, firsts = index.seed_length, index.first_in_bucket
     stride, last_start = seed_length // 3, length - seed_length
     count = common = start = 0
@@ -51,11 +72,11 @@ def find_anchors(read: Text, length: int, index: SeedIndex, anchors: Records) ->
             shift = position - start
             end = _end_of_known_anchor(anchors, count, start, shift)
             if end == NONE:
-                end = match_end(read, start, index.text, shift)
+                end = match_end(read, start, index.reference, shift)
                 if end - start < seed_length or count == anchor_limit(length):
                     continue
                 segment = count_up_to(index.starts, position) - 1
-                add_anchor(read, start, end, index.text, shift, segment, anchors, count)
+                add_anchor(read, start, end, index.reference, shift, segment, anchors, count)
                 count += 1
             shortest_end = min(shortest_end, end)
         if start == last_start or shortest_end == length:
@@ -75,10 +96,10 @@ def _end_of_known_anchor(anchors: Records, count: int, start: int, shift: int) -
 
 @step
 def add_anchor(
-    read: Text,
+    read: ThreeLetters,
     start: int,
     end: int,
-    reference: Text,
+    reference: ThreeLetters,
     shift: int,
     segment: int,
     anchors: Records,
@@ -93,6 +114,7 @@ def add_anchor(
         gap = shift - other["shift"]
         if other["segment"] != segment or abs(gap) > _MAX_GAP:
             continue
+        # Anchors overlap where a gap lies in a repeat. Bases of the overlap count once.
         added = min(end - start, end - other["end"] + min(gap, 0))
         cost = gap_cost(abs(gap)) if gap else MISMATCH
         joined = other["score"] + MATCH * added - cost

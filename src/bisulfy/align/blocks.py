@@ -1,4 +1,9 @@
-"""Alignments as gapless blocks: rows of (offset in the read, offset in the reference, length)."""
+"""Alignments as gapless blocks: rows of (offset in the read, offset in the reference, length).
+
+read        GATTA--GGTTAGA       (0, 10, 5)
+reference   GATTATTGGT-AGA       (5, 17, 3)     the reference is shown from offset 10
+                                 (9, 20, 3)
+"""
 
 import numpy as np
 
@@ -9,7 +14,7 @@ from bisulfy.core.jit import step
 
 
 def max_blocks(bases: int, reads: int = 1) -> int:
-    """Bound the blocks of local alignments, whose matches must pay for their gaps."""
+    """Bound the blocks of local alignments, whose matches must pay for opening their gaps."""
     return bases * MATCH // GAP_OPEN + reads
 
 

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes
-from bisulfy.core.dna import A, C, G, N, T
+from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import A, C, G, N, Strand, T
 from bisulfy.core.jit import step, trailing_zeros
 
+# The aligner lays everything along the converted strand, where conversion reads as on the top one.
+CYTOSINE, CONVERTED, _GUANINE, _ = LETTERS[Strand.TOP]
 WORD = 8
 # Unknown in a reference. It differs from a read's N, so that the two never match.
 BLANK = ord("O")
@@ -16,7 +19,7 @@ _U = ord("U")
 _UPPER_CASE = 0xDF
 
 
-class Text(NamedTuple):
+class ThreeLetters(NamedTuple):
     """Letters, and the same memory as the eight-letter word that starts at each of them."""
 
     letters: Bytes
@@ -49,7 +52,7 @@ def copy_strand(source: Bytes, copy: Bytes, flip: bool, cytosine: int, unknown: 
 @step
 def convert_read(source: Bytes, copy: Bytes, flip: bool) -> None:
     """Write a read in three letters, ended by a letter that matches nothing."""
-    copy_strand(source, copy, flip, T, N)
+    copy_strand(source, copy, flip, CONVERTED, N)
     copy[len(source)] = N
 
 
@@ -59,15 +62,19 @@ def stray_cytosines(read: Bytes) -> tuple[int, int]:
     forward = backward = np.int32(0)
     following = read[1:]
     for i in range(len(following)):
-        is_c, then_g = (read[i] & _UPPER_CASE) == C, (following[i] & _UPPER_CASE) == G
+        is_c = (read[i] & _UPPER_CASE) == CYTOSINE
+        then_g = (following[i] & _UPPER_CASE) == _GUANINE
         forward = np.int32(forward + (is_c & ~then_g))
         backward = np.int32(backward + (then_g & ~is_c))
     return int(forward), int(backward)
 
 
 @step
-def match_end(read: Text, start: int, reference: Text, shift: int) -> int:
-    """Give the first place from `start` at which the read differs from the shifted reference."""
+def match_end(read: ThreeLetters, start: int, reference: ThreeLetters, shift: int) -> int:
+    """Give the first place from `start` at which the read differs from the shifted reference.
+
+    The letter that ends a read matches nothing, so no word is read past the padding.
+    """
     while read.words[start] == reference.words[start + shift]:
         start += WORD
     # Words are little-endian, so the first letter is the lowest byte.

@@ -1,4 +1,9 @@
-"""Places other aligners' gaps as ours are placed, since a gap's place can decide a call."""
+"""Places other aligners' gaps as ours are placed, since a gap's place can decide a call.
+
+reference   A T T T C G A
+theirs      A T T T - G A      an unmethylated read that lost a T would lose its call
+ours        A - T T T G A      in three letters, the gap always goes to the start of the run
+"""
 
 from typing import NamedTuple, Self
 
@@ -6,12 +11,18 @@ import numpy as np
 
 from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
 from bisulfy.align.blocks import copy_blocks, extent, identity, max_blocks, measure
-from bisulfy.align.letters import BLANK, Text, convert_read, copy_strand, match_end
+from bisulfy.align.letters import (
+    BLANK,
+    CONVERTED,
+    ThreeLetters,
+    convert_read,
+    copy_strand,
+    match_end,
+)
 from bisulfy.align.seeds import MIN_SEED
-from bisulfy.align.stitch import Bench, stitch
+from bisulfy.align.stitch import StitchBuffers, stitch
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import Alignments
-from bisulfy.core.dna import T
 from bisulfy.core.jit import kernel, step
 from bisulfy.targets.panel import Panel
 
@@ -22,21 +33,27 @@ _MAX_SKIPPED = 1_000
 _ORIGIN = 1
 
 
-class _Workspace(NamedTuple):
-    read: Text
-    window: Text
+class _RealignBuffers(NamedTuple):
+    """Working memory for one read at a time.
+
+    The window is the read's span, which `_MAX_SKIPPED` bounds, with a margin and a blank on either
+    side. Every block, ours or another aligner's, has a base of the read.
+    """
+
+    read: ThreeLetters
+    window: ThreeLetters
     anchors: Records
     blocks: Ints
-    bench: Bench
+    stitching: StitchBuffers
 
     @classmethod
     def for_reads(cls, longest: int) -> Self:
         return cls(
-            Text.blank(longest + 1),
-            Text.blank(longest + _MAX_SKIPPED + 2 * (_MARGIN + _ORIGIN)),
+            ThreeLetters.blank(longest + 1),
+            ThreeLetters.blank(longest + _MAX_SKIPPED + 2 * (_MARGIN + _ORIGIN)),
             room_for_anchors(longest, 1)[0],
             np.empty((longest, 3), np.int64),
-            Bench.for_reads(longest),
+            StitchBuffers.for_reads(longest),
         )
 
 
@@ -53,12 +70,16 @@ def realign(alignments: Alignments, panel: Panel) -> Alignments:
         blocks=np.empty((room, 3), np.int64),
         identities=np.full_like(alignments.identities, np.nan),
     )
-    _realign_reads(alignments, panel, _Workspace.for_reads(int(lengths.max(initial=0))), realigned)
+    _realign_reads(
+        alignments, panel, _RealignBuffers.for_reads(int(lengths.max(initial=0))), realigned
+    )
     return realigned
 
 
 @kernel
-def _realign_reads(given: Alignments, panel: Panel, work: _Workspace, out: Alignments) -> None:
+def _realign_reads(
+    given: Alignments, panel: Panel, buffers: _RealignBuffers, out: Alignments
+) -> None:
     for read in range(len(given.starts)):
         old = given.blocks[given.first_block[read] : given.first_block[read + 1]]
         blocks, count = out.blocks[out.first_block[read] :], len(old)
@@ -67,13 +88,13 @@ def _realign_reads(given: Alignments, panel: Panel, work: _Workspace, out: Align
         reference = panel.bases[panel.starts[locus] : panel.ends[locus]]
         bases = given.bases[given.starts[read] : given.ends[read]]
         if count > 1:
-            top, end, left, right = extent(old)
-            if right - left <= end - top + _MAX_SKIPPED:
+            start, end, left, right = extent(old)
+            if right - left <= end - start + _MAX_SKIPPED:
                 left = max(left - _MARGIN, 0)
                 window = reference[left : right + _MARGIN]
-                _move(blocks[:count], -top, -left)
-                count = _redo(bases[top:end], window, strand == 1, blocks, count, work)
-                _move(blocks[:count], top, left)
+                _move(blocks[:count], -start, -left)
+                count = _realign_read(bases[start:end], window, strand == 1, blocks, count, buffers)
+                _move(blocks[:count], start, left)
         if count:
             _, matches, errors = measure(blocks[:count], bases, reference, strand)
             out.identities[read] = identity(matches, errors)
@@ -88,26 +109,34 @@ def _move(blocks: Ints, rows: int, columns: int) -> None:
 
 
 @step
-def _redo(
-    bases: Bytes, reference: Bytes, bottom: bool, blocks: Ints, count: int, work: _Workspace
+def _realign_read(
+    bases: Bytes, reference: Bytes, bottom: bool, blocks: Ints, count: int, buffers: _RealignBuffers
 ) -> int:
     """Replace the first `count` blocks by those along the converted strand, and count these."""
     length, width = len(bases), len(reference)
-    convert_read(bases, work.read.letters, bottom)
-    window = work.window.letters[_ORIGIN:]
-    copy_strand(reference, window, bottom, T, BLANK)
+    convert_read(bases, buffers.read.letters, bottom)
+    window = buffers.window.letters[_ORIGIN:]
+    copy_strand(reference, window, bottom, CONVERTED, BLANK)
     window[width] = BLANK
-    copy_blocks(blocks[:count], bottom, length, width, work.blocks)
-    tip = _anchor_blocks(work.blocks[:count], work.read, work.window, work.anchors)
+    copy_blocks(blocks[:count], bottom, length, width, buffers.blocks)
+    tip = _anchor_blocks(buffers.blocks[:count], buffers.read, buffers.window, buffers.anchors)
     if tip != NONE:
-        letters = work.read.letters[:length]
-        count = stitch(letters, window[:width], _ORIGIN, work.anchors, tip, work.bench, work.blocks)
-        copy_blocks(work.blocks[:count], bottom, length, width, blocks)
+        letters = buffers.read.letters[:length]
+        count = stitch(
+            letters,
+            window[:width],
+            _ORIGIN,
+            buffers.anchors,
+            tip,
+            buffers.stitching,
+            buffers.blocks,
+        )
+        copy_blocks(buffers.blocks[:count], bottom, length, width, blocks)
     return count
 
 
 @step
-def _anchor_blocks(blocks: Ints, read: Text, window: Text, anchors: Records) -> int:
+def _anchor_blocks(blocks: Ints, read: ThreeLetters, window: ThreeLetters, anchors: Records) -> int:
     """Make anchors of the exact matches in the given blocks. Give the tip of the best chain."""
     count, tip = 0, NONE
     for i in range(len(blocks)):

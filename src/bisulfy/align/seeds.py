@@ -1,4 +1,4 @@
-"""The loci laid end to end, and the seed index of their two converted strands."""
+"""The seed index of the two converted strands of all loci."""
 
 import math
 from itertools import pairwise
@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.align.letters import BLANK, WORD, Text, copy_strand
+from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, copy_strand
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.dna import Strand, T
+from bisulfy.core.dna import Strand
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.search import mix, scale_hash
 from bisulfy.targets.panel import Panel, Targets
@@ -28,9 +28,15 @@ class SeedIndex(NamedTuple):
     A segment, `starts[s]:ends[s]`, is one converted strand of one locus. With n loci, segment
     `i` is the top strand of locus `i`, and segment `2n - 1 - i` is its bottom strand. `edges` are
     the starts and ends of all segments and amplicons, in order.
+
+        reference   ..[top 0]..[top 1]....[bottom 1]..[bottom 0]..
+        segment          0        1            2           3
+
+    The seeds that hash to bucket `b` start at `positions[first_in_bucket[b] : ...[b + 1]]`.
+    At most one seed starts at each letter, so `positions` is as long as the reference.
     """
 
-    text: Text
+    reference: ThreeLetters
     starts: Ints
     ends: Ints
     edges: Ints
@@ -45,17 +51,17 @@ class SeedIndex(NamedTuple):
         ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
         bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
         edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
-        text = Text.blank(size)
-        _convert(panel.bases, text.letters)
+        reference = ThreeLetters.blank(size)
+        _convert(panel.bases, reference.letters)
         for top, locus in enumerate(targets.loci):
             if locus.converted is not None:
                 lost = -1 - top if locus.converted is Strand.TOP else top
-                text.letters[starts[lost] : ends[lost]] = BLANK
+                reference.letters[starts[lost] : ends[lost]] = BLANK
 
         length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
         firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
         length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
-        index = cls(text, starts, ends, edges, length, firsts, positions)
+        index = cls(reference, starts, ends, edges, length, firsts, positions)
         # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
         pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
         for start, end in pieces:
@@ -67,27 +73,43 @@ class SeedIndex(NamedTuple):
 
 
 @step
-def bucket_of(text: Text, start: int, length: int, buckets: int) -> int:
+def opposite_segment(index: SeedIndex, segment: int) -> int:
+    """Give the other converted strand of a segment's locus."""
+    return len(index.starts) - 1 - segment
+
+
+@step
+def bucket_of(sequence: ThreeLetters, start: int, length: int, buckets: int) -> int:
     """Hash the seed at `start`, which three words cover."""
     hashed = np.uint64(0)
     for offset in (0, (length - WORD) >> 1, length - WORD):
-        hashed = mix(hashed, text.words[np.uint64(start + offset)])
+        hashed = mix(hashed, sequence.words[np.uint64(start + offset)])
     return scale_hash(hashed, buckets)
 
 
 @kernel
 def _convert(bases: Bytes, letters: Bytes) -> None:
     for flip in (False, True):
-        copy_strand(bases, letters[flip * len(bases) :], flip, T, BLANK)
+        copy_strand(bases, letters[flip * len(bases) :], flip, CONVERTED, BLANK)
 
 
 @kernel
 def _sort_seeds(index: SeedIndex, first: int, end: int, placing: bool) -> None:
-    """Count seeds two buckets up, so that placing them one up leaves each bucket's start."""
+    """Count the seeds of each bucket or, in a second pass, put them in their places.
+
+    One array holds the counts, then the next free places, and at last the buckets' starts.
+    That is why it has two slots more than there are buckets. With buckets of 2, 1 and 3 seeds:
+
+        counted, two slots up       0 0 2 1 3
+        summed                      0 0 2 3 6     slot b + 1 is where bucket b starts
+        placed, one slot up         0 2 3 6 6     slot b is
+    """
     firsts = index.first_in_bucket
     for start in range(first, end):
-        if index.text.letters[start] != BLANK:
-            slot = bucket_of(index.text, start, index.seed_length, len(firsts) - 2) + 2 - placing
+        if index.reference.letters[start] != BLANK:
+            slot = (
+                bucket_of(index.reference, start, index.seed_length, len(firsts) - 2) + 2 - placing
+            )
             if placing:
                 index.positions[firsts[slot]] = start
             firsts[slot] += 1

@@ -1,6 +1,11 @@
 """Completes a chain of anchors to the local alignment that parasail would give the whole read.
 
-The middle of each anchor is taken as it is. parasail aligns what lies between and beyond.
+The middle of each anchor is taken as it is. parasail aligns what lies between and beyond:
+
+    anchors          [==============]      [==============]
+    firm parts          [========]            [========]
+    parasail     <------]        [------------]        [------>
+                 extend              bridge              extend
 """
 
 from typing import NamedTuple, Self
@@ -35,8 +40,13 @@ _LEAST_REACH = 40
 _TAIL_GAPS = 6
 
 
-class Bench(NamedTuple):
-    """Working memory for `stitch`."""
+class StitchBuffers(NamedTuple):
+    """parasail's scoring matrix, its two inputs, and the runs of one read's alignment.
+
+    A window holds at most `_MAX_WINDOW` letters and two pins. Every run but a deletion takes a
+    base of the read, and two deletions never touch, so a read has at most two runs for each base.
+    The few more are for pins and for runs of no length.
+    """
 
     matrix: int
     read_window: Bytes
@@ -56,12 +66,12 @@ def stitch(
     origin: int,
     anchors: Records,
     tip: int,
-    bench: Bench,
+    buffers: StitchBuffers,
     blocks: Ints,
 ) -> int:
     """Align a read along the chain that ends at `tip`, write its blocks and count them.
 
-    `reference` is the anchors' segment, which starts at `origin` of their text.
+    `reference` is the anchors' segment, which starts at `origin` of the index.
     """
     current = _link_forwards(anchors, tip)
     # Tails are searched as far as the chain is credible, so that a chance seed costs little.
@@ -77,16 +87,16 @@ def stitch(
         if start < end:
             if done == NONE:
                 count, read_start, reference_start = _extend(
-                    read[:start], reference[: start + shift], True, reach, bench, 0
+                    read[:start], reference[: start + shift], True, reach, buffers, 0
                 )
             else:
                 between = reference[done + done_shift : start + shift]
-                count = _bridge(read[done:start], between, bench, count)
-            bench.runs[count] = (end - start) * RUN + SAME
+                count = _bridge(read[done:start], between, buffers, count)
+            buffers.runs[count] = (end - start) * RUN + SAME
             count, done, done_shift = count + 1, end, shift
         current = anchors[current]["next"]
-    count, _, _ = _extend(read[done:], reference[done + done_shift :], False, reach, bench, count)
-    return _write_blocks(bench.runs[:count], read_start, reference_start, blocks)
+    count, _, _ = _extend(read[done:], reference[done + done_shift :], False, reach, buffers, count)
+    return _write_blocks(buffers.runs[:count], read_start, reference_start, blocks)
 
 
 @step
@@ -102,7 +112,14 @@ def _link_forwards(anchors: Records, tip: int) -> int:
 def _firm_part(
     read: Bytes, reference_length: int, origin: int, anchors: Records, current: int
 ) -> tuple[int, int]:
-    """Give the part of an anchor that no neighbouring gap could reach into."""
+    """Give the part of an anchor that no neighbouring gap could reach into.
+
+    An end is loose if the best alignment might leave the anchor before it. A loose end gives up
+    its repeats, along which a gap can slide at no cost, and one base more for each period:
+
+        anchor      T T T A G G A T T G A G T T A G A G A G
+        firm part                 T T G A G T T
+    """
     anchor = anchors[current]
     start, end, shift = anchor["start"], anchor["end"], anchor["shift"]
     loose_start = min(start, start + shift - origin) > _HOPELESS_TAIL
@@ -130,9 +147,9 @@ def _firm_part(
 
 
 @step
-def _bridge(read: Bytes, reference: Bytes, bench: Bench, count: int) -> int:
+def _bridge(read: Bytes, reference: Bytes, buffers: StitchBuffers, count: int) -> int:
     """Align what lies between two firm parts, end to end."""
-    runs = bench.runs
+    runs = buffers.runs
     if len(read) == len(reference):
         mismatches = place = 0
         for i in range(len(read)):
@@ -146,12 +163,12 @@ def _bridge(read: Bytes, reference: Bytes, bench: Bench, count: int) -> int:
     if max(len(read), len(reference)) > _MAX_WINDOW:
         runs[count], runs[count + 1] = len(read) * RUN + INSERTION, len(reference) * RUN + DELETION
         return count + 2
-    return count + _align_pinned(read, reference, True, True, bench, count)[0]
+    return count + _align_pinned(read, reference, True, True, buffers, count)[0]
 
 
 @step
 def _extend(
-    read: Bytes, reference: Bytes, leftwards: bool, reach: int, bench: Bench, count: int
+    read: Bytes, reference: Bytes, leftwards: bool, reach: int, buffers: StitchBuffers, count: int
 ) -> tuple[int, int, int]:
     """Align a tail. Give the new number of runs and where a left tail starts in both sequences."""
     shorter = min(len(read), len(reference), reach)
@@ -161,19 +178,33 @@ def _extend(
     rows, columns = min(len(read), longer), min(len(reference), longer)
     top, left = (len(read) - rows, len(reference) - columns) if leftwards else (0, 0)
     read, reference = read[top : top + rows], reference[left : left + columns]
-    added, row, column = _align_pinned(read, reference, not leftwards, leftwards, bench, count)
+    added, row, column = _align_pinned(read, reference, not leftwards, leftwards, buffers, count)
     return count + added, top + row, left + column
 
 
 @step
 def _align_pinned(
-    read: Bytes, reference: Bytes, pin_left: bool, pin_right: bool, bench: Bench, count: int
+    read: Bytes,
+    reference: Bytes,
+    pin_left: bool,
+    pin_right: bool,
+    buffers: StitchBuffers,
+    count: int,
 ) -> tuple[int, int, int]:
-    runs = bench.runs[count:]
-    rows = _copy_with_pins(read, pin_left, pin_right, bench.read_window)
-    columns = _copy_with_pins(reference, pin_left, pin_right, bench.reference_window)
+    """Align locally, but from each pinned end. Give the runs added, and where they start.
+
+    parasail has no mode that fixes one end and frees the other. A pin is a letter whose match
+    outscores all else, so the best local alignment must include it. Then it is taken off again:
+
+        read        [GATTAGGTCCA
+        reference   [GAT-AGGTGAT      pinned on the left; the right end is free
+                    ^^^^^^^^^
+    """
+    runs = buffers.runs[count:]
+    rows = _copy_with_pins(read, pin_left, pin_right, buffers.read_window)
+    columns = _copy_with_pins(reference, pin_left, pin_right, buffers.reference_window)
     added, row, column = align_locally(
-        bench.read_window[:rows], bench.reference_window[:columns], bench.matrix, runs
+        buffers.read_window[:rows], buffers.reference_window[:columns], buffers.matrix, runs
     )
     runs[0] -= RUN * pin_left
     runs[added - 1] -= RUN * pin_right

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.core.dna import COMPLEMENT, A, C, G, T
+from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import COMPLEMENT, G
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.search import count_up_to
 
@@ -91,7 +92,7 @@ def make_templates(
 def _convert(fragments: Fragments, index: int, methylome: Methylome, molecule: Bytes) -> int:
     """Write the molecule as if nothing were methylated, along the plus strand."""
     source = methylome.bases[fragments.starts[index] : fragments.ends[index]]
-    cytosine, thymine = (G, A) if fragments.strands[index] else (C, T)
+    cytosine, thymine, _, _ = LETTERS[fragments.strands[index]]
     conversion = 0.0 if fragments.unconverted[index] else methylome.conversion
     for offset in range(len(source)):
         base = source[offset]

@@ -1,4 +1,9 @@
-"""Turns a reference and a list of amplicons into the targets that reads are aligned to."""
+"""Turns a reference and a list of amplicons into the targets that reads are aligned to.
+
+Each row first gets a contig and positions, by a search for its primers if need be. Then the
+reference around the rows is read, their ends are fitted to their primers, and amplicons that lie
+close together share a locus.
+"""
 
 import logging
 import sys
@@ -29,13 +34,13 @@ MAX_TARGET_BASES = 100_000_000
 PADDING = 150
 # Primers may lie this far outside the coordinates that come with them.
 PRIMER_REACH = 300
-
-
+# A reference is searched for primers in parts of about this size.
 BATCH_BASES = 1 << 24
+
 log = logging.getLogger(__name__)
 
 
-class Placed(NamedTuple):
+class _PlacedRegion(NamedTuple):
     """An amplicon whose contig and positions are known."""
 
     name: str
@@ -45,6 +50,21 @@ class Placed(NamedTuple):
     primers: Pair = (None, None)
     line: int = 0
     insert: Span | None = None
+
+
+class _Windows:
+    """Stretches of the reference, from which smaller ones are cut."""
+
+    def __init__(self, loci: Iterable[Locus]) -> None:
+        self._loci = {(locus.contig, locus.start): locus for locus in loci}
+        self._keys = sorted(self._loci)
+
+    def cut(self, contig: str, start: int, end: int) -> Locus:
+        """Give a span, or as much of it as the contig has."""
+        start = max(start, 0)
+        locus = self._loci[self._keys[bisect_right(self._keys, (contig, start)) - 1]]
+        bases = locus.bases[start - locus.start : end - locus.start]
+        return Locus(contig, start, bases, locus.converted)
 
 
 def load_targets(
@@ -62,7 +82,7 @@ def load_targets(
         targets = _whole_sequences(reference, limit)
         match_contigs(whole, targets.contig_lengths, reference)
         return targets
-    regions = place_regions(reference, read_amplicons(amplicons), amplicons)
+    regions = _place_regions(reference, read_amplicons(amplicons), amplicons)
     if limit is not None:
         _check_size(regions, limit, amplicons)
     lengths, windows = _read_around(reference, regions, whole)
@@ -72,32 +92,17 @@ def load_targets(
     regions = _on_reference(regions, lengths, amplicons)
     listed = {region.contig for region in regions}
     regions += [
-        Placed(name, name, 0, lengths[name])
+        _PlacedRegion(name, name, 0, lengths[name])
         for name in match_contigs(whole, lengths, reference).values()
         if name not in listed
     ]
     regions = [
-        fit_to_primers(region, windows.cut(region.contig, *_reach(region)), amplicons)
+        _fit_to_primers(region, windows.cut(region.contig, *_primer_window(region)), amplicons)
         if any(region.primers)
         else region
         for region in regions
     ]
-    return _targets(regions, windows, lengths)
-
-
-class _Windows:
-    """Stretches of the reference, from which smaller ones are cut."""
-
-    def __init__(self, loci: Iterable[Locus]) -> None:
-        self._loci = {(locus.contig, locus.start): locus for locus in loci}
-        self._keys = sorted(self._loci)
-
-    def cut(self, contig: str, start: int, end: int) -> Locus:
-        """Give a span, or as much of it as the contig has."""
-        start = max(start, 0)
-        locus = self._loci[self._keys[bisect_right(self._keys, (contig, start)) - 1]]
-        bases = locus.bases[start - locus.start : end - locus.start]
-        return Locus(contig, start, bases, locus.converted)
+    return _group_into_loci(regions, windows, lengths)
 
 
 def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
@@ -116,137 +121,18 @@ def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
     return Targets(loci, amplicons, lengths)
 
 
-def _check_size(regions: list[Placed], limit: int, source: TableSource) -> None:
-    if sum(region.end - region.start for region in regions) <= limit:
-        return
-    spans = _merged((region.contig, region.start, region.end) for region in regions)
-    total = sum(end - start for merged in spans.values() for start, end in merged)
-    if total > limit:
-        raise InputError(
-            source_name(source),
-            f"covers {total:,} bases, over the limit of {limit:,}; list fewer regions, or give "
-            "reads that are already aligned, as a BAM file",
-        )
-
-
-def _reach(region: Placed) -> Span:
-    reach = PRIMER_REACH if any(region.primers) else 0
-    return region.start - reach, region.end + reach
-
-
-def _read_around(
-    reference: StrPath, regions: list[Placed], whole: Collection[str]
-) -> tuple[dict[str, int], _Windows]:
-    """Read all that the regions may need, under any spelling of their contigs, in one pass."""
-    padded = [(contig_key(region.contig), *_padded(*_reach(region))) for region in regions]
-    spans = _merged(padded + [(contig_key(name), 0, sys.maxsize) for name in whole])
-    lengths, loci = read_regions(reference, lambda name: spans.get(contig_key(name), []))
-    return lengths, _Windows(loci)
-
-
-def _moved_to_excerpts(regions: list[Placed], lengths: Mapping[str, int]) -> list[Placed] | None:
-    """Restate genome positions for a reference whose sequences were cut from that genome."""
-    excerpts = Excerpts(lengths)
-    if not excerpts:
-        return None
-
-    def move(region: Placed) -> Placed:
-        overlaps = [
-            (max(start, region.start) - min(end, region.end), end - start, name, start)
-            for name, start, end in excerpts.on(region.contig)
-            if start < region.end and end > region.start
-        ]
-        if region.contig in lengths or not overlaps:
-            return region
-        *_, name, offset = min(overlaps)
-        end = min(region.end - offset, lengths[name])
-        return region._replace(contig=name, start=max(region.start - offset, 0), end=end)
-
-    return [move(region) for region in regions]
-
-
-def _on_reference(
-    regions: list[Placed], lengths: Mapping[str, int], source: TableSource
-) -> list[Placed]:
-    names = match_contigs((region.contig for region in regions), lengths, source_name(source))
-    for region in regions:
-        if region.end > (length := lengths[names[region.contig]]):
-            problem = f"{region.name!r} ends at {region.end:,}, but {region.contig} at {length:,}"
-            raise row_error(source, region.line, f"{problem}; check the genome build")
-    if all(name == known for name, known in names.items()):
-        return regions
-    return [region._replace(contig=names[region.contig]) for region in regions]
-
-
-def _targets(regions: list[Placed], windows: _Windows, lengths: dict[str, int]) -> Targets:
-    order = {name: number for number, name in enumerate(lengths)}
-    regions = sorted(regions, key=lambda region: (order[region.contig], region.start, region.end))
-    spans = _merged((region.contig, *_padded(region.start, region.end)) for region in regions)
-    loci = [windows.cut(contig, *span) for contig, merged in spans.items() for span in merged]
-    starts = [(order[locus.contig], locus.start) for locus in loci]
-    amplicons = []
-    for name, contig, start, end, _, _, insert in regions:
-        locus = bisect_right(starts, (order[contig], start)) - 1
-        amplicons.append(Amplicon(name, locus, start, end, *(insert or (start, end))))
-    return Targets(loci, amplicons, lengths)
-
-
-def _padded(start: int, end: int) -> Span:
-    return max(start - PADDING, 0), end + PADDING
-
-
-def _merged(spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Span]]:
-    """Join the spans of each contig where they overlap or touch."""
-    by_contig = defaultdict(list)
-    for contig, start, end in spans:
-        by_contig[contig].append((start, end))
-    merged: dict[str, list[Span]] = {}
-    for contig, own in by_contig.items():
-        joined = merged[contig] = []
-        for start, end in sorted(own):
-            if joined and start <= joined[-1][1]:
-                joined[-1] = joined[-1][0], max(joined[-1][1], end)
-            else:
-                joined.append((start, end))
-    return merged
-
-
-def place_regions(reference: StrPath, regions: list[Region], source: TableSource) -> list[Placed]:
+def _place_regions(
+    reference: StrPath, regions: list[Region], source: TableSource
+) -> list[_PlacedRegion]:
     """Fill in contigs and positions. The reference is read only if a row lacks them."""
     if any(region.contig is None or region.start is None for region in regions):
         lengths, _ = read_regions(reference, lambda name: ())
         regions = _with_contigs(regions, lengths, source)
         regions = _with_spans(reference, regions, lengths, source)
     return [
-        Placed(name, contig or "", start or 0, end or 0, (forward, reverse), line)
+        _PlacedRegion(name, contig or "", start or 0, end or 0, (forward, reverse), line)
         for name, contig, start, end, forward, reverse, line in regions
     ]
-
-
-def fit_to_primers(region: Placed, window: Locus, source: TableSource) -> Placed:
-    """Move an amplicon's ends to its primers, which its positions may or may not include."""
-    (products,) = find_products([window], [region.primers])
-    if not all(region.primers):
-        products = [_closed(found, region, window) for found in products]
-    products = [
-        found
-        for found in products
-        if max(found.insert_start, region.start) < min(found.insert_end, region.end)
-    ]
-    if not products:
-        where = f"at {region.contig}:{region.start + 1}-{region.end}"
-        raise _no_product(source, region.name, region.line, where)
-    best = min(products, key=lambda at: abs(at.start - region.start) + abs(at.end - region.end))
-    return region._replace(
-        start=best.start, end=best.end, insert=(best.insert_start, best.insert_end)
-    )
-
-
-def _closed(found: Product, region: Placed, window: Locus) -> Product:
-    """Put the end that has no primer where it was given."""
-    if found.insert_start == window.start:
-        return found._replace(start=region.start, insert_start=region.start)
-    return found._replace(end=region.end, insert_end=region.end)
 
 
 def _with_contigs(
@@ -279,7 +165,7 @@ def _with_spans(
     sought = [item for item in regions if item.start is None and item.forward and item.reverse]
     if sought and sum(lengths.values()) > 4 * BATCH_BASES:
         log.info("Searching the reference for primers. Giving contig, start and end is quicker.")
-    found = _search(reference, sought) if sought else {}
+    found = _search_for_primers(reference, sought) if sought else {}
 
     def complete(region: Region) -> Region:
         if region.start is not None:
@@ -293,7 +179,7 @@ def _with_spans(
     return [complete(region) for region in regions]
 
 
-def _search(reference: StrPath, regions: list[Region]) -> dict[Region, list[Product]]:
+def _search_for_primers(reference: StrPath, regions: list[Region]) -> dict[Region, list[Product]]:
     """Look for each region's primers in its contig, or if it has none, in all."""
     by_contig = defaultdict(list)
     for region in regions:
@@ -342,6 +228,131 @@ def _only_product(
     return best[0]
 
 
+def _check_size(regions: list[_PlacedRegion], limit: int, source: TableSource) -> None:
+    if sum(region.end - region.start for region in regions) <= limit:
+        return
+    spans = _merged((region.contig, region.start, region.end) for region in regions)
+    total = sum(end - start for merged in spans.values() for start, end in merged)
+    if total > limit:
+        raise InputError(
+            source_name(source),
+            f"covers {total:,} bases, over the limit of {limit:,}; list fewer regions, or give "
+            "reads that are already aligned, as a BAM file",
+        )
+
+
+def _primer_window(region: _PlacedRegion) -> Span:
+    reach = PRIMER_REACH if any(region.primers) else 0
+    return region.start - reach, region.end + reach
+
+
+def _read_around(
+    reference: StrPath, regions: list[_PlacedRegion], whole: Collection[str]
+) -> tuple[dict[str, int], _Windows]:
+    """Read all that the regions may need, under any spelling of their contigs, in one pass."""
+    padded = [(contig_key(region.contig), *_padded(*_primer_window(region))) for region in regions]
+    spans = _merged(padded + [(contig_key(name), 0, sys.maxsize) for name in whole])
+    lengths, loci = read_regions(reference, lambda name: spans.get(contig_key(name), []))
+    return lengths, _Windows(loci)
+
+
+def _moved_to_excerpts(
+    regions: list[_PlacedRegion], lengths: Mapping[str, int]
+) -> list[_PlacedRegion] | None:
+    """Restate genome positions for a reference whose sequences were cut from that genome."""
+    excerpts = Excerpts(lengths)
+    if not excerpts:
+        return None
+
+    def move(region: _PlacedRegion) -> _PlacedRegion:
+        overlaps = [
+            (max(start, region.start) - min(end, region.end), end - start, name, start)
+            for name, start, end in excerpts.on(region.contig)
+            if start < region.end and end > region.start
+        ]
+        if region.contig in lengths or not overlaps:
+            return region
+        *_, name, offset = min(overlaps)
+        end = min(region.end - offset, lengths[name])
+        return region._replace(contig=name, start=max(region.start - offset, 0), end=end)
+
+    return [move(region) for region in regions]
+
+
+def _on_reference(
+    regions: list[_PlacedRegion], lengths: Mapping[str, int], source: TableSource
+) -> list[_PlacedRegion]:
+    names = match_contigs((region.contig for region in regions), lengths, source_name(source))
+    for region in regions:
+        if region.end > (length := lengths[names[region.contig]]):
+            problem = f"{region.name!r} ends at {region.end:,}, but {region.contig} at {length:,}"
+            raise row_error(source, region.line, f"{problem}; check the genome build")
+    if all(name == known for name, known in names.items()):
+        return regions
+    return [region._replace(contig=names[region.contig]) for region in regions]
+
+
+def _fit_to_primers(region: _PlacedRegion, window: Locus, source: TableSource) -> _PlacedRegion:
+    """Move an amplicon's ends to its primers, which its positions may or may not include."""
+    (products,) = find_products([window], [region.primers])
+    if not all(region.primers):
+        products = [_close_open_end(found, region, window) for found in products]
+    products = [
+        found
+        for found in products
+        if max(found.insert_start, region.start) < min(found.insert_end, region.end)
+    ]
+    if not products:
+        where = f"at {region.contig}:{region.start + 1}-{region.end}"
+        raise _no_product(source, region.name, region.line, where)
+    best = min(products, key=lambda at: abs(at.start - region.start) + abs(at.end - region.end))
+    return region._replace(
+        start=best.start, end=best.end, insert=(best.insert_start, best.insert_end)
+    )
+
+
+def _close_open_end(found: Product, region: _PlacedRegion, window: Locus) -> Product:
+    """Put the end that has no primer where it was given."""
+    if found.insert_start == window.start:
+        return found._replace(start=region.start, insert_start=region.start)
+    return found._replace(end=region.end, insert_end=region.end)
+
+
 def _no_product(source: TableSource, name: str, line: int, where: str) -> InputError:
     problem = f"the primers of {name!r} give no product {where}"
     return row_error(source, line, f"{problem}; write each 5' to 3', as ordered, or leave them out")
+
+
+def _group_into_loci(
+    regions: list[_PlacedRegion], windows: _Windows, lengths: dict[str, int]
+) -> Targets:
+    order = {name: number for number, name in enumerate(lengths)}
+    regions = sorted(regions, key=lambda region: (order[region.contig], region.start, region.end))
+    spans = _merged((region.contig, *_padded(region.start, region.end)) for region in regions)
+    loci = [windows.cut(contig, *span) for contig, merged in spans.items() for span in merged]
+    starts = [(order[locus.contig], locus.start) for locus in loci]
+    amplicons = []
+    for name, contig, start, end, _, _, insert in regions:
+        locus = bisect_right(starts, (order[contig], start)) - 1
+        amplicons.append(Amplicon(name, locus, start, end, *(insert or (start, end))))
+    return Targets(loci, amplicons, lengths)
+
+
+def _padded(start: int, end: int) -> Span:
+    return max(start - PADDING, 0), end + PADDING
+
+
+def _merged(spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Span]]:
+    """Join the spans of each contig where they overlap or touch."""
+    by_contig = defaultdict(list)
+    for contig, start, end in spans:
+        by_contig[contig].append((start, end))
+    merged: dict[str, list[Span]] = {}
+    for contig, own in by_contig.items():
+        joined = merged[contig] = []
+        for start, end in sorted(own):
+            if joined and start <= joined[-1][1]:
+                joined[-1] = joined[-1][0], max(joined[-1][1], end)
+            else:
+                joined.append((start, end))
+    return merged
