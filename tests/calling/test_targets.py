@@ -96,6 +96,17 @@ def test_a_cpg_under_a_primer_is_called_only_by_the_overlapping_amplicon(call, b
     }
 
 
+@pytest.mark.parametrize(("overhang", "captured"), [(40, False), (41, True)])
+def test_a_read_that_overhangs_by_a_primer_or_less_is_called_in_its_own_region(
+    call, overhang, captured
+):
+    genome = GENOME[:990] + "ACGT" + GENOME[994:1206] + "ACGT" + GENOME[1210:]
+    regions = "ref\t800\t1000\tbefore\nref\t1000\t1200\town\nref\t1200\t1400\tafter\n"
+    result = call(genome, [converted(genome)[1000 - overhang : 1200 + overhang]], amplicons=regions)
+    assert depths(result) == {"before": 0, "own": 1, "after": 0}
+    assert (992 in counts(result), 1208 in counts(result)) == (captured, captured)
+
+
 def test_a_captured_fragment_is_called_in_each_region_that_it_spans(call):
     regions = "ref\t1000\t1100\tone\nref\t1100\t1200\ttwo\n"
     result = call(GENOME, [converted(GENOME)[950:1250]], amplicons=regions)

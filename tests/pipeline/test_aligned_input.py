@@ -2,7 +2,15 @@ from collections import Counter, defaultdict
 
 import pysam
 import pytest
-from molecules import converted, fates, random_dna, reverse_complement, write_fasta
+from molecules import (
+    converted,
+    cpgs,
+    fates,
+    random_dna,
+    reverse_complement,
+    write_fasta,
+    write_fastq,
+)
 
 import bisulfy
 from bisulfy.options.call import CallOptions
@@ -108,3 +116,74 @@ def test_reads_that_do_not_match_where_they_are_said_to_lie_give_no_calls(tmp_pa
     result = bisulfy.call(write_fasta(tmp_path / "ref.fa", gene=gene), sam)
     assert fates(result) == {"used": 1, "low_identity": 1}
     assert set(result.sites.level) == {1}
+
+
+def record(name, start, bases, cigar=None, flag=0):
+    """A SAM line of the top strand, without qualities."""
+    cigar = cigar or f"{len(bases)}M"
+    return f"{name}\t{flag}\tgene\t{start + 1}\t60\t{cigar}\t*\t0\t0\t{bases}\t*\tXG:Z:CT\n"
+
+
+def call_records(folder, gene, records, header="", **given):
+    sam = folder / "a.sam"
+    sam.write_text(f"@SQ\tSN:gene\tLN:{len(gene)}\n{header}" + "".join(records))
+    return bisulfy.call(write_fasta(folder / "ref.fa", gene=gene), sam, **given)
+
+
+def called(result):
+    return {position for _, position, _ in counts(result)}
+
+
+@pytest.mark.parametrize(
+    ("program", "unmethylated"), [("another", 1), ("bisulfy", 0)], ids=["foreign", "ours"]
+)
+def test_only_another_aligners_gaps_are_moved_off_a_cpg(tmp_path, program, unmethylated):
+    left, right = random_dna(60, 2) + "A", "A" + random_dna(60, 3)
+    # One T of the run is lost, and the aligner has put the gap on the CpG's cytosine.
+    read = converted(left) + "TTTTG" + converted(right)
+    records = [record("r", 0, read, "65M1D62M")]
+    result = call_records(tmp_path, left + "TTTTCG" + right, records, f"@PG\tID:{program}\tVN:1\n")
+    site = result.sites.set_index("pos").loc[66]
+    assert (site.methylated, site.unmethylated) == (0, unmethylated)
+
+
+@pytest.mark.parametrize(
+    ("length", "regions", "whole_genome"),
+    [(1_000_000, False, False), (1_000_001, False, True), (1_000_001, True, False)],
+)
+def test_a_whole_genome_lists_only_the_cpgs_that_were_read(tmp_path, length, regions, whole_genome):
+    gene, bed = random_dna(400, 4), tmp_path / "regions.bed"
+    bed.write_text(f"gene\t0\t{length}\tall\n")
+    read = [pos for pos in cpgs(gene) if pos <= 200]
+    # A CpG that the read shows to be mutated has been read too, though it has no call.
+    bases = converted(gene[: read[3]] + "A" + gene[read[3] + 1 :])[:200]
+    records, amplicons = [record("r", 0, bases)], bed if regions else None
+    result = call_records(tmp_path, gene.ljust(length, "A"), records, amplicons=amplicons)
+    assert result.sites.pos.tolist() == (read if whole_genome else cpgs(gene))
+    assert called(result) == set(read) - {read[3]}
+    assert result.patterns.empty == whole_genome
+
+
+@pytest.mark.parametrize(("between", "both"), [(5_000, True), (5_001, False)])
+def test_of_mates_over_5000_bases_apart_one_is_kept(tmp_path, between, both):
+    first, second = random_dna(99, 5) + "A", random_dna(99, 6) + "A"
+    gene = first + "A" * between + second
+    records = [
+        record("pair", 0, converted(first), flag=0x63),
+        record("pair", 100 + between, converted(second), flag=0x93),
+    ]
+    result = call_records(tmp_path, gene, records)
+    assert fates(result) == {"used": 1}
+    assert called(result) == set(cpgs(gene if both else first))
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_our_bam_keeps_the_direction_of_read_1_whichever_mate_is_used(tmp_path, lost):
+    gene = random_dna(150, 8)
+    mates = [converted(gene), reverse_complement(converted(gene))]
+    mates[lost] = "N" * 150
+    files = [write_fastq(tmp_path / f"s_R{i + 1}.fastq", [mate]) for i, mate in enumerate(mates)]
+    reference = write_fasta(tmp_path / "ref.fa", gene=gene)
+    bisulfy.call(reference, files, output=tmp_path / "out", options=CallOptions(bam=True))
+    with pysam.AlignmentFile(tmp_path / "out/bam/s.bam") as file:
+        assert [(read.get_tag("XR"), read.get_tag("XG")) for read in file] == [("CT", "CT")]

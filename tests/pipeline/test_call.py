@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 import pytest
-from molecules import converted, random_dna, write_fasta, write_fastq
+from molecules import converted, random_dna, reverse_complement, write_fasta, write_fastq
 
 import bisulfy
 
@@ -141,3 +141,15 @@ def test_commands_import_only_what_they_need(reference, reads, tmp_path, argumen
     )
     command = [sys.executable, "-c", code, reference, reads, "-o", tmp_path / "out"]
     subprocess.run(command, check=True, capture_output=True)
+
+
+def test_every_read_of_a_pool_is_assigned_or_counted_under_its_reason(reference, tmp_path):
+    one, two, molecule = "ACGAGTGCGT", "TCTCTATGCG", converted(GENE)
+    mixed = one + molecule + reverse_complement(two)
+    reads = [one + molecule, *[two + molecule] * 2, *[molecule] * 4, *[mixed] * 5]
+    pool = write_fastq(tmp_path / "pool.fastq", reads)
+    sheet = pd.DataFrame({"sample": ["a", "b"], "reads": str(pool), "barcode": [one, two]})
+    result = bisulfy.call(reference, samples=sheet)
+    reasons = ["reads", "assigned", "no_barcode", "ambiguous_barcode"]
+    assert result.pools[reasons].values.tolist() == [[12, 3, 4, 5]]
+    assert result.samples.used.tolist() == [1, 2]
