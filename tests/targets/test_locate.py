@@ -220,3 +220,14 @@ def test_genome_positions_on_a_sequence_cut_from_the_genome(public_data):
     targets = load_targets(folder / "derived/BRCA1_from_MD.fa.gz", folder / "amplicon.bed.gz")
     ends = [amplicon.end + 43124860 for amplicon in targets.amplicons]
     assert ends == [43125249, 43125550, 43125640, 43126026]
+
+
+@pytest.mark.parametrize("strand", [*Strand, None])
+@pytest.mark.parametrize("given", ["both", "swapped", "one"])
+def test_primers_tell_the_strand_that_they_were_designed_for(genome, strand, given):
+    template = GENOME["chr2"][5000:5300]
+    unconverted = template[:24], opposite(template[-22:])
+    left, right = unconverted if strand is None else design(template, strand)
+    primers = {"both": (left, right), "swapped": (right, left), "one": (left, None)}[given]
+    (amplicon,) = load_targets(genome, table(("a", "2", 5001, 5300, *primers))).amplicons
+    assert amplicon.strand is strand

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs, show_names
 from bisulfy.formats.reference import Span, is_longer
@@ -50,6 +51,7 @@ class _PlacedRegion(NamedTuple):
     primers: Pair = (None, None)
     line: int = 0
     insert: Span | None = None
+    strand: Strand | None = None
 
 
 class _Windows:
@@ -306,9 +308,8 @@ def _fit_to_primers(region: _PlacedRegion, window: Locus, source: TableSource) -
         where = f"at {region.contig}:{region.start + 1}-{region.end}"
         raise _no_product(source, region.name, region.line, where)
     best = min(products, key=lambda at: abs(at.start - region.start) + abs(at.end - region.end))
-    return region._replace(
-        start=best.start, end=best.end, insert=(best.insert_start, best.insert_end)
-    )
+    insert = best.insert_start, best.insert_end
+    return region._replace(start=best.start, end=best.end, insert=insert, strand=best.strand)
 
 
 def _close_open_end(found: Product, region: _PlacedRegion, window: Locus) -> Product:
@@ -332,9 +333,9 @@ def _group_into_loci(
     loci = [windows.cut(contig, *span) for contig, merged in spans.items() for span in merged]
     starts = [(order[locus.contig], locus.start) for locus in loci]
     amplicons = []
-    for name, contig, start, end, _, _, insert in regions:
+    for name, contig, start, end, _, _, insert, strand in regions:
         locus = bisect_right(starts, (order[contig], start)) - 1
-        amplicons.append(Amplicon(name, locus, start, end, *(insert or (start, end))))
+        amplicons.append(Amplicon(name, locus, start, end, *(insert or (start, end)), strand))
     return Targets(loci, amplicons, lengths)
 
 

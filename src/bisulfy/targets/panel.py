@@ -29,7 +29,8 @@ class Locus:
 class Amplicon:
     """A PCR product or capture region, in contig positions. Its insert lies between its primers.
 
-    Where the primers are not known, the insert is the whole amplicon.
+    Where the primers are not known, the insert is the whole amplicon. `strand` is the converted
+    strand that they were designed for, if they fit one better than the other.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Amplicon:
     end: int
     insert_start: int
     insert_end: int
+    strand: Strand | None = None
 
 
 @dataclass(frozen=True, slots=True)

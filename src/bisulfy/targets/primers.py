@@ -16,7 +16,7 @@ import polars as pl
 
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import as_array
+from bisulfy.core.dna import Strand, as_array
 from bisulfy.formats.tables.amplicons import MIN_PRIMER_BASES
 from bisulfy.targets.panel import Locus
 
@@ -41,7 +41,10 @@ Pair: TypeAlias = tuple[str | None, str | None]
 
 
 class Product(NamedTuple):
-    """Where a product and its insert lie in a contig, and how well its primers match."""
+    """Where a product and its insert lie in a contig, and how well its primers match.
+
+    `strand` is the converted strand that they match so well, or None if they match both.
+    """
 
     contig: str
     start: int
@@ -49,6 +52,7 @@ class Product(NamedTuple):
     insert_start: int
     insert_end: int
     score: int
+    strand: Strand | None
 
 
 class _Primer(NamedTuple):
@@ -71,7 +75,7 @@ def find_products(loci: Sequence[Locus], pairs: Sequence[Pair]) -> list[list[Pro
     bases = b"N".join(locus.bases for locus in loci)
     starts = np.cumsum([0, *(len(locus.bases) + 1 for locus in loci)])
     found: list[list[Product]] = [[] for _ in pairs]
-    for conversion in _CONVERSIONS:
+    for strand, conversion in zip(Strand, _CONVERSIONS, strict=True):
         text = bases.translate(conversion)
         layouts = [list(_layouts(pair, conversion)) for pair in pairs]
         primers = {primer for ways in layouts for way in ways for primer in way if primer}
@@ -81,17 +85,20 @@ def find_products(loci: Sequence[Locus], pairs: Sequence[Pair]) -> list[list[Pro
         }
         for products, ways in zip(found, layouts, strict=True):
             for left, right in ways:
-                products += _pair_up(sites.get(left), sites.get(right), loci, starts)
+                products += _pair_up(sites.get(left), sites.get(right), loci, starts, strand)
     return [best_products(products) for products in found]
 
 
 def best_products(products: Sequence[Product]) -> list[Product]:
     """Keep the products that tie for the best score, one for each insert."""
     top = max((found.score for found in products), default=0)
-    best = (found for found in products if found.score == top)
-    return list(
-        {(found.contig, found.insert_start, found.insert_end): found for found in best}.values()
-    )
+    best: dict[tuple[str, int, int], Product] = {}
+    for found in products:
+        if found.score == top:
+            insert = found.contig, found.insert_start, found.insert_end
+            agrees = best.get(insert, found).strand == found.strand
+            best[insert] = found if agrees else found._replace(strand=None)
+    return list(best.values())
 
 
 def is_beyond_chance(found: Product, searched_bases: int) -> bool:
@@ -153,7 +160,7 @@ def _match(text: Bytes, primer: _Primer, edges: Ints) -> _Sites:
 
 
 def _pair_up(
-    left: _Sites | None, right: _Sites | None, loci: Sequence[Locus], starts: Ints
+    left: _Sites | None, right: _Sites | None, loci: Sequence[Locus], starts: Ints, strand: Strand
 ) -> Iterator[Product]:
     """Join each left site with the nearest of the best right sites that lie within reach."""
     ends = starts[1:] - 1
@@ -168,4 +175,4 @@ def _pair_up(
         edges = [left.outer[i], right.outer[j], left.inner[i], right.inner[j]]
         placed = np.clip(edges, starts[home], ends[home]) - starts[home] + loci[home].start
         score = int(left.scores[i] + right.scores[j])
-        yield Product._make([loci[home].contig, *placed.tolist(), score])
+        yield Product._make([loci[home].contig, *placed.tolist(), score, strand])
