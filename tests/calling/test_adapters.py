@@ -19,8 +19,8 @@ ADAPTERS = {
 @pytest.mark.parametrize("name", ADAPTERS)
 @pytest.mark.parametrize("bottom", [False, True])
 def test_each_adapter_is_cut_off_though_it_aligns(call, name, bottom):
-    # The reference goes on like the adapter, but for one base and a CpG that the read would show.
-    amplicon, tail = random_dna(90, 71) + "A", ADAPTERS[name] + "ATTACGTA"
+    # The reference goes on as the read does, but for the N, to a CpG that must get no call.
+    amplicon, tail = random_dna(90, 71) + "A", ADAPTERS[name] + "NATACGTA"
     strand = amplicon + tail[:-8] + "AATACGTA" + random_dna(40, 72)
     reference = reverse_complement(strand) if bottom else strand
     result = call(reference, [converted(amplicon) + tail])
