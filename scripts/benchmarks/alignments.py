@@ -62,7 +62,7 @@ def _write(library: SimulatedLibrary, folder: Path) -> None:
     pysam.sort("-o", str(folder / "reads.bam"), str(sam))
     pysam.index(str(folder / "reads.bam"))
     sam.unlink()
-    write_reference(targets, folder / "reference.fa")
+    write_reference(targets.loci, folder / "reference.fa")
     pysam.faidx(str(folder / "reference.fa"))
     TRUTH.write(run.truth(), folder / TRUTH.file_name)
 

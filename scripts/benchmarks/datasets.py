@@ -39,7 +39,7 @@ def coverage(bench: Benchmark, cpgs: int) -> tuple[Path, Path]:
     def make(folder: Path) -> None:
         rng = np.random.default_rng(bench.seed)
         panel = random_panel(rng, {f"chr{n}": cpgs * _BASES_PER_CPG // 10 for n in range(1, 11)})
-        write_reference(panel.targets, folder / "reference.fa")
+        write_reference(panel.targets.loci, folder / "reference.fa")
         depth = 1 + rng.poisson(_DEPTH, len(panel.cpgs))
         methylated = rng.binomial(depth, random_levels(rng, panel)[0])
         panel.sites.select(
@@ -81,7 +81,7 @@ def genome(bench: Benchmark, length: int) -> Path:
     """Give a FASTA file of about this many bases."""
 
     def make(folder: Path) -> None:
-        write_reference(random_genome(bench, length).targets, folder / "genome.fa")
+        write_reference(random_genome(bench, length).targets.loci, folder / "genome.fa")
 
     return bench.stored(f"genome-{length}", make) / "genome.fa"
 

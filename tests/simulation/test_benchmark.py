@@ -2,9 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import bisulfy
+from bisulfy.simulation.panel import random_sequence
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
@@ -46,3 +50,58 @@ def test_each_serial_step_is_found_and_given_its_share():
     assert shares.pop("the pass over the reads") == 100
     assert {"drawing the next chunk", "the lock on sites"} < set(shares)
     assert max(shares.values()) < 100
+
+
+@pytest.fixture
+def artefacts(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    import artefacts
+
+    return artefacts
+
+
+def counts(methylated, unmethylated, **more):
+    table = pl.DataFrame({"methylated": methylated, "unmethylated": unmethylated})
+    return table.with_columns(contig=pl.lit("a"), pos=pl.int_range(pl.len()), **more)
+
+
+@pytest.mark.parametrize(
+    ("called", "true", "beyond"),
+    [
+        ((54, 46), (50, 50), 4),  # Every molecule was called, so sampling explains nothing.
+        ((540, 460), (50, 50), 4),  # Nor do copies.
+        ((45, 45), (50, 50), 0),
+        ((50, 40), (50, 50), 0),  # The ten that were lost may all have been unmethylated,
+        ((50, 0), (50, 50), 32),  # but not fifty: by chance, at most 34 are methylated.
+        ((50, 50), (0, 0), 50),  # No molecule shows this CpG, which was planted at 0.
+    ],
+)
+def test_sampling_error_is_that_of_a_draw_from_the_molecules(artefacts, called, true, beyond):
+    sites = counts(*zip(called), flags=pl.lit(None, str))
+    (found,) = artefacts.check_sites(sites, counts(*zip(true), planted=0.0))["beyond"]
+    assert found == pytest.approx(beyond)
+
+
+def test_fair_draws_are_within_sampling_error_and_flagged_cpgs_are_not_tested(artefacts):
+    rng = np.random.default_rng(1)
+    marked, calls = rng.integers(301, size=500), rng.integers(1, 301, 500)
+    drawn = rng.hypergeometric(marked, 300 - marked, calls)
+    flags = pl.Series(["variant"] * 100 + [""] * 400)
+    sites, truth = counts(drawn, calls - drawn, flags=flags), counts(marked, 300 - marked)
+    tested = artefacts.check_sites(sites, truth.with_columns(planted=0.5))
+    assert tested["beyond"].to_list() == pytest.approx([0] * 400)
+    assert artefacts.usable_calls(sites, truth) == calls[100:].sum()
+
+
+def test_every_mix_can_be_made_and_a_run_accounts_for_each_library(artefacts, tmp_path):
+    rng, fasta = np.random.default_rng(1), tmp_path / "genome.fa"
+    pieces = [random_sequence(rng, 1000) + b"CA" * 10 for _ in range(500)]
+    fasta.write_bytes(b">chr1\n" + b"".join(pieces) + b"\n")
+    genome = artefacts.SourceGenome(fasta)
+    mixes = [artefacts.draw_mix(seed, genome) for seed in range(100)]
+    assert all(mix.options.reads > 0 for mix in mixes)
+    assert len({mix.layout for mix in mixes}) == 5
+    result = CliRunner().invoke(artefacts.main, [str(fasta), "--libraries", "2", "--seed", "2"])
+    name, *cells = (cell.strip() for cell in result.output.splitlines()[-1].strip("|").split("|"))
+    assert (name, sum(map(int, cells[:3]))) == ("all", 2)
+    assert float(cells[-2].rstrip("%")) > 50

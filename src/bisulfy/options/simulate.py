@@ -1,9 +1,10 @@
 """Options of `simulate`."""
 
+import re
 from dataclasses import dataclass
 
 from bisulfy.core.errors import OptionError
-from bisulfy.options.base import DEFAULT_SEED, Options, option
+from bisulfy.options.base import DEFAULT_SEED, Options, flag_of, option
 
 MAX_SAMPLES = 1536
 MAX_FRAGMENT_LENGTH = 100_000
@@ -60,6 +61,36 @@ class SimulateOptions(Options):
     barcodes: int = option(
         0, "Pool the samples, with this many different inline barcodes on each.", low=0, high=2
     )
+    rrbs: bool = option(False, "Simulate RRBS: MspI fragments, with their ends filled in.")
+    tagmented: bool = option(False, "Cut the fragments of --fragment-length from amplicons.")
+    end_repair: int = option(
+        0, "Fill in up to this many bases at each 3' end, without methylation.", low=0, high=100
+    )
+    random_primers: int = option(
+        0, "Simulate PBAT: this many bases at each end are a random primer's.", low=0, high=20
+    )
+    adaptase: int = option(0, "Mean length of a tail of C and T at each 3' end.", low=0, high=50)
+    degenerate_primers: bool = option(False, "Give the primers Y or R at their CpGs.")
+    copies: float = option(1.0, "Mean number of reads of a molecule.", low=1, high=1000)
+    pcr_bias: float = option(
+        1.0, "How many times as often a methylated molecule is copied.", low=0.01, high=100
+    )
+    umi: str | None = option(None, "Begin read 1 with a UMI of this layout, such as NNNNNNNNCAGTA.")
+    umi2: str | None = option(None, "Begin read 2 with a UMI of this layout.")
+    umi_in_names: int = option(0, "Length of a UMI in each read's name.", low=0, high=50)
+    umi_errors: float = option(0.005, "Errors per base of each copy's UMI.", low=0, high=1)
+    snps: float = option(0.0, "Share of targets with SNPs on one allele.", low=0, high=1)
+    indels: float = option(0.0, "Share of targets with an indel on one allele.", low=0, high=1)
+    repeats: float = option(
+        0.0, "Share of targets with a longer or shorter repeat on one allele.", low=0, high=1
+    )
+    pseudogenes: float = option(0.0, "Share of targets that have a pseudogene.", low=0, high=1)
+    pseudogenes_in_reference: bool = option(False, "Add the pseudogenes to the reference.")
+    non_cpg: float = option(
+        0.0, "Level outside CpGs, in the methylated molecules of one target.", low=0, high=1
+    )
+    poor_tails: float = option(0.0, "Share of reads that end in hopeless quality.", low=0, high=1)
+    trimmed: bool = option(False, "Put the reads through an adapter trimmer, like Trim Galore.")
     gzip: bool = option(False, "Compress the reads.")
     seed: int = option(DEFAULT_SEED, "Seed of every random choice.", low=0)
 
@@ -73,7 +104,47 @@ class SimulateOptions(Options):
             raise OptionError(
                 f"--targets times --target-length must be at most {MAX_PANEL_LENGTH:,}"
             )
+        self._check_artefacts()
+
+    def _check_artefacts(self) -> None:
+        if len(ends := self.end_artefacts) > 1:
+            raise OptionError(f"{ends[0]} and {ends[1]} are of different protocols; choose one")
+        if self.rrbs and self.fragment_length:
+            raise OptionError("MspI makes the fragments of --rrbs; leave out --fragment-length")
+        if self.tagmented and not self.fragment_length:
+            raise OptionError("--tagmented needs --fragment-length")
+        if self.degenerate_primers and not self.from_amplicons:
+            raise OptionError("--degenerate-primers needs amplicons, whole or --tagmented")
+        if ends and self.from_amplicons and not self.degenerate_primers:
+            raise OptionError(f"{ends[0]} is not for amplicons; give --fragment-length alone")
+        if self.pcr_bias != 1 and self.copies == 1:
+            raise OptionError("--pcr-bias needs --copies")
+        if self.pseudogenes_in_reference and not self.pseudogenes:
+            raise OptionError("--pseudogenes-in-reference needs --pseudogenes")
+        if self.umi2 and not self.paired:
+            raise OptionError("--umi2 needs --paired")
+        for flag, layout in (("--umi", self.umi), ("--umi2", self.umi2)):
+            if layout is not None and not re.fullmatch("[ACGT]*N[ACGTN]*", layout):
+                raise OptionError(f"{flag} must be Ns and fixed bases, as NNNNNNCA, not {layout}")
 
     @property
     def mates(self) -> int:
         return 2 if self.paired else 1
+
+    @property
+    def from_amplicons(self) -> bool:
+        return self.tagmented or not (self.fragment_length or self.rrbs)
+
+    @property
+    def has_adapters(self) -> bool:
+        return self.adapters or self.trimmed
+
+    @property
+    def umi_lengths(self) -> tuple[int, int]:
+        return len(self.umi or ""), len(self.umi2 or "")
+
+    @property
+    def end_artefacts(self) -> list[str]:
+        """The flags that were given, of those that put new DNA at the molecules' ends."""
+        names = ("rrbs", "end_repair", "random_primers", "adaptase", "degenerate_primers")
+        return [flag_of(name) for name in names if getattr(self, name)]

@@ -1,8 +1,9 @@
 """`simulate`: reads with known answers."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from bisulfy.core.errors import OptionError
 from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.formats.names import safe_file_names
+from bisulfy.formats.reference import read_records
 from bisulfy.options.simulate import SimulateOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.results.folder import ResultFolder, open_results
@@ -20,8 +22,10 @@ from bisulfy.results.tables import SHEET, TRUTH
 from bisulfy.simulation import files as simulated
 from bisulfy.simulation.design import design_run
 from bisulfy.simulation.files import REFERENCE_NAME, TARGETS_NAME
+from bisulfy.simulation.genome import pseudogene_contigs
 from bisulfy.simulation.library import BATCH_BASES, Sequencing, SimulatedLibrary, pool
 from bisulfy.targets.amplicons import load_targets
+from bisulfy.targets.panel import Locus
 
 STEP = "simulate"
 POOL_NAME = "pool"
@@ -85,11 +89,14 @@ def write_run(
 ) -> SimulateResult:
     """Stage the files of a run. Libraries that have barcodes go into one pool.
 
-    The reference is written too, unless the panel came from the user's own `reference`.
+    The reference is written too, unless it is the user's own `reference` and gains no pseudogene.
     """
     targets = libraries[0].panel.targets
-    if reference is None:
-        simulated.write_reference(targets, folder.stage(step, REFERENCE_NAME))
+    pseudogenes = pseudogene_contigs(libraries[0].panel, libraries[0].options)
+    if reference is None or pseudogenes:
+        contigs = targets.loci if reference is None else _contigs_of(reference)
+        simulated.write_reference(chain(contigs, pseudogenes), folder.stage(step, REFERENCE_NAME))
+        reference = folder.path / REFERENCE_NAME
     simulated.write_targets(targets, folder.stage(step, TARGETS_NAME))
 
     lanes = _lanes(libraries)
@@ -115,11 +122,15 @@ def write_run(
     return SimulateResult(
         tables,
         [summary],
-        reference=reference or folder.path / REFERENCE_NAME,
+        reference=reference,
         amplicons=folder.path / TARGETS_NAME,
         sheet=folder.path / SHEET.file_name,
         reads=[folder.path / name for names in lanes for name in names],
     )
+
+
+def _contigs_of(reference: Path) -> Iterator[Locus]:
+    return (Locus(found.name, 0, b"".join(found.pieces)) for found in read_records(reference))
 
 
 def _lanes(libraries: Sequence[SimulatedLibrary]) -> Lanes:

@@ -1,16 +1,16 @@
 """The files of a simulated run: reference, targets, reads, sample sheet and known answer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.resources import files
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import polars as pl
 from xopen import xopen
 
 from bisulfy.core.batches import Reads
-from bisulfy.targets.panel import Targets
+from bisulfy.targets.panel import Locus, Targets
 
 REFERENCE_NAME = "reference.fa"
 TARGETS_NAME = "targets.bed"
@@ -22,10 +22,10 @@ def read_demo_table(name: str) -> pl.DataFrame:
     return pl.read_csv((files("bisulfy") / "data" / "demo" / name).read_bytes(), separator="\t")
 
 
-def write_reference(targets: Targets, path: Path) -> None:
-    """Write targets whose loci are whole contigs as FASTA."""
+def write_reference(contigs: Iterable[Locus], path: Path) -> None:
+    """Write loci that are whole contigs as FASTA."""
     with path.open("wb") as file:
-        for locus in targets.loci:
+        for locus in contigs:
             file.write(f">{locus.contig} simulated\n".encode())
             for start in range(0, len(locus.bases), _LINE_WIDTH):
                 file.write(locus.bases[start : start + _LINE_WIDTH] + b"\n")
@@ -47,8 +47,8 @@ def fastq_names(stem: str, mates: int, gzip: bool) -> tuple[str, ...]:
 
 @contextmanager
 def fastq_writer(paths: Sequence[Path], gzip: bool) -> Iterator[Callable[[Reads], None]]:
-    """Give a function that adds a batch to the file of each mate, numbering the reads."""
-    numbers = [count(1) for _ in paths]
+    """Give a function that adds a batch to the file of each mate. It numbers nameless reads."""
+    numbers = count(1)
     with ExitStack() as stack:
         outputs = [
             stack.enter_context(
@@ -60,10 +60,14 @@ def fastq_writer(paths: Sequence[Path], gzip: bool) -> Iterator[Callable[[Reads]
         def write(reads: Reads) -> None:
             bases, qualities = reads.bases.tobytes(), reads.qualities.tobytes()
             spans = list(map(slice, reads.starts.tolist(), reads.ends.tolist()))
+            text, starts, ends = reads.names
+            names = [text[span].tobytes() for span in map(slice, starts, ends)] or [
+                b"simulated.%d" % number for number in islice(numbers, len(spans) // reads.mates)
+            ]
             for mate, file in enumerate(outputs):
                 records = [
-                    b"@simulated.%d\n%b\n+\n%b\n" % (number, bases[span], qualities[span])
-                    for span, number in zip(spans[mate :: reads.mates], numbers[mate], strict=False)
+                    b"@%b\n%b\n+\n%b\n" % (name, bases[span], qualities[span])
+                    for name, span in zip(names, spans[mate :: reads.mates], strict=True)
                 ]
                 file.write(b"".join(records))
 

@@ -1,6 +1,6 @@
 """Methylates and converts molecules, and notes what an error-free reader would see of them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,10 +14,12 @@ PRIMER_LENGTH = 20
 
 
 class Fragments(NamedTuple):
-    """A batch of molecules, as stretches of `SimulatedPanel.bases`.
+    """A batch of molecules, as stretches of `Genome.bases`.
 
     `flipped` marks those whose first read runs against the converted strand. `lengths` has the
     length of each mate, and `windows` the start and end of the cytosines that each can call.
+    `own` has the start and end of what is the sample's DNA, and was not made in the tube.
+    `tails` counts the bases that were added to the 3' end.
     """
 
     starts: Ints
@@ -28,6 +30,12 @@ class Fragments(NamedTuple):
     dimers: Bools
     lengths: Ints
     windows: Ints
+    own: Ints
+    tails: Ints
+    targets: Ints
+
+    def select(self, chosen: Ints) -> Self:
+        return self._replace(**{name: field[chosen] for name, field in self._asdict().items()})
 
 
 class Methylome(NamedTuple):
@@ -53,36 +61,54 @@ class Ends(NamedTuple):
 
 
 @kernel
-def make_templates(
+def make_molecules(
     fragments: Fragments,
     methylome: Methylome,
-    ends: Ends,
     seed: int,
-    molecule: Bytes,
-    templates: Bytes,
+    molecules: Bytes,
+    levels: Floats,
     counts: Ints,
 ) -> None:
-    """Fill `templates` with error-free reads, and add their calls to `counts`.
+    """Write each converted strand from its 5' end, note its level, and add its calls to `counts`.
 
-    `counts` has a row for each CpG: unmethylated, then methylated. `molecule` is scratch.
+    `counts` has a row for each CpG: unmethylated, then methylated.
     """
     np.random.seed(seed)
+    for index in range(len(fragments.starts)):
+        molecule = molecules[index]
+        size = _convert(fragments, index, methylome, molecule)
+        levels[index] = _methylate(fragments, index, methylome, molecule, counts)
+        if fragments.strands[index]:
+            for left in range((size + 1) // 2):
+                right = size - 1 - left
+                first, last = molecule[left], molecule[right]
+                molecule[left], molecule[right] = COMPLEMENT[last], COMPLEMENT[first]
+
+
+@kernel
+def make_templates(
+    fragments: Fragments, molecules: Bytes, umis: tuple[Bytes, Bytes], ends: Ends, templates: Bytes
+) -> None:
+    """Fill `templates` with error-free reads. `umis` has those at each mate's start.
+
+    head, UMI, molecule, the other mate's UMI, tail, adapter, GGG...
+    """
     mates = fragments.lengths.shape[1]
     for index in range(len(fragments.starts)):
-        size = _convert(fragments, index, methylome, molecule)
-        _methylate(fragments, index, methylome, molecule, counts)
+        molecule = molecules[index]
+        size = fragments.ends[index] - fragments.starts[index] + fragments.tails[index]
         if fragments.dimers[index] and size > 2 * PRIMER_LENGTH:
-            for offset in range(PRIMER_LENGTH):
-                molecule[PRIMER_LENGTH + offset] = molecule[size - PRIMER_LENGTH + offset]
+            _copy(molecule[size - PRIMER_LENGTH : size], molecule, PRIMER_LENGTH)
             size = 2 * PRIMER_LENGTH
         for mate in range(mates):
             against = int(fragments.flipped[index]) ^ mate
             template = templates[index * mates + mate, : fragments.lengths[index, mate]]
-            at = _copy(ends.heads[against], template, 0)
-            if against ^ fragments.strands[index]:
+            at = _copy(umis[mate][index], template, _copy(ends.heads[against], template, 0))
+            if against:
                 at = _copy_other_strand(molecule[:size], template, at)
             else:
                 at = _copy(molecule[:size], template, at)
+            at = _copy_other_strand(umis[1 - mate][index], template, at)
             at = _copy(ends.adapters[mate], template, _copy(ends.tails[against], template, at))
             for offset in range(at, len(template)):
                 template[offset] = G
@@ -103,7 +129,9 @@ def _convert(fragments: Fragments, index: int, methylome: Methylome, molecule: B
 @step
 def _methylate(
     fragments: Fragments, index: int, methylome: Methylome, molecule: Bytes, counts: Ints
-) -> None:
+) -> float:
+    """Restore the methylated cytosines, and give their share of the molecule's CpGs."""
+    cpgs = methylated = 0
     start, strand = fragments.starts[index], fragments.strands[index]
     # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
     draw = np.random.random()
@@ -113,12 +141,15 @@ def _methylate(
             break
         if np.random.random() >= methylome.comethylation:
             draw = np.random.random()
+        cpgs += 1
         if draw < methylome.levels[site]:
+            methylated += 1
             molecule[cytosine - start] = methylome.bases[cytosine]
         for mate in range(fragments.windows.shape[1]):
             if fragments.windows[index, mate, 0] <= cytosine < fragments.windows[index, mate, 1]:
                 counts[site, int(molecule[cytosine - start] == methylome.bases[cytosine])] += 1
                 break
+    return methylated / max(cpgs, 1)
 
 
 @step
