@@ -26,9 +26,10 @@ def test_it_can_be_labelled_again(stored):
 def test_it_can_be_compared_exported_and_reported(stored):
     before = pd.read_table(stored / "comparison.tsv")
     comparison = bisulfy.compare(stored, force=True).comparison
-    assert comparison.difference.tolist() == pytest.approx(
-        before.difference.tolist(), abs=1e-5, nan_ok=True
-    )
+    # Format 1 pooled an amplicon's calls, without evening out the groups' coverage of its CpGs.
+    for unit, within in (("cpg", 1e-5), ("amplicon", 2e-4)):
+        now, then = (rows.difference[rows.unit == unit].tolist() for rows in (comparison, before))
+        assert now == pytest.approx(then, abs=within, nan_ok=True)
 
     bisulfy.export(stored, "matrix", output=stored / "levels.tsv")
     sites = pd.read_table(stored / "sites.tsv")

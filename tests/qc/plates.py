@@ -11,10 +11,16 @@ from bisulfy.qc.verdicts import judge
 from bisulfy.results.folder import open_results
 from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES
 
+# Columns that `call` holds for the verdicts, and does not write.
+UNWRITTEN = {"biased": False, "has_divergent": False, "lost_unconverted": 0, "lost_low_identity": 0}
+
 
 @dataclass
 class Well:
-    """`depth` is one number or one for each amplicon; `level` may also be one for each CpG."""
+    """`depth` is one number or one for each amplicon; `level` may also be one for each CpG.
+
+    `profile` and `amplicons` give further columns of its tables. `reach` scales each CpG's depth.
+    """
 
     name: str
     depth: object = 1000
@@ -24,6 +30,9 @@ class Well:
     group: str | None = None
     expected: str | None = None
     lost: dict = field(default_factory=dict)
+    profile: dict = field(default_factory=dict)
+    amplicons: dict = field(default_factory=dict)
+    reach: object = 1
 
 
 def plate(wells, amplicons=4, cpgs=5, patterns=3, quality=None, **calling):
@@ -46,10 +55,11 @@ def save(tables, path):
 def _tables_of(well, names, cpgs, patterns, rng):
     depth = np.broadcast_to(well.depth, len(names))[:, None]
     level = np.array(well.level).reshape(len(names), -1) if np.ndim(well.level) else well.level
-    methylated = np.rint(depth * np.broadcast_to(level, (len(names), cpgs))).astype(int)
+    reached = np.rint(depth * np.broadcast_to(well.reach, (len(names), cpgs))).astype(int)
+    methylated = np.rint(reached * np.broadcast_to(level, (len(names), cpgs))).astype(int)
     fates = dict.fromkeys(FATE_COLUMNS, 0) | {"used": int(depth.sum())} | well.lost
     unconverted = None if well.conversion is None else 1 - well.conversion
-    calls = {"methylated": methylated.ravel(), "unmethylated": (depth - methylated).ravel()}
+    calls = {"methylated": methylated.ravel(), "unmethylated": (reached - methylated).ravel()}
     shares = methylated.mean(axis=1) / np.where(depth, depth, np.nan).ravel()
     letters = np.where(rng.random((patterns, len(names), cpgs)) < shares[:, None], b"M", b"U")
     tables = {
@@ -60,7 +70,9 @@ def _tables_of(well, names, cpgs, patterns, rng):
             "background": well.background or unconverted,
             "median_depth": float(np.median(depth[depth > 0])) if depth.any() else None,
             "reads": sum(fates.values()),
+            "library": "amplicon",
             **fates,
+            **well.profile,
         },
         SITES: {
             "contig": np.repeat(names, cpgs),
@@ -74,6 +86,9 @@ def _tables_of(well, names, cpgs, patterns, rng):
             "end": 10 * cpgs,
             "depth": depth.ravel(),
             "level": shares,
+            "dropped": 0,
+            **UNWRITTEN,
+            **well.amplicons,
         },
         PATTERNS: {
             "amplicon": names * patterns,
@@ -88,9 +103,9 @@ def _tables_of(well, names, cpgs, patterns, rng):
 
 
 def _complete(table, frames):
-    frame = pl.concat(frames, how="vertical_relaxed")
+    frame = pl.concat(frames, how="diagonal_relaxed")
     columns = table.columns.items()
-    frame = frame.select(
+    frame = frame.with_columns(
         (pl.col(name) if name in frame else pl.lit(None)).cast(kind).alias(name)
         for name, kind in columns
     )

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -44,6 +45,90 @@ def test_a_variant_in_one_group_does_not_move_its_amplicon():
     rows = compared(tables).tables[COMPARISON]
     assert rows["difference"].to_list() == [0, None, 0, 0, 0, 0]
     assert rows["note"][1].startswith("no difference")
+
+
+PROFILE = np.array([0.9, 0.9, 0.2, 0.1, 0.8])
+WHOLE, ENDS = [1] * 5, [1, 1, 0, 0, 1]
+
+
+def read_as(group, reaches, levels=PROFILE):
+    return [Well(f"{group}{n}", 2000, levels, group=group, reach=r) for n, r in enumerate(reaches)]
+
+
+def amplicon_rows(wells):
+    return compared(plate(wells, amplicons=1)).tables[COMPARISON].filter(unit="amplicon")
+
+
+@pytest.mark.parametrize("shift", [0, 0.1])
+@pytest.mark.parametrize(
+    ("own", "others"),
+    [
+        ([WHOLE] * 3, [ENDS] * 3),
+        ([WHOLE] * 3, [[1, 1, 0.3, 0.1, 0.5]] * 2),
+        ([WHOLE, WHOLE, ENDS], [WHOLE, ENDS, ENDS, ENDS]),
+        ([[1, 1, 1, 0, 0]] * 2, [[0, 0.5, 1, 1, 1]] * 2),
+    ],
+)
+def test_unequal_coverage_neither_makes_nor_hides_a_difference(own, others, shift):
+    rows = amplicon_rows(read_as("a", own) + read_as("b", others, PROFILE + shift))
+    assert rows["difference"].to_list() == pytest.approx([shift], abs=1e-9)
+
+
+@pytest.mark.parametrize("depth", [20, 1000])
+def test_random_coverage_gives_no_more_small_p_values_than_chance(depth):
+    rng = np.random.default_rng(depth)
+    shape = 2000, 8
+    odds, wells = rng.normal(0, 2, shape), []
+    for group in "ab":
+        usual = rng.choice([0, 0.003, 0.2, 1], shape, p=[0.15, 0.15, 0.2, 0.5])
+        for n in range(4):
+            calls = rng.poisson(depth * usual * (rng.random(shape) < 0.8))
+            levels = 1 / (1 + np.exp(-odds - rng.normal(0, 0.3, (shape[0], 1))))
+            seen = rng.binomial(calls, levels) / np.maximum(calls, 1)
+            wells.append(Well(f"{group}{n}", depth, seen, group=group, reach=calls / depth))
+    rows = compared(plate(wells, *shape)).tables[COMPARISON].filter(unit="amplicon")
+    assert rows["p"].count() > 1900
+    assert (rows["p"] < 0.05).mean() < 0.065
+
+
+def test_stray_reads_do_not_count_as_coverage():
+    strays = read_as("b", [[1, 1, 0.002, 0.001, 1]] * 3, [0.9, 0.9, 1, 1, 0.8])
+    rows = compared(plate(read_as("a", [WHOLE] * 3) + strays, amplicons=1)).tables[COMPARISON]
+    assert rows["difference"].to_list() == [0, 0, 0, None, None, 0]
+    assert rows["q"].null_count() == 2
+
+
+def test_a_group_that_is_shallow_throughout_keeps_its_cpgs():
+    wells = read_as("a", [WHOLE] * 2, [0.5] * 5) + read_as("b", [[0.002] * 5] * 2, [1] * 5)
+    tables = plate(wells, amplicons=1)
+    assert compared(tables).tables[COMPARISON]["difference"].to_list() == [0.5] * 6
+
+
+def test_each_pair_of_groups_has_its_own_cpgs():
+    middle = PROFILE + np.array([0, 0, 0.5, 0.5, 0])
+    wells = read_as("a", [WHOLE]) + read_as("b", [WHOLE], middle) + read_as("c", [ENDS])
+    assert amplicon_rows(wells)["difference"].to_list() == pytest.approx([0.2, 0, 0])
+
+
+def test_groups_with_no_cpg_in_common_have_no_difference():
+    wells = read_as("a", [[1, 1, 0, 0, 0]] * 2) + read_as("b", [[0, 0, 1, 1, 1]] * 2)
+    result = compared(plate(wells, amplicons=1))
+    assert result.comparison.difference.isna().all()
+    assert "no unflagged CpG in common" in str(result)
+
+
+def test_one_sample_that_lost_reads_leaves_the_amplicon_to_the_others():
+    tables = plate(TUMOURS + NORMALS, amplicons=1)
+    lost = pl.when(pl.col("sample") == "t1").then(pl.lit("lost_reads"))
+    tables[SITES] = tables[SITES].with_columns(flags=lost)
+    row = compared(tables).comparison.iloc[0]
+    assert (row.samples, row.difference) == (2, pytest.approx(0.4))
+
+
+def test_targets_without_cpgs_give_an_empty_comparison():
+    tables = plate(TUMOURS + NORMALS)
+    tables[SITES] = tables[SITES].clear()
+    assert compared(tables).comparison.empty
 
 
 def test_overlapping_amplicons_share_a_cpg_that_is_tested_once():

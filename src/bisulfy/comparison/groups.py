@@ -1,19 +1,27 @@
 """Differences in level between groups of samples, for each amplicon and each CpG."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 import polars as pl
 
-from bisulfy.comparison.replicates import GroupMean, benjamini_hochberg, group_mean, welch_test
+from bisulfy.comparison.coverage import GroupCalls, amplicon_levels, covered_by_both
+from bisulfy.comparison.replicates import (
+    Difference,
+    GroupMean,
+    benjamini_hochberg,
+    group_mean,
+    welch_test,
+)
+from bisulfy.core.arrays import Bools
 from bisulfy.qc.matrices import SITE, amplicon_sites, by_sample, unflagged, with_levels
 from bisulfy.qc.verdicts import FAIL
 
 AMPLICON, CPG = "amplicon", "cpg"
 SIGNIFICANT_Q = 0.05
 ONE_SAMPLE = "no p-value: one sample in a group cannot show how much samples vary"
-NO_SAMPLE = "no difference: no sample of a group has unflagged calls here"
+NOT_SHARED = "no difference: the groups do not both cover an unflagged CpG here"
 
 _USUAL_BASELINES = ("normal", "healthy", "control", "ctrl", "untreated", "wt", "wild type")
 _MOST_GROUPS_IN_PAIRS = 8
@@ -48,51 +56,54 @@ def compare_groups(
     sites = sites.filter(pl.col("sample").is_in(compared))
     sites = sites.filter(~pl.col("flags").fill_null("").str.contains("spike_in"))
     members = amplicon_sites(sites, amplicons)
-    units = {
-        AMPLICON: (
-            members.unique("amplicon", maintain_order=True).with_columns(pos=None),
-            ["amplicon"],
-            _amplicon_levels(sites, members),
-        ),
-        CPG: (
-            members.unique(SITE, keep="first", maintain_order=True),
-            SITE,
-            with_levels(sites.filter(unflagged())),
-        ),
+    numbers = members["amplicon"].rle_id().to_numpy().astype(np.int64)
+    # A CpG of several amplicons is tested once.
+    first = members.select(pl.struct(SITE).is_first_distinct()).to_series().to_numpy()
+    rows = {
+        AMPLICON: members.unique("amplicon", maintain_order=True).with_columns(pos=None),
+        CPG: members.filter(first),
     }
-    parts = []
-    for unit, (rows, key, levels) in units.items():
-        means = dict(_group_means(levels, rows.select(key), groups))
-        for group, baseline in pairs:
+    levels = with_levels(sites.filter(unflagged()))
+    calls = {
+        group: GroupCalls.of(
+            numbers, *by_sample(levels, members.select(SITE), samples, "level", "depth")
+        )
+        for group, samples in groups.items()
+    }
+    cpg_means = {g: group_mean(own.levels[first], own.depths[first]) for g, own in calls.items()}
+    unfit = {group: _unfit_cpgs(sites, members, samples) for group, samples in groups.items()}
+
+    parts: dict[str, list[pl.DataFrame]] = {AMPLICON: [], CPG: []}
+    for group, baseline in pairs:
+        pair = calls[group], calls[baseline]
+        covered = covered_by_both(*pair)
+        shared = covered & ~unfit[group] & ~unfit[baseline]
+        own, others = (group_mean(*values) for values in amplicon_levels(pair, shared))
+        for unit, differences in (
+            (AMPLICON, _differences(own, others, own.samples > 0)),
+            (CPG, _differences(cpg_means[group], cpg_means[baseline], covered[first])),
+        ):
             names = {"group": group, "baseline": baseline, "unit": unit}
-            part = rows.hstack(_differences(means[group], means[baseline]))
-            parts.append(part.with_columns(**{n: pl.lit(value) for n, value in names.items()}))
-    return pl.concat(parts, how="vertical_relaxed")
+            part = rows[unit].hstack(differences)
+            parts[unit].append(part.with_columns(**{n: pl.lit(v) for n, v in names.items()}))
+    return pl.concat([*parts[AMPLICON], *parts[CPG]], how="vertical_relaxed")
 
 
-def _amplicon_levels(sites: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
-    # A CpG that some samples lack would move their amplicon's level, so none of them has it.
-    shared = members.join(sites.filter(~unflagged()), on=SITE, how="anti")
-    return (
-        with_levels(sites)
-        .join(shared, on=SITE)
-        .group_by("sample", "amplicon")
-        # The CpGs of one molecule go together, so an amplicon is only as deep as a CpG.
-        .agg(level=pl.sum("methylated") / pl.sum("depth"), depth=pl.max("depth"))
+def _unfit_cpgs(sites: pl.DataFrame, members: pl.DataFrame, samples: Sequence[str]) -> Bools:
+    """Tell which CpGs have a flag that the group's other samples may deserve too, as a variant's.
+
+    Lost reads are one sample's fault, and would take the whole amplicon from the others.
+    """
+    flagged = sites.filter(
+        pl.col("sample").is_in(samples), ~unflagged(), pl.col("flags") != "lost_reads"
     )
+    flagged = flagged.select(SITE).unique().with_columns(unfit=True)
+    unfit = members.join(flagged, on=SITE, how="left", maintain_order="left")["unfit"]
+    return unfit.is_not_null().to_numpy()
 
 
-def _group_means(
-    levels: pl.DataFrame, rows: pl.DataFrame, groups: Mapping[str, Sequence[str]]
-) -> Iterator[tuple[str, GroupMean]]:
-    for group, samples in groups.items():
-        level, depth = by_sample(levels, rows, samples, "level", "depth")
-        yield group, group_mean(level, np.nan_to_num(depth))
-
-
-def _differences(group: GroupMean, baseline: GroupMean) -> pl.DataFrame:
-    test = welch_test(group, baseline)
-    fewest = pl.min_horizontal("samples", "baseline_samples")
+def _differences(group: GroupMean, baseline: GroupMean, covered: Bools) -> pl.DataFrame:
+    test = Difference(*np.where(covered, welch_test(group, baseline), np.nan))
     columns = {
         "samples": group.samples,
         "baseline_samples": baseline.samples,
@@ -102,7 +113,10 @@ def _differences(group: GroupMean, baseline: GroupMean) -> pl.DataFrame:
         "q": benjamini_hochberg(test.p),
     }
     return pl.DataFrame(columns, nan_to_null=True).with_columns(
-        note=fewest.replace_strict({0: NO_SAMPLE, 1: ONE_SAMPLE}, default=None)
+        note=pl.when(pl.col("difference").is_null())
+        .then(pl.lit(NOT_SHARED))
+        .when(pl.min_horizontal("samples", "baseline_samples") == 1)
+        .then(pl.lit(ONE_SAMPLE))
     )
 
 
@@ -114,6 +128,8 @@ def describe_pairs(comparison: pl.DataFrame) -> list[str]:
         if rows["q"].count():
             amplicons, cpgs = (_differing(rows.filter(unit=unit)["q"]) for unit in (AMPLICON, CPG))
             outcome = f"{amplicons} amplicons and {cpgs} CpGs differ at q < {SIGNIFICANT_Q}"
+        elif not rows["difference"].count():
+            outcome = "no differences, as the groups cover no unflagged CpG in common"
         else:
             outcome = "differences only, as a p-value needs two samples in each group"
         sentences.append(f"{group} ({own}) against {baseline} ({others}): {outcome}.")

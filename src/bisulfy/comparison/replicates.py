@@ -45,6 +45,11 @@ class Difference(NamedTuple):
     p: Floats
 
 
+def sample_weights(depths: Floats) -> Floats:
+    """Weigh shallow samples by their depth, and deep ones nearly alike."""
+    return depths / (_WEIGHING_DISPERSION * depths + 1)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def group_mean(levels: Floats, depths: Floats) -> GroupMean:
     """Sum up a group's samples. Where a sample's depth is 0, its level is ignored."""
@@ -52,7 +57,7 @@ def group_mean(levels: Floats, depths: Floats) -> GroupMean:
     levels = np.where(covered, levels, 0)
     samples = covered.sum(axis=1)
     own = np.where(samples > 1, samples - 1, np.nan)
-    weights = 1 / (_WEIGHING_DISPERSION + 1 / depths)
+    weights = sample_weights(depths)
     weight = weights.sum(axis=1)
     level = (weights * levels).sum(axis=1) / weight
 

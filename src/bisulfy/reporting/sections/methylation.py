@@ -80,7 +80,8 @@ def groups(results: Results) -> Section | None:
     ]
     guide = (
         "The difference in mean level, with its 95% interval. Samples are the replicates; failed "
-        "samples, controls and flagged CpGs are left out. comparison.tsv has every CpG."
+        "samples, controls, flagged CpGs and CpGs that only one group covers are left out. "
+        "comparison.tsv has every CpG."
     )
     return Section("Groups", guide, figures, describe_pairs(comparison))
 
