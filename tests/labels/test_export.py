@@ -15,9 +15,10 @@ COLUMNS = [name for name, kind in SITES.columns.items() if kind is not float and
 PER_SAMPLE = ["cov", "cpg-report", "bedgraph", "bedmethyl", "methylkit"]
 
 
-def called(folder, reference, rows):
+def called(folder, reference, rows, flags=None):
     """Make the folder that `call` would, from rows with 1-based positions."""
     sites = pl.DataFrame(rows, schema=COLUMNS, orient="row").with_columns(pl.col("pos") - 1)
+    sites = sites.with_columns(flags=pl.Series(flags or [None] * len(rows), dtype=pl.String))
     sites = pl.concat([pl.DataFrame(schema=SITES.columns), sites], how="diagonal")
     with open_results(folder, ["call"], force=False) as results:
         results.describe("call", {}, [reference])
@@ -136,11 +137,41 @@ def test_the_name_of_a_file_never_becomes_a_folder(cli, small, tmp_path):
     assert not (tmp_path / "a.csv").exists()
 
 
-def test_flags_that_are_lost_are_named(small, caplog):
-    text = (small / "sites.tsv").read_text()
-    (small / "sites.tsv").write_text(text.replace("\t\t1500", "\tvariant,gpc\t1500"))
-    export(small, "cov")
-    assert "1 flagged rows (gpc, variant)" in caplog.text
+@pytest.fixture
+def flagged(small, tmp_path):
+    """The CpG at 1 is sound, that at 8 is flagged in one sample, and that at 13 in all."""
+    rows = [(sample, "c", pos, 3, 1, 0, 0) for sample in ("a", "b", "bad") for pos in (1, 8, 13)]
+    flags = [None, "variant,gpc", "primer", None, None, "primer"]
+    flags += ["failed_sample", "failed_sample", "failed_sample,primer"]
+    return called(tmp_path / "flagged", tmp_path / "ref.fa", rows, flags)
+
+
+@pytest.mark.parametrize("format", PER_SAMPLE)
+def test_flagged_rows_and_failed_samples_are_left_out_unless_asked_for(flagged, format):
+    def covered(result):
+        tables = [read_counts(path).rows.filter(pl.col("methylated") > 0) for path in result.files]
+        return [(table["pos"] + 1).to_list() for table in tables]
+
+    what = "1 failed sample (bad) and 3 flagged rows (gpc, primer, variant)"
+    kept = export(flagged, format, keep_flagged=True)
+    assert (covered(kept), f"Kept {what}" in str(kept)) == ([[1, 8, 13]] * 3, True)
+    usual = export(flagged, format, force=True)
+    assert (covered(usual), f"Left out {what}" in str(usual)) == ([[1], [1, 8]], True)
+    assert sorted((flagged / "export").iterdir()) == usual.files
+
+
+def test_a_flagged_row_is_unknown_in_a_matrix_and_uncovered_in_a_cpg_report(flagged):
+    (matrix,) = export(flagged, "matrix").files
+    assert matrix.read_text() == "contig\tpos\ta\tb\nc\t1\t0.75\t0.75\nc\t8\t\t0.75\n"
+    reports = [pd.read_table(path, header=None) for path in export(flagged, "cpg-report").files]
+    assert [report[1].tolist() for report in reports] == [[1, 2, 8, 9]] * 2
+
+
+def test_a_run_that_failed_throughout_is_exported_only_on_request(cli, tmp_path, genome):
+    folder = called(tmp_path / "r", genome.path, [("s", "chr2", 1, 1, 1, 0, 0)], ["failed_sample"])
+    assert "--keep-flagged" in cli("export", folder, "--format", "cov").error
+    assert not (folder / "export").exists()
+    assert cli("export", folder, "--format", "cov", "--keep-flagged").status == 0
 
 
 def test_impossible_counts_are_refused(tmp_path, genome):

@@ -97,6 +97,7 @@ def report(folder: Path, force: bool) -> None:
     help="Folder, or a single file such as levels.tsv.  [default: DIR/export]",
 )
 @click.option("--reference", type=PATH, metavar="REF", help="The reference, if it has moved.")
+@click.option("--keep-flagged", is_flag=True, help="Also export failed samples and flagged rows.")
 @force
 def export(folder: Path, **arguments: Any) -> None:
     """Write counts or flanks in another tool's format.

@@ -1,6 +1,5 @@
 """`export`: a folder's sites or flanks in another tool's format."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,23 +8,24 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.guards import guarded
+from bisulfy.core.messages import counted, name_some
 from bisulfy.formats.exports import Export, export_flanks, export_sites
 from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.labels import CLASSES
 from bisulfy.labels.excerpt import NOWHERE, take_excerpt
 from bisulfy.options.counts import FLANK_FORMATS, FORMATS
 from bisulfy.pipeline.result import Result
+from bisulfy.qc.matrices import SITE, unflagged
 from bisulfy.results.folder import open_output, open_results
 from bisulfy.results.record import read_result, read_steps
 from bisulfy.results.tables import FLANKS, SITES
 from bisulfy.targets.reference import read_contigs
 
-log = logging.getLogger(__name__)
-
 SUBFOLDER = "export"
 
 _TEXT_SUFFIXES = {".txt", ".bed", ".fasta", *map(str.lower, FORMATS.values())}
 _FOREIGN_SUFFIXES = {".csv", ".xlsx", ".gz", ".zip"}
+_FAILED = pl.col("flags").fill_null("").str.contains("failed_sample")
 
 
 @dataclass
@@ -42,22 +42,33 @@ def export(
     *,
     output: StrPath | None = None,
     reference: StrPath | None = None,
+    keep_flagged: bool = False,
     force: bool = False,
 ) -> ExportResult:
     """Write a result folder's sites or flanks in another format, by default under its export/.
 
     `output` is a folder, or a single file if it has an export's extension. Only "cpg-report"
-    needs `reference`, and only if it is no longer where `call` read it.
+    needs `reference`, and only if it is no longer where `call` read it. Failed samples
+    and flagged rows are left out, unless `keep_flagged` is set.
     """
     if format not in FORMATS:
         raise OptionError(f"--format must be one of {', '.join(FORMATS)}, not {format}")
     folder = Path(folder)
     table = FLANKS if format in FLANK_FORMATS else SITES
     inputs = [folder / table.file_name]
+    summary = []
     if table is FLANKS:
         exports = export_flanks(_flanks(folder), CLASSES, format)
     else:
         sites = _sites(folder)
+        if flagged := _describe_flagged(sites):
+            if keep_flagged:
+                summary.append(f"Kept {flagged}, which the files cannot mark.")
+            else:
+                summary.append(f"Left out {flagged}; --keep-flagged keeps them.")
+                sites = _without_flagged(sites)
+        if sites.is_empty():
+            raise InputError(inputs[0], f"holds only {flagged}; --keep-flagged exports them")
         if format == "cpg-report":
             inputs.append(_recorded_reference(folder) if reference is None else Path(reference))
             sites = _with_neighbours(sites, inputs[-1])
@@ -65,12 +76,11 @@ def export(
 
     if output is not None and _names_a_file(Path(output), format):
         files = [_write_one(exports, Path(output), inputs, force)]
-    elif output is not None:
-        files = _write_all(exports, format, Path(output), "", inputs, force)
     else:
-        files = _write_all(exports, format, folder, f"{SUBFOLDER}/", inputs, force)
+        target, prefix = (folder, f"{SUBFOLDER}/") if output is None else (Path(output), "")
+        files = _write_all(exports, format, keep_flagged, target, prefix, inputs, force)
     written = files[0] if len(files) == 1 else f"{len(files)} files in {files[0].parent}"
-    return ExportResult({}, [f"Wrote {written}"], files)
+    return ExportResult({}, [*summary, f"Wrote {written}"], files)
 
 
 def _flanks(folder: Path) -> pl.DataFrame:
@@ -95,10 +105,31 @@ def _sites(folder: Path) -> pl.DataFrame:
     )
     if not sites.select(sound.fill_null(False).all()).item():
         raise InputError(path, "has repeated rows or impossible counts; run `bisulfy call` again")
-    if len(flags := sites["flags"].drop_nulls()):
-        kinds = ", ".join(flags.str.split(",").explode().unique().sort())
-        log.warning(f"{len(flags):,} flagged rows ({kinds}) are exported without their flags.")
     return sites
+
+
+def _describe_flagged(sites: pl.DataFrame) -> str:
+    """Count the failed samples, and the other samples' flagged rows. Give "" if there are none."""
+    flagged, parts = sites.filter(~unflagged()), []
+    if failed := flagged.filter(_FAILED)["sample"].unique(maintain_order=True).to_list():
+        parts.append(f"{counted(len(failed), 'failed sample')} ({name_some(failed)})")
+    if len(flags := flagged.filter(~_FAILED)["flags"]):
+        kinds = ", ".join(flags.unique().str.split(",").explode().unique().sort())
+        parts.append(f"{counted(len(flags), 'flagged row')} ({kinds})")
+    return " and ".join(parts)
+
+
+def _without_flagged(sites: pl.DataFrame) -> pl.DataFrame:
+    """Drop failed samples, and CpGs that are flagged in all others.
+
+    Other flagged rows stay, without their counts, so that the samples' CpG reports still line up.
+    """
+    counts = pl.col("methylated", "unmethylated", "methylated_minus", "unmethylated_minus")
+    return (
+        sites.filter(~_FAILED)
+        .filter(unflagged().any().over(SITE))
+        .with_columns(counts * unflagged())
+    )
 
 
 def _recorded_reference(folder: Path) -> Path:
@@ -139,12 +170,18 @@ def _write_one(exports: list[Export], output: Path, inputs: list[Path], force: b
 
 
 def _write_all(
-    exports: list[Export], format: str, output: Path, prefix: str, inputs: list[Path], force: bool
+    exports: list[Export],
+    format: str,
+    keep_flagged: bool,
+    output: Path,
+    prefix: str,
+    inputs: list[Path],
+    force: bool,
 ) -> list[Path]:
     step = f"export:flanks:{format}" if format in FLANK_FORMATS else f"export:{format}"
     names = [f"{prefix}{file.stem}{FORMATS[format]}" for file in exports]
     with open_results(output, [step], force=force, inputs=inputs) as results:
-        results.describe(step, {"format": format}, inputs)
+        results.describe(step, {"format": format, "keep_flagged": keep_flagged}, inputs)
         for file, name in zip(exports, names, strict=True):
             file.write(results.stage(step, name))
     return [output / name for name in names]
