@@ -143,6 +143,15 @@ def test_the_summary_says_why_a_class_is_empty(genome, write, pair, flags, cause
     assert cause in str(label(genome.path, path)).splitlines()[-1]
 
 
+@pytest.mark.parametrize(("level", "depth"), [(0.01, 459), (0.05, 90)])
+def test_the_summary_says_what_depth_resistant_takes(genome, write, level, depth):
+    rows = [("s", "chr2", 1, 0, depth - 1, "", ""), ("s", "chr2", 303, 0, depth, "", "")]
+    options = LabelOptions(resistant_level=level)
+    lines = str(label(genome.path, write("sites.tsv", rows, HEADER), options=options)).splitlines()
+    assert "1 resistant" in lines[0]
+    assert f"takes up to {depth} reads: 1 site at that level" in lines[1]
+
+
 def test_the_command_adds_to_a_folder_and_replaces_only_if_forced(cli, genome, results):
     command = ("label", genome.path, results / "sites.tsv", "-o", results)
     assert cli(*command).out.startswith("Labels: 6 susceptible")

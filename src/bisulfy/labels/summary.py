@@ -1,10 +1,12 @@
 """The few lines with which `label` ends."""
 
+import math
 from collections.abc import Mapping
 
 import polars as pl
 
-from bisulfy.labels import CLASSES, UNDETERMINED
+from bisulfy.core.messages import counted
+from bisulfy.labels import CLASSES, RESISTANT, UNDETERMINED
 from bisulfy.labels.rules import BETWEEN, TOO_NEAR, TOO_SHALLOW
 from bisulfy.options.counts import LabelOptions
 
@@ -22,6 +24,7 @@ def summarise(
     """
     lines = [
         f"Labels: {_tally(labels, (*CLASSES, UNDETERMINED))}",
+        *_depth_for_resistant(labels, options),
         f"Flanks: {_tally(flanks, CLASSES)}",
         *(f"Left out of the flanks: {count:,} {why}" for why, count in losses.items()),
     ]
@@ -43,6 +46,19 @@ def _tally(rows: pl.DataFrame, labels: tuple[str, ...]) -> str:
     return ", ".join(f"{_count(rows, label):,} {label}" for label in labels)
 
 
+def _depth_for_resistant(labels: pl.DataFrame, options: LabelOptions) -> list[str]:
+    shallow = int((labels["reason"].cast(pl.String) == TOO_SHALLOW.format(RESISTANT)).sum())
+    level = options.thresholds.resistant
+    if not (shallow and level and options.label_p):
+        return []
+    # The least depth at which no methylated read at all passes the exact test.
+    depth = math.floor(math.log(options.label_p) / math.log1p(-level)) + 1
+    return [
+        f"Too shallow for resistant, which takes up to {counted(depth, 'read')}: "
+        f"{counted(shallow, 'site')} at that level; --rule extremes suits shallow data"
+    ]
+
+
 def _why_none(
     label: str, labels: pl.DataFrame, voter_labels: pl.DataFrame, options: LabelOptions
 ) -> str:
@@ -61,7 +77,7 @@ def _why_none(
 def _what_sites_lacked(label: str, reasons: pl.Series, options: LabelOptions) -> str:
     counts = dict(reasons.value_counts().sort("count", "reason", descending=True).rows())
     for reason, remedy in (
-        (TOO_SHALLOW.format(label), "; --rule extremes suits shallow data"),
+        (TOO_SHALLOW.format(label), "; sequence deeper"),
         (TOO_NEAR.format(label), ""),
     ):
         if reason in counts:
