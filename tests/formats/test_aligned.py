@@ -324,3 +324,30 @@ def test_a_fragment_has_the_umi_of_either_mate(tmp_path):
     batches = [c.parse() for c in read_alignments(path, TARGETS, Panel.of(TARGETS), **options)]
     found = [b.umis.text[s:e].tobytes() for b in batches for s, e in zip(*b.umis[1:], strict=True)]
     assert found == [b"ACGT-TTAA", b"", b"GGC", b"TAT"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "tags", "strand", "reverse"),
+    [
+        (0, "XO:Z:+FW XG:Z:GA_ACGT_TT", Strand.TOP, 0),
+        (16, "XO:Z:-FW XG:Z:CT_ACGT_TT", Strand.BOTTOM, 1),
+        (0, "XO:Z:+RC", Strand.TOP, 1),
+        (16, "XO:Z:-RC", Strand.BOTTOM, 0),
+        (67, "XO:Z:+FR", Strand.TOP, 0),
+        (131, "XO:Z:+FR", Strand.TOP, 1),
+        (115, "XO:Z:-FR", Strand.BOTTOM, 1),
+        (179, "XO:Z:-FR", Strand.BOTTOM, 0),
+        (0, "XB:A:G", Strand.BOTTOM, 0),
+        (16, "XB:Z:F1/CT", Strand.TOP, 1),
+        (0, "ZS:Z:-- XO:i:0", Strand.BOTTOM, 0),
+        (0, "CV:A:A", Strand.BOTTOM, 0),
+        (16, "CV:A:A", Strand.TOP, 1),
+        (16, "XG:Z:CT XR:Z:GRCh38", Strand.TOP, 1),
+    ],
+)
+def test_each_aligners_strand_and_direction(tmp_path, flag, tags, strand, reverse):
+    options = {"reference": None, "min_mapq": None, "batch_size": 9, "scratch": tmp_path}
+    path = write(tmp_path / "a.bam", [line(flag=flag, tags=tags)])
+    (chunk,) = read_alignments(path, TARGETS, Panel.of(TARGETS), **options)
+    batch = chunk.parse()
+    assert (batch.strands.item(), batch.reverse.sum()) == (strand, reverse)

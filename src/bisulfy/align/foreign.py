@@ -22,11 +22,17 @@ from bisulfy.core.batches import (
     Strings,
 )
 from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import N, Strand
+from bisulfy.core.dna import COMPLEMENT, N, Strand
 from bisulfy.core.errors import InputError
-from bisulfy.core.jit import kernel
+from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam import hts
 from bisulfy.formats.bam.collate import ABSENT, collate
+from bisulfy.formats.bam.dialects import (
+    DIALECT_TAGS,
+    UNKNOWN_STRAND,
+    Dialect,
+    refuse_untreated_with_calls,
+)
 from bisulfy.formats.bam.fields import (
     SAME,
     cigar_blocks,
@@ -41,12 +47,8 @@ from bisulfy.targets.panel import Panel, Targets
 
 # Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
 _CONTIG_STRIDE = 1 << 40
-UNKNOWN_STRAND = 2
 # A record with any of these flags gives no bases.
 _SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED | hts.DUPLICATE
-# How each tag begins for the top and the bottom strand, in BISCUIT's order of precedence.
-_STRAND_TAGS = {"YD": b"fr", "ZS": b"+-", "XG": b"CG"}
-_TAGS = (*_STRAND_TAGS, "XR", "RX")
 
 
 def read_alignments(
@@ -55,18 +57,22 @@ def read_alignments(
     panel: Panel,
     *,
     reference: Path | None,
-    min_mapq: int,
+    min_mapq: int | None,
     batch_size: int,
     scratch: Path,
+    pooled: bool = False,
 ) -> Iterator[Chunk[Alignments]]:
     """Give a file's fragments in batches.
 
     Only CRAM needs `reference`. Batches of one file may differ in `mates`.
+    Without `min_mapq`, the threshold is the aligner's. `pooled` gives the batches `read_groups`.
     """
     with (
         TemporaryDirectory(dir=scratch) as folder,
-        hts.open_hts(path, cram_reference(path, reference, Path(folder))) as file,
+        hts.open_hts(path, fasta := cram_reference(path, reference, Path(folder))) as file,
     ):
+        refuse_untreated_with_calls(path, fasta)
+        dialect = Dialect(file, min_mapq)
         contigs = dict(zip(file.references, file.lengths, strict=True))
         # A file without reads is an empty sample, whatever contigs it lists.
         locus_map = None
@@ -78,7 +84,7 @@ def read_alignments(
                     problem = f"has a read of over {MAX_READ_LENGTH:,} bases; filter such reads out"
                     raise InputError(path, problem)
                 locus_map = locus_map or LocusMap(targets, panel, contigs, path)
-                placed = PlacedRecords(records, locus_map, min_mapq)
+                placed = PlacedRecords(records, locus_map, dialect, pooled)
                 for start in range(0, len(fragments), batch_size):
                     some = fragments[start : start + batch_size]
                     given += int(np.count_nonzero(some != ABSENT))
@@ -148,7 +154,9 @@ class LocusMap:
 class PlacedRecords:
     """A chunk of records, each with its range on the axis of loci, and its strand."""
 
-    def __init__(self, records: BamRecords, locus_map: LocusMap, min_mapq: int) -> None:
+    def __init__(
+        self, records: BamRecords, locus_map: LocusMap, dialect: Dialect, pooled: bool
+    ) -> None:
         self._records, self._map = records, locus_map
         contigs = records.fields["contig"]
         read_lengths, spans = cigar_lengths(records)
@@ -160,11 +168,11 @@ class PlacedRecords:
         self._lefts = locus_map.origins[contigs] + records.fields["position"]
         self._rights = self._lefts + spans
         self._loci = locus_map.nearest(self._lefts, self._rights)
-        tags = tag_values(records, _TAGS)
-        self._strands, self._reverse = tagged_strands(records, tags)
+        tags = tag_values(records, (*DIALECT_TAGS, "RX", "RG"))
+        self._strands, self._reverse, self._unturned, low_mapq = dialect.interpret(records, tags)
         self._flags = (records.flags | hts.UNMAPPED * (read_lengths == 0)).astype(np.uint16)
         placements = {
-            Placement.UNSURE: records.fields["mapq"] < min_mapq,
+            Placement.UNSURE: low_mapq,
             Placement.NOWHERE: locus_map.overlaps(self._loci, self._lefts, self._rights) == 0,
             Placement.TOO_SHORT: records.lengths == 0,
         }
@@ -173,6 +181,7 @@ class PlacedRecords:
         ).astype(np.uint8)
         self._usable = (self._placements == Placement.UNIQUE) & (self._flags & _SKIPPED == 0)
         self._names, self._umis = record_names(records), tags["RX"]
+        self._read_groups = tags["RG"] if pooled else None
 
     def batch(self, fragments: Ints) -> Alignments:
         """Lay out some fragments, given as rows of their mates' records."""
@@ -194,11 +203,14 @@ class PlacedRecords:
             self._strands_of(fragments, kept, loci),
             mates,
             self._names.select(leaders),
-            self._umis_of(fragments),
+            _of_either_mate(self._umis, fragments),
+            self._read_groups and _of_either_mate(self._read_groups, fragments),
         )
         if SAME in batch.bases:
             _restore_bases(batch, self._map.panel)
             batch.bases[batch.bases == SAME] = N
+        if len(doubtful := np.flatnonzero(self._unturned[reads] & kept.ravel())):
+            _turn_reads(batch, doubtful, self._map.panel)
         infer_strands(batch, self._map.panel)
         return batch
 
@@ -229,18 +241,19 @@ class PlacedRecords:
         overlaps = self._map.overlaps(self._loci[leaders], self._lefts[reads], self._rights[reads])
         return np.where((reads != ABSENT) & self._usable[reads], overlaps, 0)
 
-    def _umis_of(self, fragments: Ints) -> Strings:
-        """Give read 1's UMI, or read 2's where only that has one."""
-        first, second = fragments[:, 0], fragments[:, -1]
-        has_umi = (first != ABSENT) & (self._umis.ends[first] > self._umis.starts[first])
-        return self._umis.select(np.where(has_umi | (second == ABSENT), first, second))
-
     def _strands_of(self, fragments: Ints, kept: Bools, loci: Ints) -> Bytes:
         tagged = np.where(kept, self._strands[fragments], UNKNOWN_STRAND)
         strands = np.minimum(tagged[:, 0], tagged[:, -1])
         strands[~(kept[:, 0] | kept[:, -1])] = Strand.TOP
         converted = self._map.converted[loci]
         return np.where(converted == UNKNOWN_STRAND, strands, converted)
+
+
+def _of_either_mate(values: Strings, fragments: Ints) -> Strings:
+    """Give each fragment's value of a tag: read 1's, or read 2's where only that has one."""
+    first, second = fragments[:, 0], fragments[:, -1]
+    has_value = (first != ABSENT) & (values.ends[first] > values.starts[first])
+    return values.select(np.where(has_value | (second == ABSENT), first, second))
 
 
 @kernel
@@ -259,19 +272,37 @@ def _restore_bases(batch: Alignments, panel: Panel) -> None:
                     bases[place] = locus[batch.blocks[block, 1] + place]
 
 
-def tagged_strands(records: BamRecords, tags: Mapping[str, Strings]) -> tuple[Bytes, Bools]:
-    """Give each record's strand or `UNKNOWN_STRAND`, and whether its bases were reversed."""
-    found_tags = (tags[name] for name in (*_STRAND_TAGS, "XR"))
-    *initials, read_conversion = (t.text[t.starts] * (t.ends > t.starts) for t in found_tags)
-    strands = np.full(len(records), UNKNOWN_STRAND, np.uint8)
-    for found, (top, bottom) in reversed(list(zip(initials, _STRAND_TAGS.values(), strict=True))):
-        strands[found == top] = Strand.TOP
-        strands[found == bottom] = Strand.BOTTOM
-    # Bismark's flag gives the bisulfite strand, not the direction, for complementary reads.
-    genome_conversion = initials[-1]
-    has_both = (read_conversion != 0) & (genome_conversion != 0)
-    flagged = records.flags & hts.REVERSE != 0
-    return strands, np.where(has_both, read_conversion != genome_conversion, flagged)
+@kernel
+def _turn_reads(batch: Alignments, reads: Ints, panel: Panel) -> None:
+    """Reverse and complement those of `reads` that fit their place no worse that way.
+
+    abismal up to 3.3.0 writes a reverse read as it was sequenced. Its later builds, which bear the
+    same number, do not, so only the bases can tell. A converted base fits as well as a kept one.
+
+        locus       G A C G T T C A
+        as written  T A A A C A T C      4 fit
+        turned      G A T G T T T A      8 fit
+    """
+    for read in reads:
+        bases = batch.bases[batch.starts[read] : batch.ends[read]]
+        locus = panel.bases[panel.starts[batch.loci[read // batch.mates]] :]
+        gain = 0
+        for block in range(batch.first_block[read], batch.first_block[read + 1]):
+            for place in range(batch.blocks[block, 2]):
+                at, here = batch.blocks[block, 0] + place, locus[batch.blocks[block, 1] + place]
+                gain += _fits(COMPLEMENT[bases[-1 - at]], here) - _fits(bases[at], here)
+        qualities = batch.qualities[batch.starts[read] : batch.ends[read]]
+        for at in range((len(bases) + 1) // 2 if gain >= 0 else 0):
+            bases[at], bases[-1 - at] = COMPLEMENT[bases[-1 - at]], COMPLEMENT[bases[at]]
+            qualities[at], qualities[-1 - at] = qualities[-1 - at], qualities[at]
+
+
+@step
+def _fits(base: int, reference: int) -> int:
+    top, bottom = LETTERS
+    on_top = reference == top.cytosine and base == top.converted
+    on_bottom = reference == bottom.cytosine and base == bottom.converted
+    return int(base == reference or on_top or on_bottom)
 
 
 def infer_strands(batch: Alignments, panel: Panel) -> None:

@@ -90,6 +90,7 @@ def _samples(counts: Counts, run: Run, options: CallOptions, spike_in: Bools) ->
     samples = run.samples
     return pl.DataFrame(counts.fates, schema=FATE_COLUMNS, orient="row").with_columns(
         reads=counts.fates.sum(axis=1),
+        mixed_traces=pl.Series([sample.mixed_traces for sample in samples]),
         group=pl.Series([sample.group for sample in samples], dtype=pl.String),
         expected=pl.Series(
             [None if sample.expected is None else str(sample.expected) for sample in samples],

@@ -66,6 +66,11 @@ class Strings(NamedTuple):
     starts: Ints
     ends: Ints
 
+    @classmethod
+    def of(cls, pieces: list[bytes]) -> Self:
+        bounds = np.cumsum([0, *map(len, pieces)])
+        return cls(as_array(b"".join(pieces)), bounds[:-1], bounds[1:])
+
     def select(self, chosen: Ints) -> Self:
         if not len(self.starts):
             return self
@@ -109,6 +114,7 @@ class Alignments(NamedTuple):
         `placements`, a `Placement`; `flags`, those of another aligner's SAM record;
         `loci`, an index into `Targets.loci`; `strands`, a `dna.Strand`;
         and `umis`, the value of another aligner's RX tag, which is empty where there is none.
+    `read_groups` are the RG tags of a pool's fragments, until it has been split by them.
     """
 
     bases: Bytes
@@ -126,6 +132,28 @@ class Alignments(NamedTuple):
     mates: int
     names: Strings
     umis: Strings = NO_STRINGS
+    read_groups: Strings | None = None
+
+    def select(self, fragments: Ints) -> Self:
+        """Give some of the fragments of a batch that has been split, without copying a base."""
+        reads = (fragments[:, None] * self.mates + np.arange(self.mates)).ravel()
+        counts = np.diff(self.first_block)[reads]
+        first_block = np.append(0, np.cumsum(counts))
+        moves = (self.first_block[reads] - first_block[:-1]).repeat(counts)
+        return self._replace(
+            starts=self.starts[reads],
+            ends=self.ends[reads],
+            reverse=self.reverse[reads],
+            first_block=first_block,
+            blocks=self.blocks[np.arange(len(moves)) + moves],
+            identities=self.identities[reads],
+            placements=self.placements[fragments],
+            flags=self.flags[fragments],
+            loci=self.loci[fragments],
+            strands=self.strands[fragments],
+            names=self.names.select(fragments),
+            umis=self.umis.select(fragments),
+        )
 
 
 Content = TypeVar("Content", Reads, Alignments)

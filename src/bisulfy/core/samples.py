@@ -10,27 +10,32 @@ MAX_BACKGROUND = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One sample. `expected` is a control's known level, or "blank" for no template."""
+    """One sample. `expected` is a control's known level, or "blank" for no template.
+
+    `mixed_traces` of its Sanger traces are not of one molecule, and so give no bases.
+    """
 
     name: str
     group: str | None = None
     expected: float | Literal["blank"] | None = None
+    mixed_traces: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A sample's share of a source: its index in `Run.samples`, and its barcodes, if any."""
+    """A sample's share of a source: its index in `Run.samples`, and what marks its reads."""
 
     sample: int
     barcode: str | None = None
     barcode2: str | None = None
+    read_group: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
     """A file of reads, a pair of mate files or a folder of clones, and the samples in it.
 
-    Either it has one member without barcodes, or it is a pool whose members all have them.
+    Either it has one member, or it is a pool whose members all have barcodes, or all read groups.
     A sample may be a member of several sources, such as lanes.
     """
 
@@ -40,6 +45,10 @@ class Source:
 
     @property
     def pooled(self) -> bool:
+        return self.has_barcodes or self.members[0].read_group is not None
+
+    @property
+    def has_barcodes(self) -> bool:
         return self.members[0].barcode is not None
 
 

@@ -13,7 +13,13 @@ class CallOptions(Options):
     min_quality: int = option(
         0, "Least base quality of a call. Biases 454 and Ion Torrent levels.", low=0, high=93
     )
-    min_mapq: int = option(10, "Least mapping quality in BAM, CRAM or SAM input.", low=0, high=255)
+    min_mapq: int | None = option(
+        None,
+        "Least mapping quality in BAM, CRAM or SAM input. By default it is what marks a read "
+        "with one best place: 10 for most aligners, and 0 for Bismark and DRAGEN.",
+        low=0,
+        high=255,
+    )
     ignore_5p: int = option(0, "Bases at the start of each read that give no call.", low=0)
     ignore_3p: int = option(0, "Bases at the end of each read that give no call.", low=0)
     barcode_errors: int = option(1, "Substitutions or indels allowed in a barcode.", low=0, high=2)

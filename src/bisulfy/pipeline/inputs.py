@@ -11,12 +11,14 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.dna import reverse_complement
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Run, Source
+from bisulfy.formats.bam.dialects import refuse_untreated_with_calls
 from bisulfy.formats.bam.writer import MAX_INDEXED_POSITION
-from bisulfy.formats.reads.sources import is_aligned
+from bisulfy.formats.reads.sources import HTS_KINDS, ReadsSource, count_mixed_traces, is_aligned
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_sheet
 from bisulfy.options.call import CallOptions
 from bisulfy.prepare.filenames import group_files
+from bisulfy.prepare.pools import split_by_read_groups
 from bisulfy.targets.amplicons import MAX_TARGET_BASES, load_targets
 from bisulfy.targets.panel import Targets
 
@@ -48,17 +50,28 @@ def gather_inputs(
     files = [Path(name) for name in ([reads] if isinstance(reads, str | PathLike) else reads)]
     if bool(files) == (samples is not None):
         raise OptionError("give either files of reads or a sheet with --samples, and not both")
-    run = group_files(files) if samples is None else read_sheet(samples)
+    run = split_by_read_groups(group_files(files)) if samples is None else read_sheet(samples)
     mates = (path for source in run.sources for path in (source.path, source.mate_path))
     paths = files_among(reference, samples, amplicons, variants, *mates)
-    return CallInputs(Path(reference), run, amplicons, variants, paths)
+    return CallInputs(Path(reference), _with_mixed_traces(run), amplicons, variants, paths)
+
+
+def _with_mixed_traces(run: Run) -> Run:
+    mixed = [0] * len(run.samples)
+    for source in run.sources:
+        mixed[source.members[0].sample] += 0 if source.pooled else count_mixed_traces(source.path)
+    samples = [replace(s, mixed_traces=n) for s, n in zip(run.samples, mixed, strict=True)]
+    return replace(run, samples=samples)
 
 
 def holds_alignments(source: Source) -> bool:
     """Tell whether a source is aligned already."""
     aligned = is_aligned(source.path)
-    if aligned and (source.pooled or source.mate_path):
+    if aligned and (source.has_barcodes or source.mate_path):
         raise InputError(source.path, "is aligned, so it can have no barcodes or mate file")
+    # Aligned reads are looked at later, as CRAM needs its reference for that.
+    if not aligned and ReadsSource(source.path).kind in HTS_KINDS:
+        refuse_untreated_with_calls(source.path)
     return aligned
 
 

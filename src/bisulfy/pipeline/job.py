@@ -70,4 +70,5 @@ class Job:
             min_mapq=stages.options.min_mapq,
             batch_size=size,
             scratch=stages.scratch,
+            pooled=source.pooled,
         )

@@ -19,7 +19,7 @@ from bisulfy.core.samples import Run
 from bisulfy.formats.bam.writer import write_part
 from bisulfy.molecules.rows import build_molecules
 from bisulfy.options.call import CallOptions
-from bisulfy.prepare.demultiplex import Demultiplexer
+from bisulfy.prepare.pools import pool_splitters
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
 
@@ -44,11 +44,7 @@ class Stages:
         self.run, self.targets, self.options, self.scratch = run, targets, options, scratch
         self.index = SiteIndex.of(targets)
         self._seeds: SeedIndex | None = None
-        names = [sample.name for sample in run.samples]
-        self._demultiplexers = {
-            members: Demultiplexer(members, options.barcode_errors, names)
-            for members in dict.fromkeys(source.members for source in run.sources if source.pooled)
-        }
+        self._splitters = pool_splitters(run, options.barcode_errors)
 
     def process(self, batch: Batch, tally: Tally) -> None:
         """Take a batch through every stage."""
@@ -76,11 +72,11 @@ class Stages:
     def _demultiplex(self, batch: Batch, tally: Tally) -> tuple[Reads | Alignments, Ints, Ints]:
         """Give the fragments that have a sample, their samples, and their numbers in the source."""
         source, content = self.run.sources[batch.source], batch.load()
-        if source.pooled and isinstance(content, Reads):
-            reads, samples = self._demultiplexers[source.members].split(content)
+        if source.pooled:
+            content, samples = self._splitters[source.members](content)
             tally.add_pooled(batch.source, samples)
             assigned = np.flatnonzero(samples >= 0)
-            return reads.select(assigned), samples[assigned], batch.first + assigned
+            return content.select(assigned), samples[assigned], batch.first + assigned
         numbers = batch.first + np.arange(len(content.starts) // content.mates)
         return content, np.full(len(numbers), source.members[0].sample), numbers
 

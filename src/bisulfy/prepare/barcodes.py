@@ -49,10 +49,11 @@ class BarcodeIndex(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """For one end of each fragment: the nearest barcode, its errors, and where it stops."""
+    """For one end of each fragment: the nearest barcode, its errors, and where it lies."""
 
     barcodes: Ints
     errors: Ints
+    starts: Ints
     stops: Ints
 
 
@@ -84,7 +85,7 @@ def find_barcodes(
 
     Failing all else, a barcode may lie behind up to `slack` other bases.
     """
-    hits = Hits(*np.empty((3, len(starts)), np.int64))
+    hits = Hits(*np.empty((4, len(starts)), np.int64))
     origins, stride, coding = (ends - 1, -1, CODE[COMPLEMENT]) if backward else (starts, 1, CODE)
     window = np.empty(KEY_REACH + index.lengths.max() + index.errors, np.uint8)
     _search(index, bases, origins.copy(), ends - starts, stride, coding, slack, window, hits)
@@ -158,10 +159,10 @@ def _distance(pattern: Ints, length: int, codes: Bytes) -> tuple[int, int, int]:
 
 @step
 def _better_hit(
-    index: BarcodeIndex, codes: Bytes, start: int, hit: tuple[int, int, int]
-) -> tuple[int, int, int]:
+    index: BarcodeIndex, codes: Bytes, start: int, hit: tuple[int, int, int, int]
+) -> tuple[int, int, int, int]:
     """Give the better of `hit` and the nearest barcode that begins at `codes[start]`."""
-    best, fewest, best_stop = hit
+    best, fewest, best_start, best_stop = hit
     whole = 0
     for place in range(min(index.width, len(codes) - start)):
         whole |= (codes[start + place] & 3) << 2 * place
@@ -177,10 +178,10 @@ def _better_hit(
             stretch = codes[start : start + length + index.errors]
             _, errors, stop = _distance(index.patterns[barcode], length, stretch)
             if errors < fewest:
-                best, fewest, best_stop = barcode, errors, start + stop
+                best, fewest, best_start, best_stop = barcode, errors, start, start + stop
             elif errors == fewest <= index.errors and barcode != best:
                 best = TIED
-    return best, fewest, best_stop
+    return best, fewest, best_start, best_stop
 
 
 @kernel
@@ -207,7 +208,7 @@ def _search(
         codes = window[: lengths[read]]
         for place in range(len(codes)):
             codes[place] = coding[bases[origins[read] + stride * place]]
-        hit = (NONE, index.errors + 1, 0)
+        hit = (NONE, index.errors + 1, 0, 0)
         recent = 0
         for start in range(min(KEY_REACH + 1, len(codes))):
             if start == 0 or recent == _KEY_WORD:
@@ -215,7 +216,7 @@ def _search(
             recent = (recent << 3 | codes[start]) & 0o7777
         for start in range(1, min(slack + 1, len(codes)) if hit[0] == NONE else 0):
             hit = _better_hit(index, codes, start, hit)
-        hits.barcodes[read], hits.errors[read], hits.stops[read] = hit
+        hits.barcodes[read], hits.errors[read], hits.starts[read], hits.stops[read] = hit
 
 
 @kernel

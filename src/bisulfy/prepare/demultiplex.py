@@ -1,8 +1,8 @@
 """Decides whose a fragment is, from the barcodes at its two ends. In doubt it is no one's."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from math import comb
 
 import numpy as np
@@ -11,9 +11,11 @@ from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.core.batches import Reads
 from bisulfy.core.dna import reverse_complement
 from bisulfy.core.errors import OptionError
+from bisulfy.core.messages import name_some
 from bisulfy.core.samples import Member
 from bisulfy.prepare.barcodes import (
     KEY,
+    KEY_REACH,
     MAX_BARCODE_LENGTH,
     NONE,
     TIED,
@@ -22,6 +24,7 @@ from bisulfy.prepare.barcodes import (
     find_barcodes,
     find_lookalikes,
 )
+from bisulfy.prepare.unlisted import FOLLOWING_BASES, Sighting, find_unlisted
 
 # An end with no barcode can still come close to one. These bound how often random sequence may
 # do so, for an inexact match to name a sample from the far end alone, or to veto a better match.
@@ -50,7 +53,7 @@ class Demultiplexer:
         sheet = _sample_barcodes(members, names)
         listed = list(dict.fromkeys(code for _, *codes in sheet for code in codes if code))
         flipped = _flipped(sheet, listed, errors)
-        barcodes = listed + flipped
+        self._barcodes = barcodes = listed + flipped
         self._index = build_index(barcodes, errors)
         self._chances = _chances(self._index.lengths, errors)
         self._slack = SLACK if self._chances[errors] * SLACK <= CHANCE_TO_VETO else 0
@@ -59,11 +62,22 @@ class Demultiplexer:
         self._allowed[_too_alike(listed, errors)] = 0
         self._lookup = _SampleLookup(sheet, listed, flipped)
 
+    def look_for_unlisted(self, sample: Iterable[Reads]) -> None:
+        """Learn from a sample of the pool which near matches are other barcodes, and no one's."""
+        sightings = Counter(seen for reads in sample for seen in self._sightings(reads))
+        if unlisted := find_unlisted(sightings):
+            log.warning(
+                "Warning: the sheet lacks barcodes that are too common to be errors of its own: "
+                "%s. Their reads go to no sample; if they are yours, list them or mend the sheet.",
+                name_some([f"{a.decode()} (near {b.decode()})" for a, b in unlisted.items()]),
+            )
+            self._index = build_index([*self._barcodes, *unlisted], self._index.errors)
+
     def split(self, reads: Reads) -> tuple[Reads, Ints]:
         """Give the reads without their barcodes, and each fragment's sample or why it has none."""
         paired = reads.mates == 2
-        near = self._find(reads, mate=0, backward=False)
-        far = self._find(reads, mate=reads.mates - 1, backward=not paired)
+        near, near_unlisted = self._find(reads, mate=0, backward=False)
+        far, far_unlisted = self._find(reads, mate=reads.mates - 1, backward=not paired)
         together = self._lookup.of_both(near.barcodes, far.barcodes)
         agree = together != NO_BARCODE
         far_convinces = (far.errors == 0) | (self._chances[far.errors] <= CHANCE_TO_NAME)
@@ -78,15 +92,36 @@ class Demultiplexer:
         )
         samples[use_near & use_far] = AMBIGUOUS_BARCODE
         samples[agree] = together[agree]
+        samples[use_near & near_unlisted | use_far & far_unlisted] = NO_BARCODE
         return _trimmed(reads, near.stops * use_near, far.stops * use_far), samples
 
-    def _find(self, reads: Reads, mate: int, backward: bool) -> Hits:
+    def _find(self, reads: Reads, mate: int, backward: bool) -> tuple[Hits, Bools]:
+        """Give the barcodes at one end of the fragments, and which of them the sheet lacks."""
         starts, ends = reads.starts[mate :: reads.mates], reads.ends[mate :: reads.mates]
         hits = find_barcodes(
             self._index, reads.bases, starts, ends, slack=self._slack, backward=backward
         )
+        # An unlisted barcode weighs no more than a poor match, as it may be an amplicon's own end.
+        unlisted = hits.barcodes >= len(self._barcodes)
+        hits.barcodes[unlisted], hits.errors[unlisted] = TIED, self._index.errors
         hits.barcodes[hits.errors > self._allowed[hits.barcodes]] = NONE
-        return hits
+        return hits, unlisted
+
+    def _sightings(self, reads: Reads) -> Iterator[Sighting]:
+        text = reads.bases.tobytes()
+        reach = KEY_REACH + MAX_BARCODE_LENGTH + FOLLOWING_BASES
+        for mate, backward in (0, False), (reads.mates - 1, reads.mates == 1):
+            hits, _ = self._find(reads, mate, backward)
+            spans = reads.starts[mate :: reads.mates], reads.ends[mate :: reads.mates]
+            rows = np.column_stack([*spans, hits.barcodes, hits.starts, hits.stops])
+            for left, right, barcode, start, stop in rows[hits.barcodes >= 0].tolist():
+                if backward:
+                    end = reverse_complement(text[max(left, right - reach) : right])
+                else:
+                    end = text[left : min(left + reach, right)].upper()
+                yield Sighting(
+                    self._barcodes[barcode], end[start:stop], end[stop : stop + FOLLOWING_BASES]
+                )
 
     def _overrules(self, hits: Hits, others: Hits) -> Bools:
         """Tell where a barcode that needs no partner outweighs what may be a chance match."""

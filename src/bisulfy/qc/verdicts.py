@@ -69,6 +69,8 @@ def judge(
 def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -> list[Finding]:
     if sample["expected"] == BLANK:
         return [*_contamination(sample, options)]
+    if mixed := sample.get("mixed_traces"):
+        return _mixed_traces(mixed, sample, options, calling)
     losses = [*_losses(sample, options)]
     if empty := [*_emptiness(sample, options)]:
         return empty + losses
@@ -81,6 +83,22 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
     findings += [*_control(sample, options), *_dropouts(sample)]
     # Poor conversion costs reads, and no depth would make up for it.
     return findings if failed else [*findings, *_depth(sample, options)]
+
+
+def _mixed_traces(
+    mixed: int, sample: Evidence, options: QualityOptions, calling: CallOptions
+) -> list[Finding]:
+    finding = Finding(
+        FAIL if 2 * mixed >= sample["reads"] else WARN,
+        f"{counted(mixed, 'trace')} left out for mixed peaks, as of a PCR product and not a clone",
+        "sequence single clones, or measure the peaks' heights with a tool such as ABSP",
+    )
+    # They were counted as reads without bases, which says nothing of the others.
+    others = {name: sample[name] - mixed for name in ("reads", "too_short", "mixed_traces")}
+    return [
+        finding,
+        *(_findings({**sample, **others}, options, calling) if others["reads"] else []),
+    ]
 
 
 def _contamination(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:

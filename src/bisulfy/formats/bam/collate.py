@@ -14,7 +14,9 @@ import numpy as np
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.jit import kernel
 from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.fields import record_names
 from bisulfy.formats.bam.records import CHUNK_BYTES, BamRecords, read_records
+from bisulfy.formats.keys import text_keys
 
 ABSENT = -1
 PILE_BITS = 7
@@ -48,9 +50,10 @@ def collate(
 
 
 def _name_keys(records: BamRecords) -> Ints:
-    keys = np.empty(len(records), np.int64)
-    _hash_names(records.data, records.names, records.cigars - 1, keys)
-    return keys
+    text, starts, ends = names = record_names(records)
+    # Older aligners leave /1 and /2 on the names of mates.
+    numbered = (ends - starts > 2) & (text[ends - 2] == _SLASH)
+    return text_keys(names._replace(ends=ends - 2 * numbered))
 
 
 def _fragments(records: BamRecords, keys: Ints, last_chance: bool) -> tuple[Ints, Ints]:
@@ -74,21 +77,6 @@ def _dealt(records: BamRecords, chosen: Ints, numbers: Ints) -> Iterator[tuple[i
     content, offsets = records.extract(chosen[order])
     present, firsts = np.unique(numbers[order], return_index=True)
     return zip(present.tolist(), np.split(content, offsets[firsts[1:]]), strict=False)
-
-
-@kernel
-def _hash_names(data: Bytes, starts: Ints, ends: Ints, keys: Ints) -> None:
-    """Give each name a 64-bit key. Every bit is mixed, as each depth deals by other bits."""
-    for record in range(len(starts)):
-        name = data[starts[record] : ends[record]]
-        # Older aligners leave /1 and /2 on the names of mates.
-        if len(name) > 2 and name[-2] == _SLASH:
-            name = name[:-2]
-        key = 0
-        for byte in name:
-            key = (key ^ byte) * 0x2545F4914F6CDD1D
-            key ^= key >> 32 & 0xFFFFFFFF
-        keys[record] = key
 
 
 @kernel

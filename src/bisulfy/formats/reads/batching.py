@@ -5,11 +5,11 @@ All else goes through the libraries' records, under the GIL. Every error message
 """
 
 import io
-import logging
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain, compress, islice, pairwise, zip_longest
 from operator import attrgetter
 from pathlib import Path
@@ -21,8 +21,9 @@ from bisulfy.core.arrays import Bytes
 from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Chunk, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
+from bisulfy.formats.reads.joined import JoinedMates
 from bisulfy.formats.reads.raw_fastq import FastqCutter
-from bisulfy.formats.reads.sources import HTS_KINDS, Kind, ReadsSource
+from bisulfy.formats.reads.sources import HTS_KINDS, Kind, ReadsSource, log
 from bisulfy.formats.text import open_binary, share_read
 
 BATCH_BASES = 4_000_000
@@ -47,15 +48,13 @@ _qualities_of = attrgetter("qualities")
 _SRA_MATE = re.compile(r"\.\d+\.1$")
 _id_of = attrgetter("id")
 
-log = logging.getLogger(__name__)
-
 
 def read_chunks(
     path: Path, mate_path: Path | None, batch_size: int, *, pooled: bool = False
-) -> Iterator[Chunk[Reads]]:
+) -> Generator[Chunk[Reads], None, None]:
     """Give a source's reads in chunks of up to `batch_size` fragments, cut alike every time.
 
-    `pooled` keeps the barcodes that an SFF file would clip off.
+    `pooled` keeps the barcodes that an SFF file would clip off, and a BAM file's read groups.
     """
     sources = [ReadsSource(name, pooled) for name in (path, mate_path) if name is not None]
     with ExitStack() as stack:
@@ -69,13 +68,14 @@ def read_chunks(
             cutter = FastqCutter(files, packer.mates, numbered)
             while raw := cutter.cut(batch_size):
                 before, done = done, share_read(files[0])
-                yield Chunk(raw.fragments, done - before, raw.parse)
+                yield Chunk(raw.fragments, done - before, packer.watch(raw.parse, raw.fragments))
             if cutter.is_finished():
                 return
             packer.skip(cutter.fragments)
         while reads := packer.pack(batch_size):
             before, done = done, max(done, sources[0].share_read())
-            yield Chunk(len(reads.starts) // reads.mates, done - before, reads._replace)
+            fragments = len(reads.starts) // reads.mates
+            yield Chunk(fragments, done - before, packer.watch(reads._replace, fragments))
 
 
 def _is_large_fastq(source: ReadsSource) -> bool:
@@ -105,6 +105,14 @@ class _Packer:
             log.info("%s has Phred+64 or Solexa qualities.", path)
         self._packed = 0
         self._handful = 16
+        self._given = 0
+        may_be_joined = head and self.mates == 1 and kind in (Kind.FASTQ, Kind.FASTA)
+        self._joined = JoinedMates(_names_and_bases(head), path) if may_be_joined else None
+
+    def watch(self, parse: Callable[[], Reads], fragments: int) -> Callable[[], Reads]:
+        """Have the next chunk checked, once parsed, for mates of the file's first reads."""
+        before, self._given = self._given, self._given + fragments
+        return partial(self._joined.checked, parse, before) if self._joined else parse
 
     def skip(self, fragments: int) -> None:
         self._packed += fragments * self.mates
@@ -161,6 +169,12 @@ class _Packer:
             problem = f"is out of step with {self._mate_path} ({first.id!r} and {second.id!r})"
         remedy = "give the two files of one run, whole and in the same order"
         raise InputError(self._path, f"{problem}; {remedy}", f"read {before // 2 + pair + 1}")
+
+
+def _names_and_bases(records: list[SequenceRecord]) -> Reads:
+    bases = Strings.of([record.sequence.encode() for record in records])
+    names = Strings.of([record.name.encode(errors="replace") for record in records])
+    return Reads(bases.text, *bases, 1, names)
 
 
 def _join_qualities(records: list[SequenceRecord]) -> str:

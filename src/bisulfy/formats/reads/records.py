@@ -17,8 +17,10 @@ from numpy.typing import ArrayLike
 from bisulfy.core.batches import PHRED_OFFSET
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.dialects import JUDGED_RECORDS
 from bisulfy.formats.bam.hts import MAX_PHRED
 from bisulfy.formats.fasta import read_entries
+from bisulfy.formats.reads.traces import judge_peaks
 from bisulfy.formats.text import open_text
 
 if TYPE_CHECKING:
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
 
 LINES_PER_RECORD = 4
 COMPRESSED_SUFFIXES = (".gz", ".bgz", ".bz2", ".xz", ".zst")
-# So many records without a place show a BAM file to be unaligned.
-JUDGED_RECORDS = 1000
 
 _BASES = b"ACGTUNRYSWKMBDHVX.acgtunryswkmbdhvx"
 _LAYOUT = f"{string.whitespace}{string.digits}-*\N{NO-BREAK SPACE}".encode()
@@ -40,6 +40,10 @@ class _NonAsciiRecord(SequenceRecord):
     """Keeps a name such as "β-actin 1", which dnaio itself can hold only as "?-actin 1"."""
 
     name = ""
+
+
+class MixedTrace(SequenceRecord):
+    """Stands, without bases, for a Sanger trace that is not of one molecule."""
 
 
 def make_record(name: str, bases: str, qualities: str | None = None) -> SequenceRecord:
@@ -166,7 +170,7 @@ def read_sff(stream: BinaryIO, path: Path, pooled: bool = False) -> Iterator[Seq
 
     try:
         parser = SffIterator(stream, trim=not pooled)
-        for read in _from_biopython(parser):
+        for read in map(_as_record, _quietly(parser)):
             # Untrimmed, Biopython gives the clipped bases in lower case.
             end = len(read.sequence.rstrip(string.ascii_lowercase))
             yield read[len(parser.key_sequence) : end] if pooled else read
@@ -177,27 +181,36 @@ def read_sff(stream: BinaryIO, path: Path, pooled: bool = False) -> Iterator[Seq
 
 
 def read_ab1(stream: BinaryIO, path: Path) -> Iterator[SequenceRecord]:
-    """Give the read that the instrument called from a Sanger trace."""
+    """Give what the instrument called from a Sanger trace, as far as its peaks bear that out."""
     from Bio.SeqIO.AbiIO import AbiIterator
 
     try:
-        yield from _from_biopython(AbiIterator(stream))
+        for trace in _quietly(AbiIterator(stream)):
+            scores = trace.letter_annotations.get("phred_quality") or [0] * len(trace)
+            peaks = judge_peaks(trace.annotations["abif_raw"], np.array(scores))
+            read = _as_record(trace[peaks.readable])
+            bases = np.array(list(str(trace.seq)), str)
+            bases[peaks.mixed] = "N"
+            read.sequence = "".join(bases[peaks.readable])
+            yield MixedTrace(read.id, "") if peaks.is_mixture else read
     except _TRACE_FAULTS as error:
         raise _damaged(path, "AB1") from error
 
 
-def _from_biopython(parser: Iterator[Any]) -> Iterator[SequenceRecord]:
+def _quietly(parser: Iterator[Any]) -> Iterator[Any]:
     while True:
         # Biopython warns of each read that is clipped to nothing, which is usual.
         with warnings.catch_warnings(action="ignore"):
             parsed = list(islice(parser, 64))
         if not parsed:
             return
-        for record in parsed:
-            scores = bytearray(record.letter_annotations.get("phred_quality", []))
-            # Old base callers leave every quality at zero.
-            qualities = phred_text(scores) if any(scores) else None
-            yield make_record(record.id, str(record.seq), qualities)
+        yield from parsed
+
+
+def _as_record(record: Any) -> SequenceRecord:
+    scores = bytearray(record.letter_annotations.get("phred_quality", []))
+    # Old base callers leave every quality at zero.
+    return make_record(record.id, str(record.seq), phred_text(scores) if any(scores) else None)
 
 
 def _damaged(path: Path, label: str) -> InputError:
@@ -213,8 +226,13 @@ def holds_alignments(path: Path) -> bool:
     return not head or not all(record.is_unmapped for record in head)
 
 
-def read_unaligned(records: Iterator["AlignedSegment"], path: Path) -> Iterator[SequenceRecord]:
-    """Give the reads as they were sequenced, and named as by `samtools fastq -T RX`."""
+def read_unaligned(
+    records: Iterator["AlignedSegment"], path: Path, pooled: bool = False
+) -> Iterator[SequenceRecord]:
+    """Give the reads as they were sequenced, and named as by `samtools fastq -T RX`.
+
+    In a pool, every name also ends in an RG tag, which may be empty.
+    """
     waiting = None
     for record in records:
         if record.flag & (hts.SECONDARY | hts.SUPPLEMENTARY):
@@ -223,7 +241,8 @@ def read_unaligned(records: Iterator["AlignedSegment"], path: Path) -> Iterator[
         try:
             name, bases = record.query_name, record.query_sequence or ""
             umi = f"\tRX:Z:{record.get_tag('RX')}" if record.has_tag("RX") else ""
-            read = make_record(f"{name}{suffix}{umi}", bases, record.query_qualities_str)
+            group = f"\tRG:Z:{record.get_tag('RG') if record.has_tag('RG') else ''}" * pooled
+            read = make_record(f"{name}{suffix}{umi}{group}", bases, record.query_qualities_str)
         except ValueError as error:
             raise hts.damaged(path) from error
         if waiting not in (None, name):

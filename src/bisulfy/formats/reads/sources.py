@@ -5,7 +5,8 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from enum import Enum
 from functools import partial
 from itertools import islice
@@ -19,6 +20,7 @@ from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
 from bisulfy.formats.names import sample_name
 from bisulfy.formats.reads.records import (
+    MixedTrace,
     holds_alignments,
     read_ab1,
     read_bare,
@@ -34,7 +36,20 @@ HEAD_BYTES = 4096
 # What else a sequencing service, or a desktop, leaves in a folder of clones.
 _JUNK = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|.*\.qual(\.\w+)?", re.I)
 
+_is_ahead = ContextVar("is_ahead", default=False)
+
 log = logging.getLogger(__name__)
+log.addFilter(lambda _: not _is_ahead.get())
+
+
+@contextmanager
+def reading_ahead() -> Iterator[None]:
+    """Keep quiet about sources that are opened within, as they will be read again."""
+    token = _is_ahead.set(True)
+    try:
+        yield
+    finally:
+        _is_ahead.reset(token)
 
 
 class Kind(Enum):
@@ -97,7 +112,7 @@ class ReadsSource:
         elif self.kind in HTS_KINDS:
             with hts.open_hts(path) as file:
                 self.share_read = lambda: hts.share_read(file)
-                yield from read_unaligned(hts.records_of(file, path), path)
+                yield from read_unaligned(hts.records_of(file, path), path, self._pooled)
         elif self.kind is Kind.ZIP:
             yield from _read_zip(path)
         elif path.is_dir():
@@ -117,6 +132,15 @@ def first_name(path: Path) -> str | None:
 def is_aligned(path: Path) -> bool:
     """Tell whether a source holds alignments rather than raw reads."""
     return ReadsSource(path).kind in HTS_KINDS and holds_alignments(path)
+
+
+def count_mixed_traces(path: Path) -> int:
+    """Count the Sanger traces of a source that give no bases, as their peaks are mixed."""
+    source = ReadsSource(path)
+    if source.kind not in (Kind.AB1, Kind.ZIP) and not path.is_dir():
+        return 0
+    with reading_ahead():
+        return sum(isinstance(record, MixedTrace) for record in source.records())
 
 
 def _read_clones(folder: Path, source: Path) -> Iterator[SequenceRecord]:
