@@ -31,6 +31,11 @@ def converted(bases, methylated=True):
     return bases.replace("CG", "mG").replace("C", "T").replace("m", "C")
 
 
+def between_primers(bases):
+    """An amplicon that has no CpG where its primers must lie."""
+    return "GATTAGGATAGTGAGTTAGATGGTA" + bases + "ATGGTTGAGAGTATGAGATTGGAGA"
+
+
 def substituted(bases, index, base):
     return bases[:index] + base + bases[index + 1 :]
 

@@ -15,10 +15,10 @@ from unittest.mock import patch
 from numba.extending import is_jitted
 
 import bisulfy
-from bisulfy.calling.tally import Tally
 from bisulfy.core.threads import work_through
 from bisulfy.formats.reads.raw_fastq import _Buffer
 from bisulfy.pipeline import job
+from bisulfy.pipeline.stages import Stages, Totals
 
 
 class Timer:
@@ -45,12 +45,12 @@ def serial_seconds(reference: str, *reads: str) -> dict[str, float]:
     bisulfy.call(reference, reads, threads=1)
     whole, drawing, reading, kernels = Timer(), Timer(), Timer(), Timer()
     locks: dict[str, Timer] = defaultdict(Timer)
-    new_tally = job.Job.new_tally
+    new_totals = Stages.new_totals
 
-    def timed_tally(self: job.Job) -> Tally:
-        tally = new_tally(self)
-        vars(tally)["_locks"] = {part: locks[part] for part in tally._locks}
-        return tally
+    def timed_totals(self: Stages) -> Totals:
+        totals = new_totals(self)
+        vars(totals.tally)["_locks"] = {part: locks[part] for part in totals.tally._locks}
+        return totals
 
     def timed_work(items: Iterator[Any], work: Callable[[Any], object], threads: int) -> None:
         with ExitStack() as stack:
@@ -61,7 +61,7 @@ def serial_seconds(reference: str, *reads: str) -> dict[str, float]:
 
     with (
         patch.object(job, "work_through", timed_work),
-        patch.object(job.Job, "new_tally", timed_tally),
+        patch.object(Stages, "new_totals", timed_totals),
         patch.object(_Buffer, "_fill", reading.around(_Buffer._fill)),
     ):
         bisulfy.call(reference, reads, threads=1)

@@ -55,15 +55,13 @@ def test_known_variants_flag_the_cpgs_that_they_change(call, tmp_path, offset, e
 
 
 @pytest.mark.parametrize("bottom", [False, True])
-def test_gcg_is_flagged_only_in_a_footprinted_sample(call, bottom):
+def test_gcg_and_ccg_are_flagged_only_in_a_footprinted_sample(call, bottom):
     reference = REFERENCE + "AGCGTTACGCAAT"
     strand = reverse_complement(reference) if bottom else reference
     assert flagged(call(reference, [converted(strand)] * 10), "gpc") == []
 
     footprinted = converted(strand.replace("GC", "Gx")).replace("x", "C")
     result = call(reference, [footprinted] * 10)
-    context = [
-        pos for pos in cpgs(reference) if reference[pos + 1 if bottom else pos - 2] == "GC"[bottom]
-    ]
+    context = [pos for pos in cpgs(reference) if reference[pos + 1 if bottom else pos - 2] in "GC"]
     assert flagged(result, "gpc") == context
     assert result.samples[["used", "conversion", "gpc_level"]].values.tolist() == [[10, 1, 1]]

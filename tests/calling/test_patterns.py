@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from molecules import converted, cpgs, random_dna
+from molecules import between_primers, converted, cpgs, random_dna
 
 from bisulfy.calling import patterns
 from bisulfy.calling.patterns import PatternCounter
@@ -34,7 +34,7 @@ def plain_heterogeneity(drawn):
 @pytest.mark.parametrize("length", [150, 700], ids=["one word", "two words"])
 def test_patterns_equal_a_plain_count(call, monkeypatch, budget, length):
     monkeypatch.setattr(patterns, "_BUDGET_WORDS", budget)
-    reference, rng = random_dna(length, 41), random.Random(41)
+    reference, rng = between_primers(random_dna(length, 41)), random.Random(41)
     sites = len(cpgs(reference))
     kinds = ["M" * sites] + ["".join(rng.choices("MMMUUU.", k=sites)) for _ in range(300)]
     drawn = rng.choices(kinds, [1 / rank for rank in range(1, 302)], k=2_000)
@@ -53,7 +53,7 @@ def test_patterns_equal_a_plain_count(call, monkeypatch, budget, length):
 
 
 def test_equally_rare_patterns_are_listed_without_favouring_a_state(call):
-    reference, rng = random_dna(700, 43), random.Random(43)
+    reference, rng = between_primers(random_dna(700, 43)), random.Random(43)
     drawn = ["".join(rng.choices("MU", k=len(cpgs(reference)))) for _ in range(1_000)]
     listed = call(reference, [molecule(reference, pattern) for pattern in drawn]).patterns[:-1]
     assert 30 < listed.pattern.str.startswith("M").sum() < 70

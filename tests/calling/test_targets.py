@@ -72,11 +72,15 @@ def test_nested_and_overlapping_amplicons_get_their_own_reads(call, as_sequences
     else:
         rows = "".join(f"{name}\tref\t{start + 1}\t{end}\n" for name, (start, end) in spans.items())
         result = call(GENOME, reads, amplicons="amplicon\tcontig\tstart\tend\n" + rows)
-        assert counts(result) == {
-            pos: (sum(n for n, (a, b) in enumerate(spans.values(), 1) if a < pos < b), 0)
-            for pos in cpgs(GENOME)
-            if 1000 < pos < 1600
-        }
+
+        def depth(pos, primer):
+            return sum(
+                n for n, (a, b) in enumerate(spans.values(), 1) if a + primer < pos <= b - primer
+            )
+
+        # Under one amplicon's primer, a CpG is called from those that read it.
+        expected = {pos: (depth(pos, 20) or depth(pos, 0), 0) for pos in cpgs(GENOME)}
+        assert counts(result) == {pos: n for pos, n in expected.items() if 1000 < pos < 1600}
     assert depths(result) == {"outer": 1, "inner": 2, "next": 3}
 
 

@@ -12,10 +12,11 @@ from bisulfy.core import arrays
 from bisulfy.core.batches import NO_QUALITY, Fate
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
+from bisulfy.core.profile import Profile
 from bisulfy.formats.bam import collate, records
 from bisulfy.formats.reads.sources import is_aligned
-from bisulfy.molecules.amplicons import NO_AMPLICON
 from bisulfy.molecules.fates import decide_fates
+from bisulfy.molecules.records import NO_AMPLICON
 from bisulfy.targets.panel import Locus, Panel, Targets
 from bisulfy.targets.reference import read_contigs
 
@@ -68,7 +69,7 @@ def fates_of(batch):
     """The fates if each locus were an amplicon, and every read were converted."""
     molecules = arrays.records(len(batch.loci), "amplicon only_primer unconverted controls")
     molecules["amplicon"][np.diff(batch.first_block[:: batch.mates]) == 0] = NO_AMPLICON
-    return decide_fates(batch, molecules, CallOptions())
+    return decide_fates(batch, molecules, Profile(), CallOptions())
 
 
 def columns(batch, read, locus):
@@ -189,7 +190,7 @@ def test_each_skipped_record_has_its_fate(tmp_path, suffix):
         ({}, {"tags": "XG:Z:GA"}, Fate.USED, [100, None]),
         ({"start": 1000}, {"start": 8000}, Fate.USED, [1000, None]),
         ({"flag": 69, "cigar": "*"}, {"start": 700}, Fate.OFF_TARGET, [None, None]),
-        ({"flag": 69, "cigar": "*"}, {"flag": 1024 + 137}, Fate.DUPLICATE, [None, None]),
+        ({"flag": 69, "cigar": "*"}, {"flag": 1024 + 137}, Fate.DUPLICATE, [None, 100]),
     ],
 )
 def test_a_pair_is_one_fragment(tmp_path, first, second, fate, starts):

@@ -16,7 +16,14 @@ import bisulfy
 from bisulfy.options.call import CallOptions
 from bisulfy.targets.reference import read_contigs
 
-UNFILTERED = CallOptions(min_mapq=0, min_identity=0.5, conversion_check=False)
+UNFILTERED = CallOptions(
+    min_mapq=0,
+    min_identity=0.5,
+    conversion_check=False,
+    keep_duplicates=True,
+    min_quality=0,
+    ignore_5p=0,
+)
 BISMARK = "galaxy_bismark_mm10tiny", "mm10.tiny.fa.gz"
 DRAGEN = "epialleler_caller_bams", "reference.fasta.gz"
 

@@ -36,7 +36,12 @@ def test_454_footprinting_reads_are_kept(reads):
 
 def test_miseq_mixtures_come_out_in_proportion(reads):
     folder = reads / "epialleler_miseq_brca1" / "derived"
-    result = bisulfy.call(folder / "BRCA1_from_MD.fa.gz", sorted(folder.glob("*_R1.fastq.gz")))
+    # These figures count every base, the hopeless ones too.
+    files, every_base = (
+        sorted(folder.glob("*_R1.fastq.gz")),
+        bisulfy.CallOptions(min_quality=0, ignore_5p=0),
+    )
+    result = bisulfy.call(folder / "BRCA1_from_MD.fa.gz", files, options=every_base)
     assert pooled_levels(result) == pytest.approx([0.01, 0.09, 0.92], abs=0.02)
 
 

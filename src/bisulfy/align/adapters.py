@@ -11,8 +11,8 @@ import numpy as np
 from bisulfy.align.blocks import clip_blocks, extent
 from bisulfy.align.letters import CONVERTED, stray_cytosines
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import step
-from bisulfy.core.search import count_up_to
 
 ADAPTER_STARTS = (
     b"AGATCGGAAGAG",  # TruSeq

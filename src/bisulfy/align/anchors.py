@@ -14,8 +14,8 @@ from bisulfy.align.letters import ThreeLetters, match_end
 from bisulfy.align.parasail import MATCH, MISMATCH
 from bisulfy.align.seeds import SeedIndex, bucket_of
 from bisulfy.core.arrays import Records, records
+from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import step
-from bisulfy.core.search import count_up_to
 
 # These bounds keep time linear in the read, however repetitive it or the panel is.
 MAX_UNANCHORED = 1_000

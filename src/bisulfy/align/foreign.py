@@ -48,7 +48,7 @@ from bisulfy.targets.panel import Panel, Targets
 # Contigs are laid along one axis, so far apart that no alignment reaches from one to the next.
 _CONTIG_STRIDE = 1 << 40
 # A record with any of these flags gives no bases.
-_SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED | hts.DUPLICATE
+_SKIPPED = hts.SECONDARY | hts.SUPPLEMENTARY | hts.UNMAPPED | hts.QC_FAILED
 
 
 def read_alignments(

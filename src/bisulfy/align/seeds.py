@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, copy_strand
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.dna import Strand
+from bisulfy.core.indexing import mix, scale_hash
 from bisulfy.core.jit import kernel, step
-from bisulfy.core.search import mix, scale_hash
 from bisulfy.targets.panel import Panel, Targets
 
 # How often two unrelated letters agree, given that half of all letters are T.

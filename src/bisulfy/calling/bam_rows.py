@@ -9,7 +9,7 @@ from bisulfy.core.chemistry import LETTERS, NO_CALL, UNMETHYLATED, Chemistry
 from bisulfy.core.dna import N
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam.writer import BamRows
-from bisulfy.molecules.rows import Molecules
+from bisulfy.molecules.records import Molecules
 from bisulfy.targets.sites import SiteIndex
 
 # A methylated cytosine's letter, by its context. An unmethylated one's is in lower case.
@@ -33,7 +33,7 @@ def bam_rows(molecules: Molecules, calls: Calls, index: SiteIndex, chemistry: Ch
         molecules.offsets[used + 1],
         contigs,
         positions,
-        *(records[name].copy() for name in ("strand", "reverse", "sample", "number")),
+        *(records[name].astype(np.int64) for name in ("strand", "reverse", "sample", "number")),
     )
 
 
@@ -46,7 +46,10 @@ def _annotate(
     reference: Bytes,
     letters: Bytes,
 ) -> None:
-    """Give each column the reference's base and its letter. CpGs take theirs from the calls."""
+    """Give each column the reference's base and its letter.
+
+    CpGs take theirs from the calls, and their base too, which a family's call may have changed.
+    """
     panel = index.panel.bases
     for m, molecule in enumerate(molecules.records):
         left, strand = molecules.offsets[m], molecule["strand"]
@@ -60,7 +63,15 @@ def _annotate(
                 letters[column] = _NO_LETTER if context == _CPG else _letter(context, state)
         for call in range(calls.offsets[m], calls.offsets[m + 1]):
             column = index.cpgs[calls.sites[call]] + strand - to_panel
-            letters[column] = _letter(_CPG, calls.states[call])
+            state, base = calls.states[call], molecules.bases[column]
+            letters[column] = _letter(_CPG, state)
+            if state != NO_CALL:
+                molecules.bases[column] = own.cytosine if state == chemistry.kept else own.converted
+            elif (
+                base in (own.cytosine, own.converted)
+                and molecules.bases[column + 1 - 2 * strand] == own.guanine
+            ):
+                molecules.bases[column] = N
 
 
 @step

@@ -6,20 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.batches import PHRED_OFFSET, Alignments, Fate
+from bisulfy.core.batches import Alignments, Fate
 from bisulfy.core.chemistry import LETTERS, NO_CALL, Chemistry
 from bisulfy.core.dna import DELETED, N
 from bisulfy.core.jit import kernel, step
-from bisulfy.molecules.rows import Molecules
+from bisulfy.molecules.records import GAPPED, LEFT_PRIMER, RIGHT_PRIMER, Molecules
+from bisulfy.molecules.rows import CLEAR_QUALITY
 from bisulfy.targets.sites import SiteIndex
 
-# What a molecule says about whether a CpG is there at all. Each implies the one before it:
-# both bases are well read; a substitution has destroyed the CpG; and that is a transition,
-# which the other strand cannot tell from conversion.
-UNCLEAR, CLEAR, DESTROYED, TRANSITION = range(4)
+# Bits of a call's evidence on whether the sample has a CpG there at all:
+#   CLEAR       both columns are well read;
+#   DESTROYED   and a substitution or a gap has destroyed the CpG;
+#   TRANSITION  by a change that the other strand cannot tell from conversion;
+#   RESIZED     the run of Ts that ends at the CpG has a gap, so its last T may be no converted C;
+#   NEAR_END    it lies within a primer's length of an end of an amplicon's read;
+#   PRIMED      and a primer lies at that end.
+CLEAR, DESTROYED, TRANSITION, RESIZED, NEAR_END, PRIMED = (1 << bit for bit in range(6))
 MAX_CYCLE = 1_000
-
-_CLEAR_QUALITY = PHRED_OFFSET + 20
 
 
 class Calls(NamedTuple):
@@ -45,7 +48,7 @@ class CycleCalls(NamedTuple):
 
 def call_molecules(molecules: Molecules, index: SiteIndex, chemistry: Chemistry) -> Calls:
     """Call every molecule that has an amplicon, whatever its fate."""
-    offsets = np.concatenate([[0], np.cumsum(molecules.records["sites"])])
+    offsets = np.concatenate([[0], np.cumsum(molecules.records["sites"], dtype=np.int64)])
     calls = Calls(offsets, np.empty(offsets[-1], np.int32), *np.empty((2, offsets[-1]), np.uint8))
     _call_molecules(molecules, index.cpgs, chemistry, calls)
     return calls
@@ -82,15 +85,37 @@ def _state(bases: Bytes, column: int, strand: int, chemistry: Chemistry) -> int:
 
 
 @step
-def _evidence(row: Bytes, qualities: Bytes, column: int, strand: int, state: int) -> int:
-    if min(qualities[column], qualities[column + 1]) < _CLEAR_QUALITY:
-        return UNCLEAR
+def _evidence(
+    row: Bytes, qualities: Bytes, classes: Bytes, column: int, strand: int, state: int
+) -> int:
+    clear = min(qualities[column], qualities[column + 1]) >= CLEAR_QUALITY
     if state != NO_CALL:
-        return CLEAR
+        return CLEAR if clear else 0
     shown, partner = row[column + strand], row[column + 1 - strand]
-    if shown in (N, DELETED) or partner in (N, DELETED):
-        return UNCLEAR
-    return TRANSITION if partner == LETTERS[strand].adenine else DESTROYED
+    parted = classes[column] & classes[column + 1] & GAPPED
+    if not clear or (N in (shown, partner) and not parted):
+        return 0
+    return int(CLEAR | DESTROYED | TRANSITION * (partner == LETTERS[strand].adenine))
+
+
+@step
+def _gap_in_run(row: Bytes, qualities: Bytes, classes: Bytes, cytosine: int, strand: int) -> int:
+    """Give the quality of a gap in the run of Ts that ends at `cytosine`, or 0 if it has none.
+
+        reference   A G T C G
+        molecule    A G - T G        an unmethylated CpG that lost a T, or an allele without the C
+
+    A gap is put at the start of its run, and the run is as well read as its worst base.
+    """
+    letters, column, worst = LETTERS[strand], cytosine, qualities[cytosine]
+    while 0 <= column < len(row):
+        worst = min(worst, qualities[column])
+        if classes[column] & GAPPED:
+            return int(worst)
+        if column != cytosine and row[column] != letters.converted:
+            break
+        column += 2 * strand - 1
+    return 0
 
 
 @kernel
@@ -98,12 +123,21 @@ def _call_molecules(molecules: Molecules, cpgs: Ints, chemistry: Chemistry, call
     for m, molecule in enumerate(molecules.records):
         left, right, strand = molecules.offsets[m], molecules.offsets[m + 1], molecule["strand"]
         row, qualities = molecules.bases[left:right], molecules.qualities[left:right]
+        classes = molecules.classes[left:right]
         for i in range(molecule["sites"]):
             call, site = calls.offsets[m] + i, molecule["first_site"] + i
             column = cpgs[site] - molecule["start"]
             state = _state(row, column, strand, chemistry)
-            calls.sites[call], calls.states[call] = site, state
-            calls.evidence[call] = _evidence(row, qualities, column, strand, state)
+            evidence = _evidence(row, qualities, classes, column, strand, state)
+            if molecule["gapped"] and state != NO_CALL:
+                quality = _gap_in_run(row, qualities, classes, column + strand, strand)
+                if quality:
+                    evidence = RESIZED | evidence * (quality >= CLEAR_QUALITY)
+            if column + strand < molecule["left_margin"]:
+                evidence |= NEAR_END | PRIMED * (molecule["ends"] & LEFT_PRIMER != 0)
+            if column + strand >= len(row) - molecule["right_margin"]:
+                evidence |= NEAR_END | PRIMED * (molecule["ends"] & RIGHT_PRIMER != 0)
+            calls.sites[call], calls.states[call], calls.evidence[call] = site, state, evidence
 
 
 @kernel
@@ -118,7 +152,7 @@ def _call_cycles(
     for read in range(len(alignments.starts)):
         fragment, mate = divmod(read, alignments.mates)
         molecule = molecules.records[fragment]
-        if molecule["fate"] != Fate.USED or not molecules.merged[read]:
+        if molecule["fate"] != Fate.USED or not molecule["mates"] >> mate & 1:
             continue
         bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
         cpgs = index.cpgs[molecule["first_site"] :][: molecule["sites"]]

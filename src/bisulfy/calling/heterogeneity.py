@@ -7,25 +7,29 @@ import polars as pl
 
 from bisulfy.calling.patterns import (
     CPGS_PER_WORD,
+    FLAGGED,
     Keys,
     PatternCounter,
     get_state,
 )
 from bisulfy.core.arrays import Bytes, Ints, Records, records
-from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.chemistry import METHYLATED, NO_CALL
+from bisulfy.core.indexing import mix
 from bisulfy.core.jit import kernel
-from bisulfy.core.search import mix
 from bisulfy.targets.sites import SiteIndex
 
 SHOWN_PATTERNS = 100
 OTHER_PATTERNS = "other"
 WINDOW = 4
 # Indexed by state.
-_LETTERS = np.frombuffer(b".MU", np.uint8)
+_LETTERS = np.frombuffer(b".MU.", np.uint8)
 
 
 class PatternSummary(NamedTuple):
-    """Two frames keyed by `group`, which is `sample * amplicons + amplicon`."""
+    """Two frames keyed by `group`, which is `sample * amplicons + amplicon`.
+
+    `heterogeneity` also has the calls that the patterns hold.
+    """
 
     patterns: pl.DataFrame
     heterogeneity: pl.DataFrame
@@ -37,7 +41,7 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
     window_counts = np.maximum(cpgs - WINDOW + 1, 0)
     first_windows = np.concatenate([[0], np.cumsum(np.tile(window_counts, samples))])
     windows = np.zeros((first_windows[-1], 1 << WINDOW), np.uint32)
-    groups = records(samples * len(cpgs), "molecules long mixed")
+    groups = records(samples * len(cpgs), "molecules long mixed methylated unmethylated")
 
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
     for rows in counter.totals():
@@ -94,6 +98,8 @@ def _heterogeneity(groups: Records, first_windows: Ints, windows: Records) -> pl
     weight, entropy, epipolymorphism = (pl.Series(column) for column in sums.T)
     return pl.DataFrame(
         {
+            "methylated": groups["methylated"].copy(),
+            "unmethylated": groups["unmethylated"].copy(),
             "discordant": pl.Series(groups["mixed"]) / pl.Series(groups["long"]),
             "entropy": entropy / weight / WINDOW,
             "epipolymorphism": epipolymorphism / weight,
@@ -110,10 +116,12 @@ def _count_windows(
     pattern   M U M M U . M
     windows   1 0 1 1
                 0 1 1 0          and none across the CpG without a call
+
+    A flagged CpG is passed over, so a window is known by its last CpG.
     """
     for row in rows:
         index, count = np.int64(row[0]), np.int64(row[-1])
-        calls = seen = in_a_row = window = 0
+        calls = methylated = in_a_row = window = 0
         # A fragment of a long region leaves most words empty.
         first, end = 1, len(row) - 1
         while row[first] == 0:
@@ -123,7 +131,9 @@ def _count_windows(
         cpgs = min((end - 1) * CPGS_PER_WORD, amplicons[index % len(amplicons)]["cpgs"])
         for cpg in range((first - 1) * CPGS_PER_WORD, cpgs):
             state = get_state(row, cpg)
-            calls, seen = calls + (state != NO_CALL), seen | state
+            if state == FLAGGED:
+                continue
+            calls, methylated = calls + (state != NO_CALL), methylated + (state == METHYLATED)
             in_a_row = 0 if state == NO_CALL else in_a_row + 1
             window = (2 * window + (state == METHYLATED)) & ((1 << WINDOW) - 1)
             if in_a_row >= WINDOW:
@@ -131,7 +141,9 @@ def _count_windows(
         group = groups[index]
         group["molecules"] += count
         group["long"] += count * (calls >= WINDOW)
-        group["mixed"] += count * (calls >= WINDOW and seen == METHYLATED | UNMETHYLATED)
+        group["mixed"] += count * (calls >= WINDOW and 0 < methylated < calls)
+        group["methylated"] += count * methylated
+        group["unmethylated"] += count * (calls - methylated)
 
 
 @kernel

@@ -15,17 +15,19 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.calling.calls import Calls
-from bisulfy.core.arrays import Bytes, Records
+from bisulfy.calling.calls import PRIMED, Calls
+from bisulfy.core.arrays import Bools, Bytes, Records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import NO_CALL
+from bisulfy.core.indexing import mix, scale_hash
 from bisulfy.core.jit import kernel, step
-from bisulfy.core.search import mix, scale_hash
 from bisulfy.targets.sites import SiteIndex
 
 Keys: TypeAlias = NDArray[np.uint64]
 
 CPGS_PER_WORD = 32
+# Stands in a pattern for a CpG that is flagged in its sample.
+FLAGGED = 3
 _BUDGET_WORDS = 1 << 20
 _PARTS = 32
 _FREE = -1
@@ -46,7 +48,7 @@ def _write_keys(molecules: Records, calls: Calls, amplicons: Records, keys: Keys
         amplicon, seen = amplicons[molecule["amplicon"]], NO_CALL
         for call in range(calls.offsets[m], calls.offsets[m + 1]):
             cpg = calls.sites[call] - amplicon["first_site"]
-            if 0 <= cpg < amplicon["pattern_cpgs"]:
+            if 0 <= cpg < amplicon["pattern_cpgs"] and not calls.evidence[call] & PRIMED:
                 word, shift = _place_of(cpg)
                 keys[count, word] |= np.uint64(calls.states[call]) << shift
                 seen |= calls.states[call]
@@ -68,12 +70,40 @@ def get_state(key: Keys, cpg: int) -> int:
     return int(np.int64(key[word] >> shift) & 3)
 
 
+def without_flagged(
+    counter: "PatternCounter", index: SiteIndex, flagged: Bools
+) -> "PatternCounter":
+    """Count the patterns anew, without the sites that are `flagged`, by sample and site."""
+    if not flagged.any():
+        return counter
+    recounted = PatternCounter(counter.key_words, counter.scratch)
+    for rows in counter.totals():
+        _mark_flagged(rows, index.amplicons, flagged)
+        recounted.add_counted(rows[rows[:, -1] > 0])
+    return recounted
+
+
+@kernel
+def _mark_flagged(rows: Keys, amplicons: Records, flagged: Bools) -> None:
+    for row in rows:
+        sample, number = divmod(np.int64(row[0]), len(amplicons))
+        amplicon, seen = amplicons[number], NO_CALL
+        for cpg in range(amplicon["pattern_cpgs"]):
+            word, shift = _place_of(cpg)
+            if flagged[sample, amplicon["first_site"] + cpg]:
+                row[word] |= np.uint64(FLAGGED) << shift
+            else:
+                seen |= get_state(row, cpg)
+        if seen == NO_CALL:
+            row[-1] = 0
+
+
 class PatternCounter:
     """Counts keys. What does not fit in memory is spread by hash over files in `scratch`."""
 
     def __init__(self, key_words: int, scratch: Path, depth: int = 0) -> None:
         self.key_words = key_words
-        self._scratch = scratch
+        self.scratch = scratch
         self._depth = depth
         # The first `_held` rows are each a key and its count.
         self._rows = np.empty((_BUDGET_WORDS // (key_words + 1), key_words + 1), np.uint64)
@@ -86,13 +116,13 @@ class PatternCounter:
         return cls(1 + math.ceil(most / CPGS_PER_WORD), scratch)
 
     def add(self, keys: Keys) -> None:
-        self._add_rows(np.column_stack([keys, np.ones(len(keys), np.uint64)]))
+        self.add_counted(np.column_stack([keys, np.ones(len(keys), np.uint64)]))
 
     def absorb(self, other: Self) -> None:
         """Add another counter's counts. Its files must be on storage that we can read."""
         for ours, theirs in zip(self._files, other._files, strict=True):
             ours.extend(theirs)
-        self._add_rows(other._rows[: other._held])
+        self.add_counted(other._rows[: other._held])
 
     def totals(self) -> Iterator[Keys]:
         """Give rows of a key and its count, in pieces. Each key comes once."""
@@ -102,15 +132,16 @@ class PatternCounter:
             return
         self._spill(parts)
         for paths in self._files:
-            part = PatternCounter(self.key_words, self._scratch, self._depth + 1)
+            part = PatternCounter(self.key_words, self.scratch, self._depth + 1)
             for path in paths:
                 with path.open("rb") as file:
                     while (words := np.fromfile(file, np.uint64, self._rows.size)).size:
-                        part._add_rows(words.reshape(-1, self.key_words + 1))
+                        part.add_counted(words.reshape(-1, self.key_words + 1))
                 path.unlink()
             yield from part.totals()
 
-    def _add_rows(self, rows: Keys) -> None:
+    def add_counted(self, rows: Keys) -> None:
+        """Add rows of a key and its count."""
         while len(rows):
             if self._held == len(self._rows):
                 parts = self._combine()
@@ -131,7 +162,7 @@ class PatternCounter:
     def _spill(self, parts: Bytes) -> None:
         for part, paths in enumerate(self._files):
             if not paths:
-                paths.append(self._scratch / f"{uuid.uuid4().hex}.part")
+                paths.append(self.scratch / f"{uuid.uuid4().hex}.part")
             with paths[0].open("ab") as file:
                 file.write(self._rows[np.flatnonzero(parts == part)].data)
         self._held = 0

@@ -7,13 +7,20 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from bisulfy.core.arrays import Bools, Ints, Records
+from bisulfy.calling.tally import Counts
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
+from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import C, G, Strand
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
 
 _Z_95 = 1.959963984540054
-_LEAST_VARIANT_READS, _LEAST_VARIANT_SHARE = 3, 0.2
+_LEAST_VARIANT_READS, _LEAST_VARIANT_SHARE, _LEAST_SHARE_OF_CALLS = 3, 0.2, 0.04
+# PCR and some instruments miscount a run of this many Ts too often for a gap in it to be an allele.
+_SLIPPERY_RUN = 4
+# A CpG lies under a primer if this share of its calls do. Another product reads it if that share
+# of them lie well inside their reads.
+_PRIMED_SHARE, _INNER_SHARE = 0.05, 0.2
 
 
 class Flag(IntFlag):
@@ -23,6 +30,12 @@ class Flag(IntFlag):
     GPC = 2
     SPIKE_IN = 4
     FAILED_SAMPLE = 8
+    PRIMER = 16
+    LOST_READS = 32
+
+
+# These say that a site's calls are not of the sample's CpG.
+NOT_A_LEVEL = Flag.VARIANT | Flag.GPC | Flag.PRIMER
 
 
 def level_of(prefix: str = "") -> pl.Expr:
@@ -32,27 +45,35 @@ def level_of(prefix: str = "") -> pl.Expr:
 
 
 def count_sites(
-    counts: Records, index: SiteIndex, footprinted: Bools, all_sites: bool
+    counts: Counts, index: SiteIndex, footprinted: Bools, all_sites: bool
 ) -> pl.DataFrame:
     """Give each sample's calls at each CpG, or only at those that it has read.
 
     `sample` and `site` are indices, and `flags` is a sum of `Flag`s.
     """
-    pairs = counts.reshape(-1, 2)
-    rows = np.arange(len(pairs)) if all_sites else _rows_with_reads(pairs)
+    by_site = [array.reshape(-1, 2) for array in (counts.sites, counts.variants, counts.ends)]
+    rows = np.arange(len(by_site[0])) if all_sites else _rows_with_reads(by_site[0])
     samples, sites = np.divmod(rows, max(len(index.cpgs), 1))
-    strands = (pairs if all_sites else pairs[rows]).T
+    # Each of these has a row for each strand.
+    strands, variants, ends = ((pairs if all_sites else pairs[rows]).T for pairs in by_site)
+    columns = index.cpgs[sites]
 
+    resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns)
+    primed, read_within = _under_primer(strands, ends)
     # A strand that shows a transition is the only one that can tell it from conversion.
-    misled = _is_variant(strands, "transition")[::-1]
+    misled = _is_common(variants["transition"], strands)[::-1]
     methylated, unmethylated = (
-        np.where(misled, 0, strands[name]).astype(np.int64)
+        (strands[name].astype(np.int64) - variants[name] * resized - ends[name] * read_within).clip(
+            0
+        )
+        * ~misled
         for name in ("methylated", "unmethylated")
     )
-    depth, columns = methylated + unmethylated, index.cpgs[sites]
-    in_gcg = (depth[Strand.TOP] > 0) & (index.panel.bases[columns - 1] == G)
-    in_gcg |= (depth[Strand.BOTTOM] > 0) & (index.panel.bases[columns + 2] == C)
-    flags = Flag.VARIANT * _is_variant(strands, "destroyed").any(axis=0)
+    flags = Flag.VARIANT * (_is_common(variants["destroyed"], strands) | resized).any(axis=0)
+    flags |= Flag.PRIMER * (primed & ~read_within)
+    if footprinted.any():
+        exposed = _is_footprinted(methylated + unmethylated, index.panel.bases, columns)
+        flags |= Flag.GPC * (exposed & footprinted[samples])
     return pl.DataFrame(
         {
             "sample": samples,
@@ -61,7 +82,7 @@ def count_sites(
             "unmethylated": unmethylated.sum(axis=0),
             "methylated_minus": methylated[Strand.BOTTOM],
             "unmethylated_minus": unmethylated[Strand.BOTTOM],
-            "flags": flags | Flag.GPC * (in_gcg & footprinted[samples]),
+            "flags": flags,
         }
     ).with_columns(_wilson_interval(), level=level_of())
 
@@ -104,14 +125,46 @@ def names(values: list[str] | list[str | None]) -> pl.Series:
 
 
 def _rows_with_reads(pairs: Records) -> Ints:
-    seen = pairs["methylated"] | pairs["unmethylated"] | pairs["destroyed"]
+    seen = pairs["methylated"] | pairs["unmethylated"] | pairs["clear"]
     return np.flatnonzero(seen[:, 0] | seen[:, 1])
 
 
-def _is_variant(strands: Records, evidence: str) -> Bools:
-    reads = strands[evidence]
-    common = reads >= _LEAST_VARIANT_SHARE * strands["clear"] - 1e-9
-    return np.asarray(common & (reads >= _LEAST_VARIANT_READS))
+def _is_common(reads: Records, strands: Records) -> Bools:
+    """Tell where these clear reads are many, also where few of the reads are clear."""
+    calls = strands["methylated"] + strands["unmethylated"]
+    least = np.maximum(_LEAST_VARIANT_SHARE * strands["clear"], _LEAST_SHARE_OF_CALLS * calls)
+    return np.asarray((reads >= least - 1e-9) & (reads >= _LEAST_VARIANT_READS))
+
+
+def _has_lost_its_cytosine(
+    strands: Records, variants: Records, panel: Bytes, columns: Ints
+) -> Bools:
+    """Tell, by strand, where many molecules have a gap in the Ts before a CpG, and none its C."""
+    lost = _is_common(variants["resized"], strands)
+    lost &= 20 * variants["methylated"].astype(np.int64) < variants["unmethylated"]
+    for strand, site in zip(*np.nonzero(lost), strict=True):
+        before = panel[columns[site] + strand + (2 * strand - 1) * np.arange(1, _SLIPPERY_RUN + 1)]
+        if np.isin(before, LETTERS[strand][:2]).all():
+            # There, only molecules without the gap can show that those with it differ.
+            others = [
+                int(strands[name][strand, site]) - int(variants[name][strand, site])
+                for name in ("methylated", "unmethylated")
+            ]
+            lost[strand, site] = 4 * others[0] > others[1]
+    return lost
+
+
+def _under_primer(strands: Records, ends: Records) -> tuple[Bools, Bools]:
+    """Tell which CpGs lie under a primer, and which of those an overlapping product reads too."""
+    depth, near_ends = ((a["methylated"] + a["unmethylated"]).sum(axis=0) for a in (strands, ends))
+    primed = ends["primed"].sum(axis=0) > _PRIMED_SHARE * depth
+    return primed, primed & (depth - near_ends >= _INNER_SHARE * depth)
+
+
+def _is_footprinted(depths: Ints, panel: Bytes, columns: Ints) -> Bools:
+    """Tell which CpGs a GpC methyltransferase can reach: those in GCG, and less so those in CCG."""
+    before = panel[columns - 1], panel[columns + 2]
+    return np.asarray(((depths > 0) & np.isin(before, [C, G])).any(axis=0))
 
 
 def _touches(cpgs: Ints, starts: Ints, ends: Ints) -> Bools:

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from bisulfy.calling.amplicons import frame_of, tabulate_amplicons
 from bisulfy.calling.calls import MAX_CYCLE
-from bisulfy.calling.heterogeneity import summarise_patterns
 from bisulfy.calling.sites import Flag, count_sites, level_of, locate_sites, names, spell_flags
-from bisulfy.calling.tally import Counts, Tally
+from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
+from bisulfy.core.profile import Profile, ReadLengths
 from bisulfy.core.samples import MAX_BACKGROUND, Run
 from bisulfy.options.call import CallOptions
 from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES, Table
 from bisulfy.targets.panel import Targets
-from bisulfy.targets.sites import SiteIndex
 
 # GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
 _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
@@ -29,30 +29,33 @@ def tabulate(
     run, index, counts = tally.run, tally.index, tally.counts
     sample_names = names([sample.name for sample in run.samples])
     spike_in = np.array(targets.named(options.conversion_control))
-    samples = _samples(counts, run, options, spike_in).with_columns(sample=sample_names)
+    samples = _samples(tally, options, spike_in).with_columns(sample=sample_names)
 
-    sites = count_sites(counts.sites, index, samples["footprinted"].to_numpy(), not targets.survey)
+    sites = count_sites(counts, index, samples["footprinted"].to_numpy(), not targets.survey)
     sites = locate_sites(sites, index, targets, variants, spike_in)
     depth = pl.col("methylated") + pl.col("unmethylated")
     depths = sites.filter(depth > 0).group_by("sample").agg(median_depth=depth.median())
     samples = samples.with_row_index("index").join(
         depths, left_on="index", right_on="sample", how="left", maintain_order="left"
     )
+
+    amplicons, patterns, in_biased = tabulate_amplicons(tally, targets, sites)
+    amplicons, patterns = (
+        table.with_columns(sample=sample_names.gather(table["sample"]))
+        for table in (amplicons, patterns)
+    )
+    flags = sites["flags"] | pl.Series(in_biased * int(Flag.LOST_READS))
     sites = sites.with_columns(
-        spell_flags(sites["flags"]),
-        flag_sum="flags",
+        spell_flags(flags),
+        flag_sum=flags,
         sample=sample_names.gather(sites["sample"]),
         background=samples["background"].clip(0, MAX_BACKGROUND).gather(sites["sample"]),
     )
-
-    patterns, heterogeneity = summarise_patterns(tally.patterns, index, len(run.samples))
-    amplicons = _amplicons(counts, targets, index, sample_names).hstack(heterogeneity)
-    about = amplicons.select("sample", "amplicon", *heterogeneity.columns)[patterns["group"]]
     tables = {
         SITES: sites,
         SAMPLES: samples,
         AMPLICONS: amplicons,
-        PATTERNS: patterns.hstack(about),
+        PATTERNS: patterns,
         CYCLES: _cycles(counts.cycles, sample_names),
     }
     if any(source.pooled for source in run.sources):
@@ -68,11 +71,9 @@ def flag_failed(sites: pl.DataFrame, failed: list[str]) -> pl.DataFrame:
     return sites.with_columns(spell_flags(sites["flag_sum"] | has_failed * int(Flag.FAILED_SAMPLE)))
 
 
-def _frame(counts: Records) -> pl.DataFrame:
-    return pl.DataFrame({name: counts[name].ravel() for name in counts.dtype.names or ()})
+def _samples(tally: Tally, options: CallOptions, spike_in: Bools) -> pl.DataFrame:
+    counts, samples = tally.counts, tally.run.samples
 
-
-def _samples(counts: Counts, run: Run, options: CallOptions, spike_in: Bools) -> pl.DataFrame:
     def total(field: str, chosen: Bools) -> pl.Series:
         return pl.Series(counts.amplicons[field][:, chosen].sum(axis=1))
 
@@ -87,46 +88,58 @@ def _samples(counts: Counts, run: Run, options: CallOptions, spike_in: Bools) ->
     elsewhere = share("used_unconverted", "used_controls", own).fill_null(0)
     footprinted = gpc_level > 2 * elsewhere + _FOOTPRINT_EXCESS
     footprinted &= total("gpcs_kept", own) >= _LEAST_FOOTPRINT_CALLS
-    samples = run.samples
-    return pl.DataFrame(counts.fates, schema=FATE_COLUMNS, orient="row").with_columns(
-        reads=counts.fates.sum(axis=1),
-        mixed_traces=pl.Series([sample.mixed_traces for sample in samples]),
-        group=pl.Series([sample.group for sample in samples], dtype=pl.String),
-        expected=pl.Series(
-            [None if sample.expected is None else str(sample.expected) for sample in samples],
-            dtype=pl.String,
-        ),
-        conversion=1 - share("unconverted", "controls", gauge),
-        background=share("used_unconverted", "used_controls", telling),
-        gpc_level=gpc_level,
-        footprinted=footprinted.fill_null(False),
-    )
-
-
-def _amplicons(
-    counts: Counts, targets: Targets, index: SiteIndex, sample_names: pl.Series
-) -> pl.DataFrame:
-    amplicons, loci = targets.amplicons, targets.loci
-    samples, indices = np.divmod(np.arange(counts.amplicons.size), len(amplicons))
-    about = pl.DataFrame(
-        {
-            "amplicon": names([amplicon.name for amplicon in amplicons]),
-            "contig": names([loci[amplicon.locus].contig for amplicon in amplicons]),
-            "start": [amplicon.insert_start for amplicon in amplicons],
-            "end": [amplicon.insert_end for amplicon in amplicons],
-            "cpgs": index.amplicons["cpgs"].copy(),
-        }
-    )
+    copies, noise = pl.col("duplicate"), pl.col("false_cytosines")
     return (
-        about[indices]
-        .hstack(_frame(counts.amplicons))
+        pl.DataFrame(counts.fates, schema=FATE_COLUMNS, orient="row")
+        .hstack(_libraries(tally))
         .with_columns(
-            sample=sample_names.gather(samples),
-            depth=pl.col("top") + pl.col("bottom"),
-            level=level_of(),
-            dropped_level=level_of("dropped_"),
+            reads=counts.fates.sum(axis=1),
+            mixed_traces=pl.Series([sample.mixed_traces for sample in samples]),
+            group=pl.Series([sample.group for sample in samples], dtype=pl.String),
+            expected=pl.Series(
+                [None if sample.expected is None else str(sample.expected) for sample in samples],
+                dtype=pl.String,
+            ),
+            # A converted cytosine is misread as often as any T.
+            conversion=((1 - pl.lit(share("unconverted", "controls", gauge))) / (1 - noise)).clip(
+                0, 1
+            ),
+            duplication=pl.when("seeks_copies")
+            .then(copies / (copies + pl.col("used")))
+            .fill_nan(None),
+            background=share("used_unconverted", "used_controls", telling),
+            gpc_level=gpc_level,
+            footprinted=footprinted.fill_null(False),
         )
     )
+
+
+def _libraries(tally: Tally) -> pl.DataFrame:
+    """Give each sample the profile of its first file that has one, and the most that any hides."""
+    profiles: list[list[Profile]] = [[] for _ in tally.run.samples]
+    for number, profile in sorted(tally.profiles.items()):
+        for member in tally.run.sources[number].members:
+            profiles[member.sample].append(profile)
+    rows = []
+    for own in profiles:
+        first = next((profile for profile in own if profile.kind), own[0] if own else Profile())
+        hidden = np.max([first.hidden, *(profile.hidden for profile in own)], axis=0)
+        rows.append(
+            {
+                "library": first.kind.name.lower() if first.kind else None,
+                "pretrimmed": "yes"
+                if any(profile.read_lengths == ReadLengths.TRIMMED for profile in own)
+                else "no",
+                "umis": first.umis,
+                "hidden_5p": int(hidden[::2].max()),
+                "hidden_3p": int(hidden[1::2].max()),
+                "error_rate": first.error_rate,
+                "false_cytosines": first.false_cytosines,
+                "seeks_copies": any(profile.seeks_copies for profile in own),
+            }
+        )
+    kinds = {"library": pl.String, "umis": pl.String, "error_rate": pl.Float64}
+    return pl.DataFrame(rows, schema_overrides=kinds)
 
 
 def _cycles(counts: Ints, sample_names: pl.Series) -> pl.DataFrame:
@@ -141,7 +154,7 @@ def _cycles(counts: Ints, sample_names: pl.Series) -> pl.DataFrame:
 
 def _pools(pools: Records, run: Run) -> pl.DataFrame:
     return (
-        _frame(pools)
+        frame_of(pools)
         .with_columns(
             reads=pl.sum_horizontal(pl.all()),
             pool=pl.Series([source.path.name for source in run.sources]),

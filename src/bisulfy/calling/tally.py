@@ -6,53 +6,81 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bisulfy.calling.calls import CLEAR, DESTROYED, MAX_CYCLE, TRANSITION, Calls, CycleCalls
+from bisulfy.calling.calls import (
+    CLEAR,
+    DESTROYED,
+    MAX_CYCLE,
+    NEAR_END,
+    PRIMED,
+    RESIZED,
+    TRANSITION,
+    Calls,
+    CycleCalls,
+)
+from bisulfy.calling.differences import difference_keys
 from bisulfy.calling.patterns import PatternCounter, pattern_keys
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Fate
-from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
+from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.jit import kernel, step
+from bisulfy.core.profile import Profile
 from bisulfy.core.samples import Run
-from bisulfy.molecules.amplicons import NO_AMPLICON
+from bisulfy.molecules.records import NO_AMPLICON, Molecules
 from bisulfy.prepare.demultiplex import AMBIGUOUS_BARCODE, NO_BARCODE
 from bisulfy.targets.sites import SiteIndex
+
+# A molecule that keeps more of its control cytosines has escaped conversion altogether.
+_WHOLLY_UNCONVERTED = 0.8
 
 
 class Counts(NamedTuple):
     """Arrays whose first axis is the sample, except that of `pools`, which is the source.
 
-    `sites` is by CpG and strand, with the molecules that give each kind of `Calls.evidence`.
-    `cycles` is by `CycleCalls.cycles` and state. In `amplicons`, the control cytosines are from
-    before the conversion filter, or `used_`.
+    Three are by CpG and strand. `sites` has the calls, and the molecules that are `clear` there.
+    `variants` and `ends` have those with other `Calls.evidence`, and are mostly never touched.
+    `cycles` is by `CycleCalls.cycles` and state.
+
+    In `amplicons`, the control cytosines are from before the conversion filter, or `used_`.
+    `dropped` reads failed a filter, and are also `lost` unless they are wholly unconverted.
+    `columns` sums the lengths of the used reads and their `copies`.
     """
 
     fates: Ints
-    sites: Records
-    amplicons: Records
     cycles: Ints
+    sites: Records
+    variants: Records
+    ends: Records
+    amplicons: Records
     pools: Records
 
     @classmethod
     def zeros(cls, run: Run, index: SiteIndex) -> Self:
         samples, calls = len(run.samples), "methylated unmethylated"
+        by_site = samples, len(index.cpgs), 2
         return cls(
             np.zeros((samples, len(Fate)), np.int64),
-            records(
-                (samples, len(index.cpgs), 2), f"{calls} clear destroyed transition", np.uint32
-            ),
+            np.zeros((samples, 2 * MAX_CYCLE, 3), np.int64),
+            records(by_site, f"{calls} clear", np.uint32),
+            records(by_site, f"destroyed transition resized {calls}", np.uint32),
+            records(by_site, f"primed {calls}", np.uint32),
             records(
                 (samples, len(index.amplicons)),
-                f"top bottom {calls} dropped dropped_methylated dropped_unmethylated "
+                f"top bottom copies columns {calls} "
+                "dropped dropped_methylated dropped_unmethylated "
+                "lost_unconverted lost_low_identity lost_methylated lost_unmethylated "
                 "controls unconverted used_controls used_unconverted gpcs gpcs_kept",
             ),
-            np.zeros((samples, 2 * MAX_CYCLE, 3), np.int64),
             records(len(run.sources), "assigned no_barcode ambiguous_barcode"),
         )
 
     def flat(self) -> list[Ints]:
         """View each array as plain numbers."""
-        fields = (a.reshape(-1).view(a.dtype[0]) for a in (self.sites, self.amplicons, self.pools))
-        return [self.fates.reshape(-1), self.cycles.reshape(-1), *fields]
+        fates, cycles, *others = self
+        return [
+            fates.reshape(-1),
+            cycles.reshape(-1),
+            *(a.reshape(-1).view(a.dtype[0]) for a in others),
+        ]
 
 
 class PackedTally(NamedTuple):
@@ -61,6 +89,8 @@ class PackedTally(NamedTuple):
     places: list[Ints]
     values: list[Ints]
     patterns: PatternCounter
+    differences: PatternCounter
+    profiles: dict[int, Profile]
 
 
 class Tally:
@@ -69,8 +99,10 @@ class Tally:
     def __init__(self, run: Run, index: SiteIndex, scratch: Path) -> None:
         self.counts = Counts.zeros(run, index)
         self.patterns = PatternCounter.of(index, scratch)
+        self.differences = PatternCounter(2, scratch)
+        self.profiles: dict[int, Profile] = {}
         self.run, self.index = run, index
-        self._locks = {part: threading.Lock() for part in ("sites", "patterns", "cycles", "pools")}
+        self._locks = {part: threading.Lock() for part in ("sites", "patterns", "reads", "pools")}
 
     def add(self, molecules: Records, calls: Calls) -> None:
         """Count a batch of molecules, which have their final fates."""
@@ -80,9 +112,12 @@ class Tally:
         with self._locks["patterns"]:
             self.patterns.add(keys)
 
-    def add_cycles(self, calls: CycleCalls) -> None:
-        with self._locks["cycles"]:
-            _count_cycles(calls, self.counts.cycles)
+    def add_reads(self, molecules: Molecules, cycles: CycleCalls) -> None:
+        """Count what goes by reads, and so is counted before copies are known."""
+        keys = difference_keys(molecules, len(self.index.amplicons))
+        with self._locks["reads"]:
+            _count_cycles(cycles, self.counts.cycles)
+            self.differences.add(keys)
 
     def add_pooled(self, source: int, samples: Ints) -> None:
         """Count how a batch of a pool was split."""
@@ -96,35 +131,48 @@ class Tally:
         arrays = self.counts.flat()
         places = [np.flatnonzero(array) for array in arrays]
         values = [array[where] for array, where in zip(arrays, places, strict=True)]
-        return PackedTally(places, values, self.patterns)
+        return PackedTally(places, values, self.patterns, self.differences, self.profiles)
 
     def absorb(self, other: PackedTally) -> None:
         for array, places, values in zip(self.counts.flat(), *other[:2], strict=True):
             array[places] += values
         self.patterns.absorb(other.patterns)
+        self.differences.absorb(other.differences)
+        self.profiles |= other.profiles
 
 
 @kernel
 def _count_molecules(molecules: Records, calls: Calls, counts: Counts) -> None:
     for m, molecule in enumerate(molecules):
-        sample = molecule["sample"]
+        sample, strand = molecule["sample"], molecule["strand"]
         counts.fates[sample, molecule["fate"]] += 1
         if molecule["amplicon"] == NO_AMPLICON:
             continue
         methylated = unmethylated = 0
         for call in range(calls.offsets[m], calls.offsets[m + 1]):
-            state, evidence = calls.states[call], calls.evidence[call]
+            state, evidence, site = calls.states[call], calls.evidence[call], calls.sites[call]
             methylated += state == METHYLATED
             unmethylated += state == UNMETHYLATED
-            if molecule["fate"] == Fate.USED:
-                site = counts.sites[sample, calls.sites[call], molecule["strand"]]
-                site["methylated"] += state == METHYLATED
-                site["unmethylated"] += state == UNMETHYLATED
-                site["clear"] += evidence >= CLEAR
-                if evidence >= DESTROYED:
-                    site["destroyed"] += 1
-                    site["transition"] += evidence == TRANSITION
+            if molecule["fate"] != Fate.USED:
+                continue
+            _count_call(counts.sites[sample, site], strand, state)
+            counts.sites[sample, site, strand]["clear"] += evidence & CLEAR
+            if evidence & DESTROYED:
+                counts.variants[sample, site, strand]["destroyed"] += 1
+                counts.variants[sample, site, strand]["transition"] += evidence & TRANSITION != 0
+            if evidence & RESIZED:
+                counts.variants[sample, site, strand]["resized"] += evidence & CLEAR
+                _count_call(counts.variants[sample, site], strand, state)
+            if evidence & NEAR_END and state != NO_CALL:
+                counts.ends[sample, site, strand]["primed"] += evidence & PRIMED != 0
+                _count_call(counts.ends[sample, site], strand, state)
         _count_amplicon(molecules, m, methylated, unmethylated, counts.amplicons[sample])
+
+
+@step
+def _count_call(strands: Records, strand: int, state: int) -> None:
+    strands[strand]["methylated"] += state == METHYLATED
+    strands[strand]["unmethylated"] += state == UNMETHYLATED
 
 
 @step
@@ -132,11 +180,14 @@ def _count_amplicon(
     molecules: Records, m: int, methylated: int, unmethylated: int, amplicons: Records
 ) -> None:
     molecule = molecules[m]
-    totals = amplicons[molecule["amplicon"]]
-    if molecule["fate"] != Fate.LOW_IDENTITY:
+    totals, fate = amplicons[molecule["amplicon"]], molecule["fate"]
+    if fate != Fate.LOW_IDENTITY:
         totals["controls"] += molecule["controls"]
         totals["unconverted"] += molecule["unconverted"]
-    if molecule["fate"] == Fate.USED:
+    if fate in (Fate.USED.value, Fate.DUPLICATE.value):
+        totals["columns"] += molecule["end"] - molecule["start"]
+        totals["copies"] += fate == Fate.DUPLICATE
+    if fate == Fate.USED:
         totals["top"] += 1 - molecule["strand"]
         totals["bottom"] += molecule["strand"]
         totals["methylated"] += methylated
@@ -145,10 +196,15 @@ def _count_amplicon(
         totals["used_unconverted"] += molecule["unconverted"]
         totals["gpcs"] += molecule["gpcs"]
         totals["gpcs_kept"] += molecule["gpcs_kept"]
-    else:
+    elif fate != Fate.DUPLICATE:
         totals["dropped"] += 1
         totals["dropped_methylated"] += methylated
         totals["dropped_unmethylated"] += unmethylated
+        if molecule["unconverted"] <= _WHOLLY_UNCONVERTED * molecule["controls"]:
+            totals["lost_unconverted"] += fate == Fate.UNCONVERTED
+            totals["lost_low_identity"] += fate == Fate.LOW_IDENTITY
+            totals["lost_methylated"] += methylated
+            totals["lost_unmethylated"] += unmethylated
 
 
 @kernel

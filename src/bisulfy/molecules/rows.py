@@ -1,131 +1,157 @@
-"""Lays each fragment on the reference as one row of columns, and counts its control cytosines.
-
-reference   A C G T T C A G - G C T A C G
-read 1      A C G T - T A G G G
-read 2                  A G G G T T A T G
-row         A C G T - T A G   G T T A T G      the insertion has no column
-"""
-
-from typing import NamedTuple
+"""Lays each fragment's mates on the reference as one row, and classes the row's columns."""
 
 import numpy as np
 
-from bisulfy.core.arrays import Bools, Bytes, Ints, Records, records
+from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import PHRED_OFFSET, Alignments
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import DELETED, N
 from bisulfy.core.jit import kernel, step
-from bisulfy.molecules.amplicons import assign_amplicons
-from bisulfy.molecules.fates import decide_fates, reads_to_use
+from bisulfy.core.profile import Profile
+from bisulfy.molecules.amplicons import EDGE_SLACK, assign_amplicons
+from bisulfy.molecules.fates import decide_fates, mates_to_use
+from bisulfy.molecules.masks import Masks, hide_filled_in, mask_molecule, mask_read
+from bisulfy.molecules.records import (
+    CONTROL,
+    GAPPED,
+    GPC,
+    KEPT,
+    LEFT_START,
+    MISMATCH,
+    MISREAD,
+    MOLECULE,
+    PURINE,
+    RIGHT_START,
+    THYMINE,
+    Molecules,
+)
 from bisulfy.options.call import CallOptions
 from bisulfy.targets.sites import SiteIndex
 
+CLEAR_QUALITY = PHRED_OFFSET + 20
 _LONG_RUN, _SURE_QUALITY = 4, PHRED_OFFSET + 30
-_FIELDS = (
-    "sample number fate amplicon only_primer strand reverse start end first_site sites "
-    "controls unconverted gpcs gpcs_kept"
-)
-
-
-class Molecules(NamedTuple):
-    """A batch of fragments with their mates merged.
-
-    Row `m`, `bases[offsets[m]:offsets[m + 1]]`, has a base of the plus strand, N or `DELETED` for
-    each column `start:end` of the panel. One that has no `amplicon` is empty. `records[m]` has:
-        `sample`; `number`, the fragment's in its source; and `fate`;
-        `only_primer`, if nothing of it lies between an amplicon's primers;
-        `strand`, and `reverse`, if read 1 ran against the plus strand;
-        `sites`, the number of CpGs in the row, from `first_site` on;
-        `controls`, its cytosines outside CpG and GpC, and those `unconverted`; likewise `gpcs`.
-    `merged` tells which reads of the batch went into the rows.
-    """
-
-    records: Records
-    offsets: Ints
-    bases: Bytes
-    qualities: Bytes
-    merged: Bools
+# A column's class depends on this many bases of the reference to either side.
+_CONTEXT = 3
 
 
 def build_molecules(
-    alignments: Alignments, samples: Ints, numbers: Ints, index: SiteIndex, options: CallOptions
+    alignments: Alignments,
+    origins: Records,
+    index: SiteIndex,
+    profile: Profile,
+    options: CallOptions,
 ) -> Molecules:
-    """Give every fragment its fate and, if it has an amplicon, its row."""
-    about = records(len(samples), _FIELDS)
-    about["sample"], about["number"] = samples, numbers
-    used = reads_to_use(alignments, options)
-    assign_amplicons(alignments, used, index, about)
+    """Give every fragment its fate and, if it has an amplicon, its row.
 
-    offsets = np.concatenate([[0], np.cumsum(about["end"] - about["start"])])
-    rows = np.full(offsets[-1], N, np.uint8), np.full(offsets[-1], PHRED_OFFSET, np.uint8)
-    molecules = Molecules(about, offsets, *rows, used)
-    if options.min_quality or options.ignore_5p or options.ignore_3p:
-        alignments = alignments._replace(bases=alignments.bases.copy())
-        _mask(alignments, options.min_quality, options.ignore_5p, options.ignore_3p)
-    _project(alignments, index, molecules)
-    about["fate"] = decide_fates(alignments, about, options)
+    `origins` has each fragment's sample, number and UMI.
+    """
+    records = np.zeros(len(origins), MOLECULE)
+    for name in origins.dtype.names or ():
+        records[name] = origins[name]
+    records["library"], records["mates"] = profile.kind, mates_to_use(alignments, options)
+    assign_amplicons(alignments, index, records)
+
+    offsets = np.concatenate([[0], np.cumsum(records["end"] - records["start"])])
+    columns = (np.full(offsets[-1], blank, np.uint8) for blank in (N, PHRED_OFFSET, 0))
+    molecules = Molecules(records, offsets, *columns)
+    masked = np.empty((alignments.ends - alignments.starts).max(initial=0), np.uint8)
+    _project(alignments, index, Masks.of(profile, options), masked, molecules)
+    records["fate"] = decide_fates(alignments, records, profile, options)
     return molecules
 
 
 @kernel
-def _mask(alignments: Alignments, min_quality: int, ignore_5p: int, ignore_3p: int) -> None:
-    """Hide the telling bases that the user distrusts. A read's 3' end is where its match ends."""
-    blocks = alignments.blocks
-    for read in range(len(alignments.starts)):
-        first, last = alignments.first_block[read], alignments.first_block[read + 1] - 1
-        if first > last:
+def _project(
+    alignments: Alignments, index: SiteIndex, masks: Masks, masked: Bytes, molecules: Molecules
+) -> None:
+    for m, molecule in enumerate(molecules.records):
+        first, last = molecules.offsets[m], molecules.offsets[m + 1]
+        if first == last:
             continue
-        start, end = alignments.starts[read], alignments.ends[read]
-        left, right = start + ignore_5p, start + blocks[last, 0] + blocks[last, 2] - ignore_3p
-        if alignments.reverse[read]:
-            left, right = start + blocks[first, 0] + ignore_3p, end - ignore_5p
-        kept, converted, _, _ = LETTERS[alignments.strands[read // alignments.mates]]
-        for i in range(start, end):
-            trusted = left <= i < right and alignments.qualities[i] >= PHRED_OFFSET + min_quality
-            if not trusted and alignments.bases[i] in (kept, converted):
-                alignments.bases[i] = N
-
-
-@kernel
-def _project(alignments: Alignments, index: SiteIndex, molecules: Molecules) -> None:
-    for fragment, molecule in enumerate(molecules.records):
-        row_start, row_end = molecules.offsets[fragment], molecules.offsets[fragment + 1]
-        if row_start == row_end:
-            continue
-        row, row_qualities = molecules.bases[row_start:row_end], molecules.qualities[row_start:]
-        shift = index.panel.starts[alignments.loci[fragment]] - molecule["start"]
+        row, row_qualities = molecules.bases[first:last], molecules.qualities[first:last]
+        classes, strand = molecules.classes[first:last], molecule["strand"]
+        origin = index.panel.starts[alignments.loci[m]]
+        shift = origin - molecule["start"]
+        may_hold_adapter = _may_hold_adapter(molecules.records, m, index.amplicons)
         for mate in range(alignments.mates):
-            read = fragment * alignments.mates + mate
-            if molecules.merged[read]:
-                _project_read(alignments, read, molecule["strand"], shift, row, row_qualities)
-                # Where read 1 is not used, it would have run the other way from its mate.
-                if not (mate and molecules.merged[read - 1]):
-                    molecule["reverse"] = alignments.reverse[read] ^ mate
-        reference = index.panel.bases[molecule["start"] - 1 :]
-        _count_controls(row, reference, molecules.records, fragment)
+            if molecule["mates"] >> mate & 1:
+                read = m * alignments.mates + mate
+                qualities = alignments.qualities[alignments.starts[read] : alignments.ends[read]]
+                blocks = alignments.blocks[
+                    alignments.first_block[read] : alignments.first_block[read + 1]
+                ]
+                given = alignments.bases[alignments.starts[read] : alignments.ends[read]]
+                bases, orientation = (
+                    masked[: len(given)],
+                    (mate, int(strand), alignments.reverse[read] == 1),
+                )
+                mask_read(given, qualities, blocks, orientation, may_hold_adapter, masks, bases)
+                if masks.cut_sites:
+                    hide_filled_in(bases, blocks, strand, index.panel.bases, origin)
+                _add_blocks(bases, qualities, blocks, strand, shift, row, row_qualities)
+                if len(blocks) > 1:
+                    molecule["gapped"] = True
+                    _add_gaps(qualities, blocks, shift, row, row_qualities, classes)
+        mask_molecule(molecules.records, m, masks, row)
+        reference = index.panel.bases[molecule["start"] - _CONTEXT :]
+        _class_reference(reference, strand, classes[strand:][: len(row) - 1])
+        _class_bases(row, row_qualities, reference[_CONTEXT:], strand, classes)
+        _count_classes(classes, molecules.records, m)
 
 
 @step
-def _project_read(
-    alignments: Alignments, read: int, bottom: int, shift: int, row: Bytes, row_qualities: Bytes
+def _may_hold_adapter(molecules: Records, m: int, amplicons: Records) -> bool:
+    """Tell whether nothing shows where a molecule ends: neither a mate, nor its amplicon's edge."""
+    molecule = molecules[m]
+    amplicon = amplicons[molecule["amplicon"]]
+    if not molecule["ends"] & LEFT_START:
+        return bool(abs(molecule["left"] - amplicon["start"]) > EDGE_SLACK)
+    if not molecule["ends"] & RIGHT_START:
+        return bool(abs(molecule["right"] - amplicon["end"]) > EDGE_SLACK)
+    return False
+
+
+@step
+def _add_blocks(
+    bases: Bytes,
+    qualities: Bytes,
+    blocks: Ints,
+    bottom: int,
+    shift: int,
+    row: Bytes,
+    row_qualities: Bytes,
 ) -> None:
     """Add one mate to a row, in which its locus starts at `shift`."""
-    start, end = alignments.starts[read], alignments.ends[read]
-    bases, qualities = alignments.bases[start:end], alignments.qualities[start:end]
-    blocks = alignments.blocks[alignments.first_block[read] : alignments.first_block[read + 1]]
-    reached = len(row)
     for i in range(len(blocks)):
         left = blocks[i, 1] + shift
         right, to_read = left + blocks[i, 2], blocks[i, 0] - left
-        for column in range(max(reached, 0), min(left, len(row))):
-            row[column] = DELETED if row[column] == N else row[column]
-        reached = right
         if _ends_in_doubtful_cytosine(bases, qualities, blocks, i, bottom):
             left, right = left + bottom, right - 1 + bottom
         left, right = max(left, 0), min(right, len(row))
         if left < right:
             source = left + to_read
             _merge(bases[source:], qualities[source:], row[left:right], row_qualities[left:])
+
+
+@step
+def _add_gaps(
+    qualities: Bytes, blocks: Ints, shift: int, row: Bytes, row_qualities: Bytes, classes: Bytes
+) -> None:
+    """Mark the columns that a mate lacks, or between which it has more.
+
+    A gap is as well read as the worst base in it or beside it.
+    """
+    for i in range(1, len(blocks)):
+        left, right = blocks[i - 1, 1] + blocks[i - 1, 2] + shift, blocks[i, 1] + shift
+        quality = qualities[blocks[i, 0]]
+        for place in range(blocks[i - 1, 0] + blocks[i - 1, 2] - 1, blocks[i, 0]):
+            quality = min(quality, qualities[place])
+        inserted = left == right
+        for column in range(max(left - inserted, 0), min(right + inserted, len(row))):
+            if row[column] == N:
+                row[column], row_qualities[column] = N if inserted else DELETED, quality
+            if inserted or row[column] == DELETED:
+                classes[column] = GAPPED
 
 
 @step
@@ -138,7 +164,7 @@ def _ends_in_doubtful_cytosine(
     poorly read run of Ts, whose length no later base confirms.
 
         reference   A C G T      A C - G      T T T T C G
-        read        A C a a      A C A G      T T T T T        (one T too many, or a converted C?)
+        read        A C a a      A C A G      T T T T T        one T too many, or a converted C?
     """
     kept, converted, guanine, _ = LETTERS[bottom]
     last = blocks[i, 0] if bottom else blocks[i, 0] + blocks[i, 2] - 1
@@ -171,26 +197,71 @@ def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> 
 
 
 @step
-def _count_controls(row: Bytes, reference: Bytes, records: Records, fragment: int) -> None:
-    """Count the cytosines outside CpG, in GpC and not. `reference` starts a base before the row.
+def _byte_letters(strand: int) -> tuple[np.uint8, np.uint8, np.uint8, np.uint8]:
+    # Loops compile to vector instructions only if they compare bytes with bytes.
+    cytosine, thymine, guanine, adenine = LETTERS[strand]
+    return np.uint8(cytosine), np.uint8(thymine), np.uint8(guanine), np.uint8(adenine)
 
-    One that the read follows with a G, or with nothing, could be a CpG's, and is skipped.
+
+@step
+def _class_reference(reference: Bytes, bottom: int, classes: Bytes) -> None:
+    """Class columns by their context along the converted strand.
+
+    The second cytosine of CCWGG is no control, as E. coli methylates it in plasmids and lambda.
     """
-    record = records[fragment]
-    bottom = record["strand"]
-    kept, converted, guanine, _ = LETTERS[bottom]
-    shown, shown_next = row[bottom:], row[1 - bottom :]
-    at, onward = 1 + bottom, 1 - 2 * bottom
+    cytosine, thymine, guanine, adenine = _byte_letters(bottom)
+    at, onward = _CONTEXT + bottom, 1 - 2 * bottom
     before, here, after = reference[at - onward :], reference[at:], reference[at + onward :]
-    controls = unconverted = gpcs = gpcs_kept = np.int32(0)
+    third, fourth = reference[at + 2 * onward :], reference[at + 3 * onward :]
+    for i in range(len(classes)):
+        in_dcm = (before[i] == cytosine) & ((after[i] == adenine) | (after[i] == thymine))
+        in_dcm &= (third[i] == guanine) & (fourth[i] == guanine)
+        outside_cpg = (here[i] == cytosine) & (after[i] != guanine) & ~in_dcm
+        classes[i] |= np.uint8(
+            CONTROL * (outside_cpg & (before[i] != guanine))
+            | GPC * (outside_cpg & (before[i] == guanine))
+            | THYMINE * (here[i] == thymine)
+            | PURINE * ((here[i] == adenine) | (here[i] == guanine))
+        )
+
+
+@step
+def _class_bases(
+    row: Bytes, qualities: Bytes, reference: Bytes, bottom: int, classes: Bytes
+) -> None:
+    """Add what the molecule shows, and keep the reference's class only where that tells.
+
+    A cytosine that the molecule follows with a G, or with nothing, could be a CpG's.
+    """
+    cytosine, thymine, guanine, _ = _byte_letters(bottom)
+    shown, shown_next, read_as = row[bottom:], row[1 - bottom :], qualities[bottom:]
+    here, out = reference[bottom:], classes[bottom:]
     for i in range(len(row) - 1):
-        is_kept, following = shown[i] == kept, shown_next[i]
-        counts = (here[i] == kept) & (after[i] != guanine) & (is_kept | (shown[i] == converted))
-        counts &= (following != guanine) & (following != N) & (following != DELETED)
-        in_gpc = before[i] == guanine
-        controls = np.int32(controls + (counts & ~in_gpc))
-        unconverted = np.int32(unconverted + (counts & ~in_gpc & is_kept))
-        gpcs = np.int32(gpcs + (counts & in_gpc))
-        gpcs_kept = np.int32(gpcs_kept + (counts & in_gpc & is_kept))
-    record["controls"], record["unconverted"] = controls, unconverted
-    record["gpcs"], record["gpcs_kept"] = gpcs, gpcs_kept
+        base, following = shown[i], shown_next[i]
+        known, pyrimidine = (base != N) & (base != DELETED), (base == cytosine) | (base == thymine)
+        telling = pyrimidine & (following != guanine) & (following != N) & (following != DELETED)
+        differs = (
+            known & (here[i] != N) & (base != here[i]) & ((out[i] & PURINE != 0) | ~pyrimidine)
+        )
+        out[i] = np.uint8(
+            out[i] & (GAPPED | PURINE * known | (CONTROL | GPC | THYMINE) * telling)
+            | KEPT * (base == cytosine)
+            | MISREAD * differs
+            | MISMATCH * (differs & (read_as[i] >= CLEAR_QUALITY))
+        )
+
+
+@step
+def _count_classes(classes: Bytes, molecules: Records, m: int) -> None:
+    # Sums of one width compile to vector instructions.
+    controls = unconverted = gpcs = gpcs_kept = mismatches = np.int32(0)
+    for i in range(len(classes)):
+        bits = classes[i]
+        controls = np.int32(controls + (bits & CONTROL != 0))
+        unconverted = np.int32(unconverted + (bits & (CONTROL | KEPT) == CONTROL | KEPT))
+        gpcs = np.int32(gpcs + (bits & GPC != 0))
+        gpcs_kept = np.int32(gpcs_kept + (bits & (GPC | KEPT) == GPC | KEPT))
+        mismatches = np.int32(mismatches + (bits & MISMATCH != 0))
+    molecule = molecules[m]
+    molecule["controls"], molecule["unconverted"] = controls, unconverted
+    molecule["gpcs"], molecule["gpcs_kept"], molecule["mismatches"] = gpcs, gpcs_kept, mismatches

@@ -1,8 +1,12 @@
 """Options of `call`, and the thresholds behind each sample's verdict."""
 
+import re
 from dataclasses import dataclass
 
+from bisulfy.core.errors import OptionError
 from bisulfy.options.base import Options, option
+
+NO_UMIS = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,8 +14,12 @@ class CallOptions(Options):
     """Which reads and bases give calls."""
 
     min_identity: float = option(0.9, "Least three-letter identity of a read.", low=0.5, high=1)
-    min_quality: int = option(
-        0, "Least base quality of a call. Biases 454 and Ion Torrent levels.", low=0, high=93
+    min_quality: int | None = option(
+        None,
+        "Least base quality of a call. Biases 454 and Ion Torrent levels.  [default: leave out "
+        "only stretches of hopeless quality]",
+        low=0,
+        high=93,
     )
     min_mapq: int | None = option(
         None,
@@ -20,8 +28,27 @@ class CallOptions(Options):
         low=0,
         high=255,
     )
-    ignore_5p: int = option(0, "Bases at the start of each read that give no call.", low=0)
-    ignore_3p: int = option(0, "Bases at the end of each read that give no call.", low=0)
+    library: str = option(
+        "auto",
+        "The kind of library. shotgun is any with random ends: capture, whole genome or cfDNA.",
+        choices=("auto", "amplicon", "shotgun", "rrbs"),
+    )
+    umi: str | None = option(
+        None,
+        "The start of read 1, with N for each base of a UMI, as NNNNNNNNCAGTA. A UMI in the RX tag "
+        f"or in an Illumina name is used unasked, unless this is `{NO_UMIS}`.",
+    )
+    umi2: str | None = option(None, "The same for read 2.")
+    keep_duplicates: bool = option(False, "Count every copy of a molecule.")
+    ignore_5p: int | None = option(
+        None,
+        "Bases at the start of each read that give no call. Any --ignore option turns off the "
+        "hiding of biased ends.",
+        low=0,
+    )
+    ignore_3p: int | None = option(None, "Bases at the end of each read that give no call.", low=0)
+    ignore_5p_r2: int | None = option(None, "As --ignore-5p, for read 2 alone.", low=0)
+    ignore_3p_r2: int | None = option(None, "As --ignore-3p, for read 2 alone.", low=0)
     barcode_errors: int = option(1, "Substitutions or indels allowed in a barcode.", low=0, high=2)
     conversion_check: bool = option(
         True,
@@ -33,6 +60,40 @@ class CallOptions(Options):
     )
     bam: bool = option(False, "Also write each sample's used reads as a sorted, indexed BAM.")
     batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, layout in zip(("--umi", "--umi2"), self.umi_layouts or (), strict=False):
+            if not re.fullmatch("[ACGTN]*", layout):
+                raise OptionError(
+                    f"{flag} must be bases, with N for those of the UMI, not {layout}"
+                )
+        if self.umi_layouts and "N" not in "".join(self.umi_layouts):
+            raise OptionError("--umi needs an N for each base of the UMI, as in NNNNNNNNCAGTA")
+
+    @property
+    def umi_layouts(self) -> tuple[str, str] | None:
+        """The start of each mate, if either has an inline UMI."""
+        first, second = (
+            "" if text in (None, NO_UMIS) else str(text).upper() for text in (self.umi, self.umi2)
+        )
+        return (first, second) if first or second else None
+
+    @property
+    def ignores_ends(self) -> bool:
+        return {self.ignore_5p, self.ignore_3p, self.ignore_5p_r2, self.ignore_3p_r2} != {None}
+
+    @property
+    def ignored_bases(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """At the 5' end of each mate, and at the 3' end of each."""
+        at_5p, at_3p = (
+            (both or 0, (both or 0) if second is None else second)
+            for both, second in (
+                (self.ignore_5p, self.ignore_5p_r2),
+                (self.ignore_3p, self.ignore_3p_r2),
+            )
+        )
+        return at_5p, at_3p
 
 
 @dataclass(frozen=True, kw_only=True)

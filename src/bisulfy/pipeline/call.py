@@ -130,5 +130,7 @@ def _count(job: Job, threads: int, scheduler: str | None) -> Tally:
     sources = len(job.aligned)
     with progress("Calling", sources) as advance:
         if scheduler is None:
-            return job.count([Share(source) for source in range(sources)], threads, advance)
-        return count_on_cluster(job, scheduler, advance)
+            totals = job.gather([Share(source) for source in range(sources)], threads, advance)
+        else:
+            totals = count_on_cluster(job, scheduler, advance)
+        return job.finish(totals, threads)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.errors import BisulfyError, MissingExtraError
 from bisulfy.pipeline.job import Job, Share
+from bisulfy.pipeline.stages import PackedTotals, Totals
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -21,8 +21,8 @@ _TASKS_PER_THREAD = 4
 log = logging.getLogger(__name__)
 
 
-def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -> Tally:
-    """Tally the whole job. Dask gives the tasks of a lost worker to another."""
+def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -> Totals:
+    """Gather the whole job. Dask gives the tasks of a lost worker to another."""
     try:
         import distributed
     except ImportError:
@@ -46,21 +46,21 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
             raise
 
 
-def _count_with(client: Any, job: Job, advance: Callable[[float], None]) -> Tally:
+def _count_with(client: Any, job: Job, advance: Callable[[float], None]) -> Totals:
     if not client.nthreads():
         log.info("Waiting for a worker to join the cluster.")
         client.wait_for_workers(1)
     tasks = _divide(len(job.aligned), max(sum(client.nthreads().values()), 1))
     # As a task, unlike scattered data, the job outlives the worker that first holds it.
     shared = client.submit(_identity, job, pure=False)
-    tally = job.new_tally()
+    totals = job.stages.new_totals()
     for packed in _results(client, client.map(_count, tasks, job=shared, pure=False)):
-        tally.absorb(packed)
+        totals.absorb(packed)
         advance(len(job.aligned) / len(tasks))
-    return tally
+    return totals
 
 
-def _results(client: Any, futures: list[Any]) -> Iterator[PackedTally]:
+def _results(client: Any, futures: list[Any]) -> Iterator[PackedTotals]:
     """Give results as they come. Dask alone would wait for ever once it has no worker."""
     pending, last_alive = set(futures), time.monotonic()
     while pending:
@@ -93,5 +93,5 @@ def _identity(job: Job) -> Job:
     return job
 
 
-def _count(shares: Sequence[Share], job: Job) -> PackedTally:
-    return job.count(shares, threads=1, advance=lambda _: None).pack()
+def _count(shares: Sequence[Share], job: Job) -> PackedTotals:
+    return job.gather(shares, threads=1, advance=lambda _: None).pack()

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,8 @@ from bisulfy.calling.tally import Tally
 from bisulfy.core.batches import Alignments, Chunk, Reads
 from bisulfy.core.threads import work_through
 from bisulfy.formats.reads.batching import read_chunks
-from bisulfy.pipeline.stages import Batch, Stages
+from bisulfy.libraries.profiling import Profiler
+from bisulfy.pipeline.stages import AlignedBatch, Batch, Stages, Totals
 
 
 class Share(NamedTuple):
@@ -30,31 +33,42 @@ class Job:
     reference: Path
     aligned: list[bool]
 
-    def new_tally(self) -> Tally:
-        return Tally(self.stages.run, self.stages.index, self.stages.scratch)
-
-    def count(
+    def gather(
         self, shares: Sequence[Share], threads: int, advance: Callable[[float], None]
-    ) -> Tally:
-        """Tally the shares. `advance` hears of progress, counted in sources."""
+    ) -> Totals:
+        """Take the shares through the stages. `advance` hears of progress, counted in sources."""
         if not all(self.aligned[share.source] for share in shares):
             # Built now, it is built once and not by each thread.
             self.stages.seed_index()
-        tally = self.new_tally()
+        totals = self.stages.new_totals()
         with closing(self._batches(shares, advance)) as batches:
-            work_through(batches, lambda batch: self.stages.process(batch, tally), threads)
-        return tally
+            work_through(batches, lambda work: self.stages.process(*work, totals), threads)
+        return totals
+
+    def finish(self, totals: Totals, threads: int) -> Tally:
+        """Count what had to wait until all shares were gathered."""
+        work_through(
+            totals.bins.piles(), partial(self.stages.finish_bins, tally=totals.tally), threads
+        )
+        return totals.tally
 
     def _batches(
         self, shares: Sequence[Share], advance: Callable[[float], None]
-    ) -> Generator[Batch, None, None]:
+    ) -> Generator[tuple[Batch, Profiler[AlignedBatch]], None, None]:
         for source, part, parts in shares:
             path, first = self.stages.run.sources[source].path, 0
             final = self.aligned[source] and is_ours(path)
-            for number, chunk in enumerate(self._read(source)):
-                if number % parts == part:
-                    yield Batch(source, first, chunk.parse, final)
-                first += chunk.fragments
+            profiler = Profiler[AlignedBatch](path, self.stages.index, self.stages.options, final)
+            chunks = pairwise(chain(self._read(source), [None]))
+            for number, (chunk, following) in enumerate(chunks):
+                assert chunk is not None
+                end, counted = first + chunk.fragments, number % parts == part
+                if counted or not profiler.profile:
+                    yield (
+                        Batch(source, first, end, chunk.parse, following is None, counted),
+                        profiler,
+                    )
+                first = end
                 advance(chunk.share / parts)
 
     def _read(self, number: int) -> Iterator[Chunk[Reads] | Chunk[Alignments]]:

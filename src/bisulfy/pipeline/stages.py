@@ -1,8 +1,9 @@
-"""The stages that take one batch from a file to a tally."""
+"""The stages that take a run's batches from their files to a tally."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,30 +12,64 @@ from bisulfy.align.realign import realign
 from bisulfy.align.seeds import SeedIndex
 from bisulfy.calling.bam_rows import bam_rows
 from bisulfy.calling.calls import call_cycles, call_molecules
-from bisulfy.calling.tally import Tally
-from bisulfy.core.arrays import Ints
+from bisulfy.calling.tally import PackedTally, Tally
+from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Alignments, Reads
 from bisulfy.core.chemistry import BISULFITE
+from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.core.samples import Run
 from bisulfy.formats.bam.writer import write_part
+from bisulfy.libraries.bins import Bins, CalledMolecules, Spilled
+from bisulfy.libraries.copies import collapse_copies, seeks_copies
+from bisulfy.libraries.profiling import Glimpse, Profiler
 from bisulfy.molecules.rows import build_molecules
 from bisulfy.options.call import CallOptions
 from bisulfy.prepare.pools import pool_splitters
+from bisulfy.prepare.umis import NO_UMI, Umis, find_umis
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
+
+PackedTotals: TypeAlias = tuple[PackedTally, list[Spilled]]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """A batch of a source, from its `first`-th fragment. The thread that takes it will `load` it.
+    """Fragments `first:end` of a source. The thread that takes them will `load` them.
 
-    `final` marks alignments that we wrote ourselves, and that need no second look.
+    The `last` batch says so. One that is not `counted` is another worker's, and is read here only
+    for the library's profile.
     """
 
     source: int
     first: int
+    end: int
     load: Callable[[], Reads | Alignments]
-    final: bool = False
+    last: bool
+    counted: bool
+
+
+class AlignedBatch(NamedTuple):
+    """The fragments of a batch that have a sample: their sample and number, and what they held."""
+
+    batch: Batch
+    alignments: Alignments
+    origins: Records
+    umis: Umis
+    lengths: Ints
+
+
+class Totals:
+    """All that a run has gathered so far: counts, and molecules that wait for their copies."""
+
+    def __init__(self, tally: Tally, bins: Bins) -> None:
+        self.tally, self.bins = tally, bins
+
+    def pack(self) -> PackedTotals:
+        return self.tally.pack(), self.bins.pack()
+
+    def absorb(self, packed: PackedTotals) -> None:
+        self.tally.absorb(packed[0])
+        self.bins.absorb(packed[1])
 
 
 class Stages:
@@ -46,18 +81,27 @@ class Stages:
         self._seeds: SeedIndex | None = None
         self._splitters = pool_splitters(run, options.barcode_errors)
 
-    def process(self, batch: Batch, tally: Tally) -> None:
-        """Take a batch through every stage."""
-        content, samples, numbers = self._demultiplex(batch, tally)
-        alignments = self._align(content, batch.final)
-        molecules = build_molecules(alignments, samples, numbers, self.index, self.options)
-        calls = call_molecules(molecules, self.index, BISULFITE)
+    def process(self, batch: Batch, profiler: "Profiler[AlignedBatch]", totals: Totals) -> None:
+        """Take a batch through every stage. Until its library's profile is known, it is held."""
+        aligned = self._align(batch, profiler.final, totals.tally)
+        glimpse = None if profiler.profile else self._glimpse(aligned)
+        for ready, profile in profiler.release(
+            aligned, glimpse, batch.first, batch.end, batch.last
+        ):
+            totals.tally.profiles[batch.source] = profile
+            if ready.batch.counted:
+                self._call(ready, profile, totals)
 
-        tally.add(molecules.records, calls)
-        tally.add_cycles(call_cycles(alignments, molecules, self.index, BISULFITE))
-        if self.options.bam:
-            part = self.scratch / f"bam-{batch.source:08}-{batch.first:015}.part"
-            write_part(bam_rows(molecules, calls, self.index, BISULFITE), part)
+    def finish_bins(self, parts: Iterator[tuple[str, CalledMolecules]], tally: Tally) -> None:
+        """Count the molecules that have waited for their copies."""
+        for name, called in parts:
+            collapse_copies(called, self.index.panel)
+            self._count(called, f"bins{name}", tally)
+
+    def new_totals(self) -> Totals:
+        return Totals(
+            Tally(self.run, self.index, self.scratch), Bins(self.index.panel, self.scratch)
+        )
 
     def seed_index(self) -> SeedIndex:
         """Give the index, built on first use: aligned input and a cluster's client do without."""
@@ -66,21 +110,60 @@ class Stages:
         return self._seeds
 
     def bam_parts(self) -> list[Path]:
-        """Give the pieces of BAM that the batches left, in the order of the reads."""
+        """Give the pieces of BAM that counting left, in an order that batches do not change."""
         return sorted(self.scratch.glob("bam-*.part"))
 
-    def _demultiplex(self, batch: Batch, tally: Tally) -> tuple[Reads | Alignments, Ints, Ints]:
-        """Give the fragments that have a sample, their samples, and their numbers in the source."""
-        source, content = self.run.sources[batch.source], batch.load()
+    def _align(self, batch: Batch, final: bool, tally: Tally) -> AlignedBatch:
+        given = batch.load()
+        content, samples, chosen = self._demultiplex(given, batch, tally)
+        content, umis = find_umis(content, self.options)
+        if isinstance(content, Reads):
+            content = align(content, self.seed_index())
+        elif not final:
+            content = realign(content, self.index.panel)
+        origins = records(len(chosen), "sample number umi")
+        origins["sample"], origins["number"] = samples, batch.first + chosen
+        lengths = np.zeros((len(chosen), 2), np.int64)
+        lengths[:, : given.mates] = (given.ends - given.starts).reshape(-1, given.mates)[chosen]
+        return AlignedBatch(batch, content, origins, umis, lengths)
+
+    def _demultiplex(
+        self, content: Reads | Alignments, batch: Batch, tally: Tally
+    ) -> tuple[Reads | Alignments, Ints, Ints]:
+        """Give the fragments that have a sample, their samples, and their numbers in the batch."""
+        source = self.run.sources[batch.source]
         if source.pooled:
             content, samples = self._splitters[source.members](content)
-            tally.add_pooled(batch.source, samples)
+            if batch.counted:
+                tally.add_pooled(batch.source, samples)
             assigned = np.flatnonzero(samples >= 0)
-            return content.select(assigned), samples[assigned], batch.first + assigned
-        numbers = batch.first + np.arange(len(content.starts) // content.mates)
+            return content.select(assigned), samples[assigned], assigned
+        numbers = np.arange(batch.end - batch.first)
         return content, np.full(len(numbers), source.members[0].sample), numbers
 
-    def _align(self, content: Reads | Alignments, final: bool) -> Alignments:
-        if isinstance(content, Reads):
-            return align(content, self.seed_index())
-        return content if final else realign(content, self.index.panel)
+    def _glimpse(self, aligned: AlignedBatch) -> Glimpse:
+        # Taken for sheared DNA, molecules keep the ends that tell what they are.
+        called = self._molecules(aligned, Profile(LibraryKind.SHOTGUN))
+        return Glimpse(called, aligned.lengths, aligned.umis)
+
+    def _molecules(self, aligned: AlignedBatch, profile: Profile) -> CalledMolecules:
+        molecules = build_molecules(
+            aligned.alignments, aligned.origins, self.index, profile, self.options
+        )
+        return CalledMolecules(molecules, call_molecules(molecules, self.index, BISULFITE))
+
+    def _call(self, aligned: AlignedBatch, profile: Profile, totals: Totals) -> None:
+        aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
+        called = self._molecules(aligned, profile)
+        cycles = call_cycles(aligned.alignments, called.molecules, self.index, BISULFITE)
+        totals.tally.add_reads(called.molecules, cycles)
+        if profile.seeks_copies:
+            waiting = seeks_copies(called.molecules.records)
+            totals.bins.add(called.take(np.flatnonzero(waiting), rows=self.options.bam))
+            called = called.take(np.flatnonzero(~waiting))
+        self._count(called, f"{aligned.batch.source:08}-{aligned.batch.first:015}", totals.tally)
+
+    def _count(self, called: CalledMolecules, name: str, tally: Tally) -> None:
+        tally.add(called.molecules.records, called.calls)
+        if self.options.bam:
+            write_part(bam_rows(*called, self.index, BISULFITE), self.scratch / f"bam-{name}.part")

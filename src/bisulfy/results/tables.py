@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SITE = columns(str, "sample contig") | columns(int, "pos")
+_PROFILE = (
+    columns(str, "library pretrimmed umis")
+    | columns(int, "hidden_5p hidden_3p")
+    | columns(float, "duplication error_rate")
+)
 _HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
 
 
@@ -70,7 +75,9 @@ SAMPLES = Table(
     "samples.tsv",
     columns(str, "sample status reasons group expected")
     | columns(float, "conversion background gpc_level median_depth")
-    | dict.fromkeys(["reads", *FATE_COLUMNS], int),
+    | dict.fromkeys(["reads", *FATE_COLUMNS], int)
+    | _PROFILE,
+    added=list(_PROFILE),
 )
 AMPLICONS = Table(
     "amplicons.tsv",
@@ -79,7 +86,9 @@ AMPLICONS = Table(
     | columns(float, "level")
     | columns(int, "dropped")
     | columns(float, "dropped_level")
-    | _HETEROGENEITY,
+    | _HETEROGENEITY
+    | columns(float, "lost_shift divergent"),
+    added=["lost_shift", "divergent"],
 )
 PATTERNS = Table(
     "patterns.tsv",

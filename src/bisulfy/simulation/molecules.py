@@ -7,8 +7,8 @@ import numpy as np
 from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import COMPLEMENT, G
+from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import kernel, step
-from bisulfy.core.search import count_up_to
 
 PRIMER_LENGTH = 20
 

@@ -16,7 +16,8 @@ class SiteIndex(NamedTuple):
 
     `cpgs` holds the C of every CpG within an amplicon. A site is an index into it. An
     amplicon's insert holds `cpgs` sites from `first_site` on, and so do its patterns unless
-    `pattern_cpgs` is 0. Its `reach` is the furthest end of it and those before it.
+    `pattern_cpgs` is 0. Its `reach` is the furthest end of it and those before it, and its
+    `strand` is -1 unless its primers tell.
     """
 
     panel: Panel
@@ -28,19 +29,24 @@ class SiteIndex(NamedTuple):
     def of(cls, targets: Targets) -> Self:
         panel = Panel.of(targets)
         ranges = "start end insert_start insert_end"
-        amplicons = records(len(targets.amplicons), f"{ranges} reach first_site cpgs pattern_cpgs")
+        amplicons = records(
+            len(targets.amplicons), f"{ranges} strand reach first_site cpgs pattern_cpgs"
+        )
         for name in ranges.split():
             amplicons[name] = panel.locate(targets, name)
+        amplicons["strand"] = [-1 if a.strand is None else a.strand for a in targets.amplicons]
         amplicons["reach"] = np.maximum.accumulate(amplicons["end"])
 
         loci = zip(targets.loci, panel.starts, strict=True)
         cpgs = np.concatenate([find_cpgs(as_array(locus.bases)) + start for locus, start in loci])
-        before = np.searchsorted(amplicons["start"], cpgs, "right") - 1
-        sites = cpgs[(before >= 0) & (cpgs + 2 <= amplicons["reach"][before])]
+        # A CpG may have its C in one region, and its G in the next.
+        for base in (0, 1):
+            before = np.searchsorted(amplicons["start"], cpgs + base, "right") - 1
+            cpgs = cpgs[(before >= 0) & (cpgs + base < amplicons["reach"][before])]
 
-        amplicons["first_site"] = np.searchsorted(sites, amplicons["insert_start"])
-        last = np.searchsorted(sites, amplicons["insert_end"] - 1)
+        amplicons["first_site"] = np.searchsorted(cpgs, amplicons["insert_start"])
+        last = np.searchsorted(cpgs, amplicons["insert_end"] - 1)
         amplicons["cpgs"] = np.maximum(last - amplicons["first_site"], 0)
         if not targets.survey:
             amplicons["pattern_cpgs"] = amplicons["cpgs"] * (amplicons["cpgs"] <= MAX_PATTERN_CPGS)
-        return cls(panel, sites, amplicons, amplicons["start"].copy())
+        return cls(panel, cpgs, amplicons, amplicons["start"].copy())

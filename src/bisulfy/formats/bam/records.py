@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.indexing import gather
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam import hts
 from bisulfy.formats.bam.hts import FIXED_FIELDS
@@ -59,7 +60,7 @@ class BamRecords:
         """Give some records' bytes end to end, and the offsets at which they begin and end."""
         offsets = np.concatenate([[0], np.cumsum(self.ends[chosen] - self.starts[chosen])])
         extracted = np.empty(offsets[-1], np.uint8)
-        _gather(self.data, self.starts[chosen], offsets, extracted)
+        gather(self.data, self.starts[chosen], offsets, extracted)
         return extracted, offsets
 
 
@@ -99,14 +100,6 @@ def _find_starts(data: Bytes, starts: Ints) -> tuple[int, int]:
         starts[count] = at
         count, at = count + 1, at + size
     return count, at
-
-
-@kernel
-def _gather(data: Bytes, starts: Ints, offsets: Ints, gathered: Bytes) -> None:
-    for record in range(len(starts)):
-        source, target = data[starts[record] :], gathered[offsets[record] : offsets[record + 1]]
-        for byte in range(len(target)):
-            target[byte] = source[byte]
 
 
 class RecordStream:

@@ -1,0 +1,165 @@
+"""Brings together the molecules of each place, in bounded memory.
+
+A bin is a sample's molecules in one window of a locus. Bins are dealt into piles by their hash,
+and a pile that is too large is dealt again. What does not fit in memory waits on disk.
+"""
+
+import pickle
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bisulfy.calling.calls import Calls
+from bisulfy.core.arrays import Ints, Records
+from bisulfy.core.indexing import mix, take_rows
+from bisulfy.molecules.records import LEFT_START, Molecules
+from bisulfy.targets.panel import Panel
+
+_WINDOW_BITS = 16
+# Panels are shorter than 2**40 bases, which leaves the higher bits of a bin for its sample.
+_POSITION_BITS = 40
+_PILES = 64
+# The bytes held before they go to disk, and those of a pile that is finished in one piece.
+_HELD_BYTES, _PILE_BYTES = 1 << 25, 1 << 23
+
+
+class CalledMolecules(NamedTuple):
+    """Molecules with their calls. Their rows may have been left out."""
+
+    molecules: Molecules
+    calls: Calls
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        def join(own: Sequence[tuple[Records, ...]]) -> list[Records]:
+            lengths = np.concatenate([[0], *(np.diff(arrays[0]) for arrays in own)])
+            return [lengths.cumsum(), *map(np.concatenate, zip(*(a[1:] for a in own), strict=True))]
+
+        records = np.concatenate([part.molecules.records for part in parts])
+        rows = join([part.molecules[1:] for part in parts])
+        return cls(Molecules(records, *rows), Calls(*join([part.calls for part in parts])))
+
+    @property
+    def size(self) -> int:
+        """Its bytes, without the offsets, so that the sizes of parts add up."""
+        arrays = self.molecules.records, *self.molecules[2:], *self.calls[1:]
+        return sum(array.nbytes for array in arrays)
+
+    def take(self, chosen: Ints, rows: bool = True) -> Self:
+        records, offsets, *columns = self.molecules
+        kept = take_rows(offsets if rows else np.zeros_like(offsets), columns, chosen)
+        calls = Calls(*take_rows(self.calls.offsets, self.calls[1:], chosen))
+        return self._replace(molecules=Molecules(records.take(chosen), *kept), calls=calls)
+
+
+def bins_of(molecules: Records, panel: Panel) -> Ints:
+    """Give a number for each molecule's bin. It goes by an end that its copies share."""
+    origins = panel.starts[panel.starts.searchsorted(molecules["start"], "right") - 1]
+    anchors = np.where(molecules["ends"] & LEFT_START, molecules["left"], molecules["right"])
+    windows = origins + (np.maximum(anchors - origins, 0) >> _WINDOW_BITS << _WINDOW_BITS)
+    bins: Ints = molecules["sample"].astype(np.int64) << _POSITION_BITS | windows
+    return bins
+
+
+class Spilled(NamedTuple):
+    """Where a piece of a pile lies on disk."""
+
+    pile: int
+    path: Path
+    offset: int
+
+
+class Bins:
+    """Molecules that wait for their neighbours. Threads may add to them at once."""
+
+    def __init__(self, panel: Panel, scratch: Path, name: str = "") -> None:
+        self.name = name
+        self._panel, self._scratch = panel, scratch
+        self._held: list[CalledMolecules] = []
+        self._held_bytes = 0
+        self._spilled: list[Spilled] = []
+        self._lock = threading.Lock()
+
+    def add(self, called: CalledMolecules) -> None:
+        if not len(called.molecules.records):
+            return
+        with self._lock:
+            self._held.append(called)
+            self._held_bytes += called.size
+            full = self._release() if self._held_bytes > _HELD_BYTES else []
+        self._spill(full)
+
+    def pack(self) -> list[Spilled]:
+        """Put everything on disk, for another machine to `absorb`."""
+        self._spill(self._release())
+        return self._spilled
+
+    def absorb(self, spilled: list[Spilled]) -> None:
+        self._spilled += spilled
+
+    def piles(self) -> Iterator[Iterator[tuple[str, CalledMolecules]]]:
+        """Give work for threads. Each item gives some whole bins at a time, with a name for them.
+
+        Neither depends on the order or the batches in which the molecules came.
+        """
+        small = not self._spilled and self._held_bytes <= _PILE_BYTES
+        held = self._release()
+        if small:
+            yield iter([(self.name, CalledMolecules.joined(held))] if held else [])
+            return
+        dealt = dict(self._deal(held))
+        del held
+        numbers = sorted({*dealt, *(piece.pile for piece in self._spilled)})
+        for number in numbers:
+            pieces = self._pieces(number, [dealt.pop(number)] if number in dealt else [])
+            yield self._finish(f"{self.name}.{number:02}", pieces, divisible=len(numbers) > 1)
+
+    def _finish(
+        self, name: str, pieces: Iterator[CalledMolecules], divisible: bool
+    ) -> Iterator[tuple[str, CalledMolecules]]:
+        if not divisible:
+            yield name, CalledMolecules.joined(list(pieces))
+            return
+        pile = Bins(self._panel, self._scratch, name)
+        for piece in pieces:
+            pile.add(piece)
+        for part in pile.piles():
+            yield from part
+        for path in {piece.path for piece in pile._spilled}:
+            path.unlink()
+
+    def _pieces(self, number: int, held: list[CalledMolecules]) -> Iterator[CalledMolecules]:
+        yield from held
+        for pile, path, offset in self._spilled:
+            if pile == number:
+                with path.open("rb") as file:
+                    file.seek(offset)
+                    yield pickle.load(file)
+
+    def _release(self) -> list[CalledMolecules]:
+        held, self._held, self._held_bytes = self._held, [], 0
+        return held
+
+    def _deal(self, parts: list[CalledMolecules]) -> Iterator[tuple[int, CalledMolecules]]:
+        if not parts:
+            return
+        called = CalledMolecules.joined(parts)
+        bins = bins_of(called.molecules.records, self._panel).astype(np.uint64)
+        piles = (mix(mix(bins, np.uint64(len(self.name))), np.uint64(1)) % _PILES).astype(np.uint8)
+        order = piles.argsort(kind="stable")
+        for number, chosen in enumerate(np.split(order, np.bincount(piles).cumsum()[:-1])):
+            if len(chosen):
+                yield number, called.take(chosen)
+
+    def _spill(self, parts: list[CalledMolecules]) -> None:
+        if not parts:
+            return
+        path = self._scratch / f"{uuid.uuid4().hex}.part"
+        with path.open("wb") as file:
+            for number, piece in self._deal(parts):
+                self._spilled.append(Spilled(number, path, file.tell()))
+                pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)

@@ -1,0 +1,319 @@
+"""Tells what a library is like from its first molecules, before any of them is counted."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
+from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.errors import InputError
+from bisulfy.core.jit import kernel
+from bisulfy.core.profile import LibraryKind, Profile, ReadLengths
+from bisulfy.libraries.bins import CalledMolecules
+from bisulfy.libraries.copies import differs, read_starts
+from bisulfy.libraries.end_bias import measure_end_bias
+from bisulfy.molecules.amplicons import EDGE_SLACK
+from bisulfy.molecules.masks import is_cut_site
+from bisulfy.molecules.records import (
+    KEPT,
+    LEFT_START,
+    MISREAD,
+    NO_AMPLICON,
+    PURINE,
+    RIGHT_START,
+    THYMINE,
+)
+from bisulfy.options.call import CallOptions
+from bisulfy.prepare.umis import IN_TAG, INLINE, NO_UMI, Umis
+from bisulfy.targets.sites import SiteIndex
+
+# Most amplicon libraries are plain from the first few molecules. Other kinds need many.
+_GLANCE_MOLECULES, _PROFILE_MOLECULES = 2_000, 50_000
+# This bounds the memory of the fragments that are held, whether they align or not.
+_MOST_COST, _BASES_PER_COST = 150_000, 700
+# With fewer molecules, nothing is corrected.
+_LEAST_MOLECULES = 50
+
+# Reads that start this near each other are a stack, and the ring around it reaches this far.
+_STACK_REACH, _RING_REACH = 12, 36
+# Copies of one molecule disagree at fewer of their calls than this, errors aside.
+_COPIES_DISAGREE = 0.02
+# A cut site may follow an inline UMI, and a spacer that has one of several lengths.
+_FIRST_CUT_OFFSET, _CUT_OFFSETS, _SPACER_LENGTHS, _LEAST_CUT_SITES = -3, 24, 4, 8
+# Instruments that give all reads one length give at most this.
+_LONGEST_CYCLES = 310
+
+Held = TypeVar("Held")
+
+
+class Glimpse(NamedTuple):
+    """Some fragments of a library, built without any correction.
+
+    `lengths` has a row of the mates' lengths as they came, and `umis` an entry, for each.
+    """
+
+    called: CalledMolecules
+    lengths: Ints
+    umis: Umis
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        called, lengths, umis = zip(*parts, strict=True)
+        columns = map(np.concatenate, zip(*umis, strict=True))
+        return cls(CalledMolecules.joined(called), np.concatenate(lengths), Umis(*columns))
+
+    def take(self, chosen: Ints) -> Self:
+        umis = Umis._make(column[chosen] for column in self.umis)
+        return self._replace(
+            called=self.called.take(chosen), lengths=self.lengths[chosen], umis=umis
+        )
+
+
+class Profiler(Generic[Held]):
+    """Holds a source's batches until its first fragments have given its profile.
+
+    Batches may come in any order, from any thread. Only their fragments' order matters.
+    """
+
+    def __init__(self, path: Path, index: SiteIndex, options: CallOptions, final: bool) -> None:
+        self.final = final
+        self.profile: Profile | None = None
+        self._path, self._index, self._options = path, index, options
+        self._held: list[Held] = []
+        self._early: dict[int, tuple[Glimpse, int, bool]] = {}
+        self._seen: list[Glimpse] = []
+        self._reached = self._cost = self._molecules = 0
+        self._glanced = False
+        self._lock = threading.Lock()
+
+    def release(
+        self, held: Held, glimpse: Glimpse | None, first: int, end: int, last: bool
+    ) -> Iterator[tuple[Held, Profile]]:
+        """Take fragments `first:end`, and give the batches that can now be counted.
+
+        A `glimpse` of them is needed for as long as there is no `profile`.
+        """
+        with self._lock:
+            self._held.append(held)
+            if glimpse and not self.profile:
+                self._early[first] = glimpse, end, last
+            while not self.profile and self._reached in self._early:
+                glimpse, self._reached, last = self._early.pop(self._reached)
+                self.profile = self._look(glimpse, last)
+            if not self.profile:
+                return
+            ready, self._held, self._seen, self._early = self._held, [], [], {}
+        while ready:
+            yield ready.pop(), self.profile
+
+    def _look(self, glimpse: Glimpse, last: bool) -> Profile | None:
+        records = glimpse.called.molecules.records
+        costs = self._cost + np.cumsum(1 + glimpse.lengths.sum(axis=1) // _BASES_PER_COST)
+        chosen = np.flatnonzero((records["amplicon"] != NO_AMPLICON) & (costs <= _MOST_COST))
+        chosen = chosen[: _PROFILE_MOLECULES - self._molecules]
+        self._cost, self._molecules = costs.max(initial=self._cost), self._molecules + len(chosen)
+        self._seen.append(glimpse.take(chosen))
+        if self._molecules >= _GLANCE_MOLECULES and not self._glanced:
+            self._glanced = True
+            glance = Glimpse.joined(self._seen).take(np.arange(_GLANCE_MOLECULES))
+            if profile := self._profile(glance, complete=False):
+                return profile
+        if last or self._molecules == _PROFILE_MOLECULES or self._cost >= _MOST_COST:
+            return self._profile(Glimpse.joined(self._seen), complete=True)
+        return None
+
+    def _profile(self, glimpse: Glimpse, complete: bool) -> Profile | None:
+        """Give the profile, or None if the glimpse is not `complete` and more would help."""
+        called, options = glimpse.called, self._options
+        records = called.molecules.records
+        error_rate, false_cytosines = _error_rates(called.molecules.classes)
+        if options.library == "auto":
+            kind, is_sure = _kind_of(called, self._index, error_rate or 0)
+        else:
+            kind, is_sure = LibraryKind[options.library.upper()], True
+        is_shotgun = kind == LibraryKind.SHOTGUN
+        if not complete and (is_shotgun or not is_sure):
+            return None
+        profile = Profile(kind, error_rate=error_rate, false_cytosines=false_cytosines)
+        if self.final:
+            return profile._replace(final=True)
+        if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
+            distinct = called.take(_one_of_each_place(records))
+            profile = profile._replace(hidden=measure_end_bias(distinct, self._index.cpgs))
+        umis = self._umi_source(glimpse.umis)
+        return profile._replace(
+            read_lengths=_read_lengths(glimpse.lengths),
+            umis=umis,
+            seeks_copies=(is_shotgun or umis is not None) and not options.keep_duplicates,
+        )
+
+    def _umi_source(self, umis: Umis) -> str | None:
+        if 2 * np.count_nonzero(umis.fits) < len(umis.fits):
+            problem = "has reads that mostly lack the fixed bases of --umi or --umi2"
+            raise InputError(self._path, f"{problem}; check the layout, and which mate has it")
+        codes = umis.codes[umis.codes != NO_UMI]
+        if 2 * len(codes) <= len(umis.codes):
+            return None
+        if (umis.places == INLINE).any():
+            return "inline"
+        if (umis.places == IN_TAG).any():
+            return "tag"
+        # Some programs write the sample's index in that field of the name.
+        commonest = np.unique(codes, return_counts=True)[1].max()
+        return "name" if commonest < 0.8 * len(codes) else None
+
+
+def _error_rates(classes: Bytes) -> tuple[float | None, float]:
+    columns = np.bincount(classes, minlength=256)
+
+    def share(kind: int, shown: int) -> float:
+        bits = np.arange(256)
+        return float(
+            columns[bits & (kind | shown) == kind | shown].sum()
+            / max(columns[bits & kind != 0].sum(), 1)
+        )
+
+    misread = share(PURINE, MISREAD)
+    # A T>C variant looks like noise, but leaves the purines alone.
+    return misread if len(classes) else None, min(share(THYMINE, KEPT), misread)
+
+
+def _kind_of(
+    called: CalledMolecules, index: SiteIndex, error_rate: float
+) -> tuple[LibraryKind, bool]:
+    """Tell what made the molecules' ends, and whether more molecules could not change that.
+
+    Reads that share their start are either a PCR product or copies of one sheared molecule.
+    Sheared molecules have neighbours that start a little further on, and their copies agree:
+
+        amplicon   ==========                    shotgun    ==========
+                   ==========                               ==========
+                   ==========                                  ===========
+                   ==========                                       =========
+    """
+    records = called.molecules.records
+    if not len(records):
+        return LibraryKind.UNKNOWN, False
+    if _starts_at_cut_sites(records, index.panel.bases):
+        return LibraryKind.RRBS, True
+    amplicons, ends = index.amplicons[records["amplicon"]], records["ends"]
+    at_edge = (ends & LEFT_START != 0) & (
+        abs(records["start"] - amplicons["insert_start"]) <= EDGE_SLACK
+    )
+    at_edge |= (ends & RIGHT_START != 0) & (
+        abs(records["end"] - amplicons["insert_end"]) <= EDGE_SLACK
+    )
+    stacked = _in_lone_stack(records)
+    if (at_edge & (stacked | (len(records) < _LEAST_MOLECULES))).mean() > 0.5:
+        return LibraryKind.AMPLICON, True
+
+    stacks = called.take(np.flatnonzero(stacked))
+    if stacked.mean() >= 0.2 and _disagreement(stacks) > _COPIES_DISAGREE + error_rate:
+        return LibraryKind.AMPLICON, stacked.mean() > 0.9
+    if stacked.mean() > 0.7 and not _have_mixed_patterns(stacks):
+        return LibraryKind.AMPLICON, False
+    return LibraryKind.SHOTGUN if len(records) >= _LEAST_MOLECULES else LibraryKind.UNKNOWN, False
+
+
+def _in_lone_stack(records: Records) -> Bools:
+    """Tell which molecules' reads all start with others, where few start a little further on."""
+    stacked = np.ones(len(records), bool)
+    for side, start in (("left", LEFT_START), ("right", RIGHT_START)):
+        known = np.flatnonzero(records["ends"] & start)
+        known = known[records[side][known].argsort()]
+        starts = records[side][known]
+        same, near, within_ring = (
+            starts.searchsorted(starts + reach, "right") - starts.searchsorted(starts - reach)
+            for reach in (0, _STACK_REACH, _RING_REACH)
+        )
+        stacked[known] &= (
+            (same > 1) & (_STACK_REACH * same > near) & (4 * (within_ring - near) < near)
+        )
+    return stacked
+
+
+def _places(records: Records) -> tuple[Ints, Bools]:
+    """Order molecules by sample and place, and tell which of them is the first of its place."""
+    keys = np.array([records["sample"], *read_starts(records), records["strand"]])
+    order = np.lexsort(keys[::-1])
+    return order, differs(keys[:, order])[: len(order)]
+
+
+def _one_of_each_place(records: Records) -> Ints:
+    """Leave out copies, and unconverted molecules, whose cytosines all go together."""
+    order, is_first = _places(records)
+    chosen = order[is_first]
+    converted: Ints = chosen[2 * records["unconverted"][chosen] <= records["controls"][chosen]]
+    return converted
+
+
+def _disagreement(stacks: CalledMolecules) -> float:
+    """Give the chance that two reads of one place differ at a CpG."""
+    calls = stacks.calls
+    order, is_first = _places(stacks.molecules.records)
+    places = np.empty_like(order)
+    places[order] = is_first.cumsum()
+    cells = np.repeat(places, np.diff(calls.offsets)) << 32 | calls.sites
+    _, own = np.unique(cells, return_inverse=True)
+    methylated, unmethylated = (
+        np.bincount(own, calls.states == state) for state in (METHYLATED, UNMETHYLATED)
+    )
+    depths = methylated + unmethylated
+    shared = depths > 1
+    return float(
+        (2 * methylated * unmethylated)[shared]
+        @ (1 / (depths[shared] - 1))
+        / max(depths[shared].sum(), 1)
+    )
+
+
+def _have_mixed_patterns(stacks: CalledMolecules) -> bool:
+    """Tell whether many stacks repeat a pattern of both states, as hardly any but copies do."""
+    order, is_first = _places(stacks.molecules.records)
+    repeated = order[:-1][is_first[:-1] & ~is_first[1:]]
+    calls = stacks.take(repeated, rows=False).calls
+    seen = np.full(len(repeated), NO_CALL, np.uint8)
+    np.bitwise_or.at(seen, np.repeat(np.arange(len(seen)), np.diff(calls.offsets)), calls.states)
+    mixed = np.count_nonzero(seen == METHYLATED | UNMETHYLATED)
+    starts = stacks.molecules.records["start"][repeated]
+    stacks_apart = len(np.unique(starts // _RING_REACH))
+    return bool(stacks_apart >= _LEAST_MOLECULES and mixed > 0.2 * len(seen))
+
+
+def _starts_at_cut_sites(records: Records, panel: Bytes) -> bool:
+    """Tell whether most reads start at one distance from MspI or TaqI sites, and at many."""
+    cuts = np.zeros((len(records), _CUT_OFFSETS), np.int64)
+    _find_cut_sites(records, panel, cuts)
+    found = np.convolve(np.count_nonzero(cuts, axis=0), np.ones(_SPACER_LENGTHS), "valid")
+    best = cuts[:, found.argmax() :][:, :_SPACER_LENGTHS].max(axis=1)
+    return bool(np.mean(best > 0) > 0.5 and len(np.unique(best)) > _LEAST_CUT_SITES)
+
+
+@kernel
+def _find_cut_sites(molecules: Records, panel: Bytes, cuts: Ints) -> None:
+    """Write the position of each cut site's CpG, by how far into read 1 it lies."""
+    for m, molecule in enumerate(molecules):
+        for column in range(cuts.shape[1]):
+            offset = _FIRST_CUT_OFFSET + column
+            cpg = (
+                molecule["right"] - 2 - offset if molecule["reverse"] else molecule["left"] + offset
+            )
+            if 0 < cpg < len(panel) - 2 and is_cut_site(panel, cpg):
+                cuts[m, column] = cpg
+
+
+def _read_lengths(lengths: Ints) -> ReadLengths:
+    """Tell whether reads have one length, or had one when the instrument gave them."""
+    mates = [mate[mate > 0] for mate in lengths.T if mate.any()]
+    varied = [mate for mate in mates if mate.min() < mate.max()]
+    if lengths.max(initial=0) > _LONGEST_CYCLES:
+        return ReadLengths.VARIED
+    if not varied:
+        return ReadLengths.FIXED
+    # Single reads of other instruments differ in length too, but few are near the longest.
+    by_cycles = len(mates) == 2 or np.mean(varied[0] > varied[0].max() - 5) > 0.1
+    is_trimmed = by_cycles and len(lengths) >= _LEAST_MOLECULES
+    return ReadLengths.TRIMMED if is_trimmed else ReadLengths.VARIED
