@@ -85,7 +85,7 @@ def _biased_bases(
     )
     variances = np.maximum(squares, counts * inner.var()) * (1 + per_molecule)
     variances += counts**2 * inner.var() / len(inner)
-    # The stretch to hide is the one that gains most, if each call in it costs what is tolerated.
+    # The stretch to hide is the one that surely gains most, if each call costs what is tolerated.
     is_sure = sums**2 > _LEAST_Z**2 * np.maximum(variances, 1)
-    gains = (np.abs(sums) - tolerated * counts) * is_sure
+    gains = (np.abs(sums) - 2 * np.sqrt(variances) - tolerated * counts) * is_sure
     return [int(own.argmax()) + 1 if own.max() > 0 else 0 for own in gains]

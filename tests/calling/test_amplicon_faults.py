@@ -1,0 +1,139 @@
+import random
+
+import pytest
+from molecules import (
+    ADAPTER,
+    between_primers,
+    converted,
+    counts,
+    cpgs,
+    random_dna,
+    reverse_complement,
+    substituted,
+)
+from sheared import GENOME, misread, sample, sequenced, sheared
+
+AMPLICON = between_primers(random_dna(180, 50))
+
+
+def flagged(result, flag):
+    return result.sites.pos[result.sites["flags"].str.contains(flag, na=False)].tolist()
+
+
+@pytest.mark.parametrize("layout", ["whole", "into the adapter", "paired", "from both ends"])
+@pytest.mark.parametrize("flank", [0, 70])
+def test_cpgs_under_unnamed_primers_are_flagged_and_left_out(call, layout, flank):
+    insert = random_dna(100, 51)
+    product = "GATTAGGATAGTGAGCGTAGATGTA" + insert + "ATGGTTGAGAGTCGGAGATTGGAGA"
+    reference = random_dna(flank, 52) + product + random_dna(flank, 53)
+    molecules = [
+        converted(product[:25], n % 2) + converted(insert, 0) + converted(product[-25:])
+        for n in range(60)
+    ]
+    if layout == "whole" and flank:
+        molecules = [m + "GTCAAGCTTGGCACTGGCC" for m in molecules]
+    reads = {
+        "whole": [molecules],
+        "into the adapter": [[m + ADAPTER[:30] for m in molecules]],
+        "paired": sequenced(molecules),
+        "from both ends": [molecules[:30] + list(map(reverse_complement, molecules[30:]))],
+    }[layout]
+    result = call(reference, *reads)
+    assert flagged(result, "primer") == [flank + 16, flank + 138]
+    assert result.amplicons.level.tolist() == [0]
+    assert not result.patterns.pattern.str.contains("M").any()
+
+
+@pytest.mark.parametrize("allele", ["TTG", "TTC", "TT", "TTCAG", "TTCTG", "TTCTTAG"])
+@pytest.mark.parametrize("bottom", [False, True])
+def test_an_indel_that_destroys_a_cpg_is_flagged_and_gives_no_call(call, allele, bottom):
+    left, right = AMPLICON[:100] + "GA", "ATA" + AMPLICON[100:]
+    strand, other = left + "TTCG" + right, left + allele + right
+    reads = [converted(strand)] * 12 + [converted(other)] * 8
+    result = call(reverse_complement(strand) if bottom else strand, reads)
+    site = len(right) + 1 if bottom else len(left) + 3
+    assert flagged(result, "variant") == [site]
+    assert counts(result)[site] == (12, 0)
+
+
+@pytest.mark.parametrize("methylated", [0, 10])
+def test_slippage_in_a_long_run_of_ts_is_no_variant(call, methylated):
+    left, right = AMPLICON[:100] + "GA", "A" + AMPLICON[100:]
+    states = [True] * methylated + [False] * (20 - methylated)
+    reads = [converted(left + "T" * (9 + n % 2) + "CG" + right, s) for n, s in enumerate(states)]
+    result = call(left + "T" * 10 + "CG" + right, reads)
+    assert flagged(result, "variant") == []
+    assert counts(result)[len(left) + 11] == (methylated, 20 - methylated)
+
+
+def partly_converted(bases, share, rng):
+    return "".join(
+        b if b != "C" or rng.random() < share else c
+        for b, c in zip(bases, converted(bases), strict=True)
+    )
+
+
+@pytest.mark.parametrize(("kept_share", "biased"), [(0.4, True), (1, False)])
+def test_lost_reads_that_would_move_a_level_take_its_labels(call, kept_share, biased):
+    rng, other = random.Random(54), between_primers(random_dna(150, 55))
+    lost = [partly_converted(AMPLICON, kept_share, rng) for _ in range(40)]
+    result = call(
+        {"a": AMPLICON, "b": other}, [converted(AMPLICON, 0)] * 160 + lost + [converted(other)] * 9
+    )
+    assert result.amplicons.lost_shift.tolist() == pytest.approx([0.2 * biased, 0], abs=0.01)
+    assert flagged(result, "lost_reads") == cpgs(AMPLICON) * biased
+
+
+def test_lost_reads_like_the_others_take_no_labels(call):
+    rng = random.Random(56)
+    lost = [partly_converted(AMPLICON, 0.4, rng) for _ in range(90)]
+    result = call(AMPLICON, [converted(AMPLICON)] * 60 + lost)
+    assert result.amplicons.dropped[0] > 80
+    assert flagged(result, "lost_reads") == []
+
+
+@pytest.mark.parametrize(("differences", "share"), [(0, 0), (2, 0), (6, 0.2)])
+def test_reads_that_share_several_differences_are_counted(call, differences, share):
+    copy = AMPLICON
+    for place in [i for i, base in enumerate(AMPLICON) if base == "A"][10::6][:differences]:
+        copy = substituted(copy, place, "G")
+    reads = misread([converted(AMPLICON)] * 400 + [converted(copy)] * 100, 0.004, 57)
+    assert call(AMPLICON, reads).amplicons.divergent[0] == pytest.approx(share, abs=0.03)
+
+
+def test_baits_end_to_end_give_the_counts_of_one_region(call):
+    reads = sequenced(sheared(1_500, 0.5, 58, GENOME[:4_000]))
+    baits = "".join(f"ref\t{start}\t{start + 80}\n" for start in range(800, 3_200, 80))
+    wide, tiled = (call(GENOME, *reads, amplicons=bed) for bed in ("ref\t800\t3200\n", baits))
+    assert counts(wide) == counts(tiled)
+
+
+def test_each_strands_assay_of_one_span_gets_its_own_reads(call):
+    top, bottom = converted(AMPLICON, 0), converted(reverse_complement(AMPLICON))
+    rows = [
+        f"{name},{s[:25]},{reverse_complement(s)[:25]}" for name, s in (("b", bottom), ("t", top))
+    ]
+    reference = GENOME[:300] + AMPLICON + GENOME[300:600]
+    result = call(
+        reference,
+        [top] * 3 + [bottom] * 5,
+        amplicons="\n".join(["amplicon,forward,reverse", *rows]),
+    )
+    found = result.amplicons.set_index("amplicon")[["depth", "level"]]
+    assert found.T.to_dict("list") == {"t": [3, 0], "b": [5, 1]}
+
+
+@pytest.mark.parametrize("bottom", [False, True])
+def test_dcm_methylation_is_not_failed_conversion(call, bottom):
+    strand = between_primers("ACCAGGTCTACCTGGACAT" * 3 + random_dna(60, 59).replace("CC", "CA"))
+    read = converted(strand.replace("CCAGG", "CxAGG").replace("CCTGG", "CxTGG")).replace("x", "C")
+    result = call(reverse_complement(strand) if bottom else strand, [read] * 3)
+    assert (sample(result).used, sample(result).conversion) == (3, 1)
+
+
+def test_misread_ts_are_not_failed_conversion(call):
+    amplicon = random_dna(900, 60)
+    result = call(amplicon, misread([converted(amplicon)] * 300, 0.08, 61))
+    assert sample(result).error_rate == pytest.approx(0.06, abs=0.01)
+    assert sample(result).background > 0.015
+    assert sample(result).conversion > 0.997

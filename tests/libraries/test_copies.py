@@ -1,0 +1,225 @@
+import random
+from collections import Counter
+
+import pysam
+import pytest
+from molecules import (
+    between_primers,
+    converted,
+    counts,
+    fates,
+    random_dna,
+    reverse_complement,
+    substituted,
+    write_fasta,
+    write_fastq,
+)
+from sheared import GENOME, level, misread, sample, sequenced, sheared, treated
+
+import bisulfy
+from bisulfy.libraries import bins
+
+AMPLICON = between_primers(random_dna(120, 20))
+STATES = {state: converted(AMPLICON, state) for state in (True, False)}
+
+
+def copied(molecules, seed, most=12):
+    """Methylated molecules get more copies, as PCR bias gives them."""
+    rng = random.Random(seed)
+    copies = [m for m in molecules for _ in range(rng.randint(1, most if "C" in m else 3))]
+    rng.shuffle(copies)
+    return copies
+
+
+def all_or_none(count, seed, genome=GENOME):
+    return sheared(count // 4, 1, seed, genome) + sheared(3 * count // 4, 0, seed + 1, genome)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("length", [20_000, 400_000], ids=["dense", "sparse"])
+def test_each_sheared_molecule_counts_once(call, paired, length):
+    genome = random_dna(length, 21)
+    molecules = all_or_none(400, 22, genome) if length < 100_000 else sheared(400, 0.5, 22, genome)
+    copies = copied(molecules, 23)
+    result = call(genome, *sequenced(copies, paired=paired))
+    once = call(genome, *sequenced(molecules, paired=paired), keep_duplicates=True)
+    assert sample(result).used == pytest.approx(400, abs=4)
+    assert sample(result).duplication == pytest.approx(1 - 400 / len(copies), abs=0.005)
+    assert level(result) == pytest.approx(level(once), abs=0.01)
+
+
+def test_a_copy_that_has_lost_its_mate_is_still_a_copy(call):
+    firsts, seconds = sequenced(sheared(300, 0.5, 24) * 4)
+    firsts[:300], seconds[300:600] = ["N" * 100] * 300, ["N" * 100] * 300
+    assert fates(call(GENOME, firsts, seconds)) == {"used": 300, "duplicate": 900}
+
+
+def test_neither_order_nor_the_cutting_of_the_work_changes_a_count(call, monkeypatch):
+    genome = random_dna(300_000, 25)
+    firsts, seconds = sequenced(copied(sheared(1_500, 0.5, 26, genome), 27, most=5))
+    pairs = list(zip(misread(firsts, 0.01, 1), misread(seconds, 0.01, 2), strict=True))
+    whole = call(genome, *zip(*pairs, strict=True))
+    monkeypatch.setattr(bins, "_HELD_BYTES", 100_000)
+    monkeypatch.setattr(bins, "_PILE_BYTES", 20_000)
+    cut = call(genome, *zip(*pairs[::-1], strict=True), batch_size=333)
+    assert sample(whole).duplicate > 2_000
+    assert whole.sites.equals(cut.sites)
+    assert whole.samples.equals(cut.samples)
+
+
+def test_molecules_that_share_their_ends_by_chance_favour_neither_state(call):
+    reads = [m for state in (1, 0, 0, 0) for m in sheared(1_000, state, 29)]
+    result = call(GENOME, *sequenced(reads))
+    assert sample(result).used == pytest.approx(1_000, abs=2)
+    assert level(result) == pytest.approx(0.25, abs=0.04)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_target_so_deep_that_molecules_share_their_ends_is_not_collapsed(call, paired):
+    spike_in = random_dna(500, 30)
+    deep = sheared(6_000, 0, 31, spike_in, (110, 120))
+    reads = sequenced(sheared(500, 0.5, 32) * 3 + deep, paired=paired)
+    result = call({"genome": GENOME, "spike_in": spike_in}, *reads)
+    assert result.amplicons.depth.tolist() == [pytest.approx(500, abs=8), 6_000]
+
+
+@pytest.mark.parametrize("true_level", [0, 0.4])
+@pytest.mark.parametrize("depth", [4, 30])
+def test_a_shallow_panel_on_a_genome_is_not_taken_for_copies(call, true_level, depth):
+    rng, genome = random.Random(33), random_dna(100_000, 33)
+    products = [genome[start:][: rng.randint(150, 250)] for start in range(300, 99_000, 900)]
+    molecules = [
+        treated(p, true_level, rng) for p in products for _ in range(rng.randint(1, depth * 2))
+    ]
+    result = call(genome, *sequenced(molecules))
+    assert sample(result).library == "amplicon"
+    assert fates(result) == {"used": len(molecules)}
+
+
+def test_an_amplicon_among_sheared_reads_keeps_its_depth(call):
+    rng = random.Random(34)
+    product = [treated(GENOME[5_000:5_200], 0.5, rng) for _ in range(300)]
+    result = call(GENOME, *sequenced(sheared(3_000, 0.5, 35) + product))
+    assert sample(result).library == "shotgun"
+    assert sample(result).duplicate < 10
+
+
+def umi_library(seed):
+    """40 methylated molecules read 9 times, and 120 unmethylated ones read 3 times."""
+    rng, reads = random.Random(seed), []
+    for number in range(160):
+        umi, state = random_dna(12, 1_000 + number), number < 40
+        family = [(umi, STATES[state])] * (9 if state else 3)
+        # One read has an error in its UMI, and in the large families one has every CpG wrong.
+        family[0] = substituted(umi, 5, "AC"[umi[5] == "A"]), STATES[state]
+        family[-1] = umi, STATES[False]
+        reads += family
+    rng.shuffle(reads)
+    return reads
+
+
+HEADERS = {
+    "name": "M1:7:FC:1:1:{n}:9:{umi} 1:N:0:ACGTAC",
+    "halves": "SRR1.{n} M1:7:FC:1:1:{n}:9:{umi[0]}{umi[1]}{umi[2]}+{umi}/1",
+    "tag": "read{n}\tBC:Z:ACGT\tRX:Z:{umi}",
+}
+
+
+@pytest.mark.parametrize("place", [*HEADERS, "inline", "inline in read 2"])
+def test_a_umi_family_is_one_molecule_with_its_consensus(tmp_path, place):
+    reads, options = umi_library(36), {}
+    files = [tmp_path / "s_R1.fq"]
+    if place in HEADERS:
+        names = (HEADERS[place].format(n=n, umi=umi) for n, (umi, _) in enumerate(reads))
+        records = (
+            f"@{n}\n{b}\n+\n{'I' * len(b)}\n" for n, (_, b) in zip(names, reads, strict=True)
+        )
+        files[0].write_text("".join(records))
+    elif place == "inline":
+        write_fastq(files[0], [f"{umi[:6]}TA{umi[6:]}{bases}" for umi, bases in reads])
+        options = {"umi": "nnnnnnTAnnnnnn"}
+    else:
+        write_fastq(files[0], [bases[:90] for _, bases in reads])
+        mates = [umi + reverse_complement(bases)[:90] for umi, bases in reads]
+        files.append(write_fastq(tmp_path / "s_R2.fq", mates))
+        options = {"umi2": "N" * 12}
+    reference = write_fasta(tmp_path / "ref.fa", a=AMPLICON)
+
+    def run(**more):
+        return bisulfy.call(reference, files, options=bisulfy.CallOptions(**options | more))
+
+    result = run()
+    assert set(counts(result).values()) == {(40, 120)}
+    assert sample(result).umis == {"halves": "name"}.get(place, place.split()[0])
+    assert fates(run(keep_duplicates=True)) == {"used": len(reads)}
+    assert options or fates(run(umi="none")) == {"used": len(reads)}
+
+
+def plain_directional(reads):
+    """Count the families of UMIs as Smith, Heger and Sudbery define them."""
+    left, families = set(reads), 0
+    for head, _ in reads.most_common():
+        waiting, families = [head] * (head in left), families + (head in left)
+        left.discard(head)
+        for umi in waiting:
+            near = [u for u in left if sum(map(str.__ne__, u, umi)) == 1]
+            taken = [u for u in near if reads[umi] >= 2 * reads[u] - 1]
+            left.difference_update(taken)
+            waiting += taken
+    return families
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_umi_families_are_those_of_a_plain_search(call, seed):
+    rng = random.Random(seed)
+    umis = [random_dna(7, seed * 999 + n) for n in range(300)]
+    umis = misread([umi for umi in umis for _ in range(rng.choice([1, 1, 2, 20]))], 0.02, seed)
+    result = call(AMPLICON, [umi + STATES[True] for umi in umis], umi="N" * 7)
+    assert sample(result).used == plain_directional(Counter(umis)) < len(set(umis))
+
+
+def test_too_few_umis_for_the_molecules_bias_no_level(call):
+    rng = random.Random(37)
+    for molecules in (600, 6_000):
+        reads = ["".join(rng.choices("ACGT", k=5)) + STATES[n % 5 == 0] for n in range(molecules)]
+        result = call(AMPLICON, reads, umi="NNNNN")
+        assert sample(result).used > molecules / 2
+        assert level(result) == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_samples_index_in_the_names_is_no_umi(tmp_path):
+    records = (f"@M:1:F:1:1:{n}:1:ACGTAC\n{STATES[True]}\n+\n{'I' * 170}\n" for n in range(30))
+    (tmp_path / "s.fq").write_text("".join(records))
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", a=AMPLICON), tmp_path / "s.fq")
+    assert fates(result) == {"used": 30}
+
+
+@pytest.mark.parametrize(
+    ("layout", "said"),
+    [("NNNNGGCC", "fixed bases"), ("8N", "must be bases"), ("ACGT", "needs an N")],
+)
+def test_a_wrong_layout_is_refused(call, layout, said):
+    with pytest.raises(bisulfy.BisulfyError, match=said):
+        call(AMPLICON, ["ACGTATAT" + STATES[True]] * 5, umi=layout)
+
+
+@pytest.mark.parametrize("tagged", [False, True])
+def test_another_tools_marks_do_not_decide_what_is_a_copy(tmp_path, tagged):
+    lines = [f"@SQ\tSN:a\tLN:{len(AMPLICON)}\n"]
+    for n, (umi, bases) in enumerate(umi_library(38)):
+        tags = "YD:Z:f" + f"\tRX:Z:{umi[:6]}-{umi[6:]}" * tagged
+        lines.append(f"r{n}\t{1024 * (n > 0)}\ta\t1\t60\t170M\t*\t0\t0\t{bases}\t*\t{tags}\n")
+    (tmp_path / "s.sam").write_text("".join(lines))
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", a=AMPLICON), tmp_path / "s.sam")
+    assert set(counts(result).values()) == {(40, 120) if tagged else (320, 400)}
+
+
+def test_our_bam_gives_the_counts_of_the_molecules(tmp_path):
+    firsts, seconds = sequenced(copied(sheared(600, 0.5, 39), 40))
+    files = [
+        write_fastq(tmp_path / f"s_R{n}.fq", reads) for n, reads in ((1, firsts), (2, seconds))
+    ]
+    reference, options = write_fasta(tmp_path / "ref.fa", a=GENOME), bisulfy.CallOptions(bam=True)
+    direct = bisulfy.call(reference, files, output=tmp_path / "out", options=options)
+    pysam.quickcheck(str(tmp_path / "out/bam/s.bam"))
+    assert counts(bisulfy.call(reference, tmp_path / "out/bam/s.bam")) == counts(direct)

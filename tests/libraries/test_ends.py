@@ -1,0 +1,135 @@
+import random
+import re
+from itertools import pairwise
+
+import pytest
+from molecules import between_primers, converted, counts, cpgs, random_dna, reverse_complement
+from sheared import GENOME, calls, level, sample, sequenced, sheared, treated
+
+
+def repaired(molecules, most, seed):
+    rng = random.Random(seed)
+    cuts = (len(molecule) - rng.randint(0, most) for molecule in molecules)
+    return [m[:cut] + m[cut:].replace("C", "T") for m, cut in zip(molecules, cuts, strict=True)]
+
+
+@pytest.mark.parametrize(("paired", "cycles"), [(True, 75), (True, 250), (False, 250)])
+@pytest.mark.parametrize("most", [12, 50])
+def test_end_repair_lowers_no_level(call, paired, cycles, most):
+    reads = sequenced(repaired(sheared(5_000, 0.7, 1), most, 2), cycles, paired)
+    result = call(GENOME, *reads)
+    assert level(result) == pytest.approx(0.7, abs=0.01)
+    assert (sample(result).library, sample(result).hidden_5p) == ("shotgun", 0)
+    assert 0.8 * most <= sample(result).hidden_3p <= most + 5
+    assert level(call(GENOME, *reads, ignore_3p_r2=0)) < 0.685
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("true_level", [0, 1])
+def test_random_primers_move_neither_level_nor_conversion(call, paired, true_level):
+    rng = random.Random(3)
+
+    def primed(molecule):
+        end = (rng.choice("CT") if base in "CT" else base for base in molecule[-6:])
+        return reverse_complement(molecule[:-6] + "".join(end))
+
+    result = call(GENOME, *sequenced(list(map(primed, sheared(3_000, true_level, 4))), 80, paired))
+    assert level(result) == true_level
+    assert (sample(result).conversion, sample(result).hidden_3p) == (1, 6)
+
+
+def test_a_tail_is_not_taken_for_failed_conversion(call):
+    rng = random.Random(5)
+    tailed = [m + "".join(rng.choices("CCT", k=rng.randint(2, 20))) for m in sheared(4_000, 0, 6)]
+    result = call(GENOME, *sequenced(tailed))
+    assert sample(result).conversion > 0.9995
+    assert level(result) < 0.001
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_clean_library_keeps_its_calls(call, paired, seed):
+    reads = sequenced(sheared(1_500 * (seed + 1), 0.5, seed), paired=paired)
+    result = call(GENOME, *reads)
+    assert (sample(result).hidden_5p, sample(result).hidden_3p) == (0, 0)
+    assert calls(result) >= 0.97 * calls(call(GENOME, *reads, keep_duplicates=True, ignore_5p=0))
+
+
+@pytest.mark.parametrize("tagmented", [False, True])
+def test_a_level_that_really_changes_towards_an_end_is_not_hidden(call, tagmented):
+    rng, amplicon = random.Random(7), between_primers(random_dna(400, 7))
+    molecules = [
+        treated(amplicon[:350], 0.9, rng) + treated(amplicon[350:], 0.1, rng) for _ in range(3_000)
+    ]
+    if tagmented:
+        molecules = [m[rng.randrange(330) :][: rng.randint(110, 220)] for m in molecules]
+    result = call(amplicon, *sequenced(molecules, 250))
+    assert (sample(result).hidden_5p, sample(result).hidden_3p) == (0, 0)
+    assert sample(result).library == ("shotgun" if tagmented else "amplicon")
+
+
+@pytest.mark.parametrize("site", ["CCGG", "TCGA"])
+@pytest.mark.parametrize(("paired", "cycles"), [(True, 40), (True, 125), (False, 60)])
+@pytest.mark.parametrize("true_level", [0, 1])
+def test_the_filled_in_cytosine_of_rrbs_gives_no_call(call, site, paired, cycles, true_level):
+    rng = random.Random(8)
+    pieces = [re.sub("CCGG|TCGA", "CTAG", random_dna(rng.randint(45, 110), n)) for n in range(30)]
+    genome = site.join(pieces)
+    cuts = [match.start() + 1 for match in re.finditer(site, genome)]
+    strands = [genome[start : end + 2] for start, end in pairwise(cuts)]
+    strands += map(reverse_complement, strands[:])
+    filled = "TG" if true_level else "CG"
+    molecules = [converted(strand, true_level)[:-2] + filled for strand in strands] * 7
+    result = call(genome, *sequenced(molecules, cycles, paired))
+    assert (sample(result).library, sample(result).duplicate) == ("rrbs", 0)
+    assert level(result) == true_level
+    assert {cut + 1 for cut in cuts} <= set(counts(result))
+
+
+@pytest.mark.parametrize("adapter", ["AGATCGGAAGAG", "CTGTCTCTTATA"])
+@pytest.mark.parametrize("complementary", [False, True])
+def test_a_trimmers_choice_moves_no_level(call, adapter, complementary):
+    amplicon = between_primers(random_dna(60, 9) + "AGATCGTCGACGCGATTCGA" + random_dna(60, 10))
+    trimmed = re.compile(f"({'|'.join(adapter[:n] for n in range(12, 0, -1))})$")
+    for cycles in range(84, 108):
+        molecules = [converted(amplicon, n % 4 == 0) for n in range(60)]
+        reads = (reverse_complement(m) if complementary else m for m in molecules)
+        result = call(amplicon, [trimmed.sub("", read[:cycles]) for read in reads])
+        assert set(counts(result).values()) == {(15, 45)}
+
+
+@pytest.mark.parametrize("overrun", [4, 5, 6])
+def test_a_single_reads_last_bases_of_adapter_give_no_call(call, overrun):
+    amplicon = between_primers(random_dna(60, 11))
+    reference = amplicon + "AGACGT" + random_dna(40, 12)
+    result = call(reference, [converted(amplicon) + "AGATCG"[:overrun]] * 3)
+    assert list(counts(result)) == cpgs(amplicon)
+
+
+@pytest.mark.parametrize(("quality", "errors"), [("#", 0.3), ("+", 0.1)])
+@pytest.mark.parametrize("true_level", [0, 1])
+def test_a_hopeless_stretch_gives_no_call(call, quality, errors, true_level):
+    rng, amplicon = random.Random(13), between_primers(random_dna(250, 13))
+    molecule = converted(amplicon, true_level)
+    reads = []
+    for start in rng.choices(range(100, 240), k=400):
+        poor = (rng.choice("ACGT") if rng.random() < errors else b for b in molecule[start:][:50])
+        bases = molecule[:start] + "".join(poor) + molecule[start + 50 :]
+        reads.append((bases, ("I" * start + quality * 50).ljust(len(bases), "I")))
+    hidden, shown = (call(amplicon, reads, min_quality=least) for least in (None, 0))
+    assert abs(level(hidden) - true_level) < 0.1 * abs(level(shown) - true_level)
+    assert calls(hidden) > 0.75 * calls(shown)
+
+
+def test_the_poor_quality_of_a_run_of_ts_hides_nothing(call):
+    amplicon = between_primers("ACTCCTTCTCCTCGA" * 6)
+    reads = [converted(amplicon, state) for state in (True, False)]
+    poor = [(r, re.sub("[^$]", "I", re.sub("T{9,}", lambda m: "$" * len(m[0]), r))) for r in reads]
+    assert set(counts(call(amplicon, poor)).values()) == {(1, 1)}
+
+
+def test_read_2_has_its_own_ignored_ends(call):
+    amplicon = random_dna(400, 14)
+    firsts, seconds = sequenced([converted(amplicon)], 150)
+    result = call(amplicon, firsts, seconds, ignore_5p=10, ignore_5p_r2=60, ignore_3p_r2=30)
+    assert list(counts(result)) == [p for p in cpgs(amplicon) if 10 < p <= 150 or 280 < p <= 340]
