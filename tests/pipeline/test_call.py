@@ -75,7 +75,7 @@ def test_a_file_without_reads_is_a_failed_sample(cli, reference, reads, tmp_path
     assert outcome.status == 0
     assert "No models were scored" in outcome.out
     samples = pd.read_table(tmp_path / "out/samples.tsv", index_col="sample")
-    assert samples.status.to_dict() == {"a": "warn", "empty": "fail"}
+    assert samples.status.to_dict() == {"a": "pass", "empty": "fail"}
     labels = pd.read_table(tmp_path / "out/labels.tsv").groupby("sample").label.unique()
     assert labels.map(list).to_dict() == {"a": ["susceptible"], "empty": ["undetermined"]}
 

@@ -1,5 +1,6 @@
 """From simulated reads to verdicts and the report."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -107,5 +108,54 @@ def test_real_clones_with_one_unconverted_get_a_warning(public_data):
     folder = public_data / "reads/quma_sanger_gm9"
     clones = sorted(folder.glob("*_multi_fasta.txt.gz"))
     samples = bisulfy.call(folder / "sample_genome_fasta.txt.gz", clones).samples
-    assert samples.status.tolist() == ["warn", "warn"]
+    assert samples.status.tolist() == ["pass", "warn"]
     assert samples.reasons.str.contains("largely unconverted").tolist() == [False, True]
+
+
+def bisulfite(sequence, kept=()):
+    """Convert every C but those that begin one of the `kept` patterns."""
+    return re.sub("".join(f"(?!{pattern})" for pattern in kept) + "C", "T", sequence)
+
+
+def with_substitutions(sequence, count):
+    places = [match.start() for match in re.finditer("(?<!C)A", sequence)][6::3][:count]
+    return "".join("G" if at in places else base for at, base in enumerate(sequence))
+
+
+def verdict_of(folder, reads_of_odd, expected=None):
+    """Call five sound amplicons at 25%, and one whose reads are made from its sequence."""
+    rng = np.random.default_rng(5)
+    bases = {name: random_sequence(rng, 260).decode() for name in ["odd", *"ABCDE"]}
+    (folder / "ref.fa").write_text("".join(f">{name}\n{bases[name]}\n" for name in bases))
+    reads = reads_of_odd(bases.pop("odd"))
+    for sequence in bases.values():
+        reads += [bisulfite(sequence, ["CG"])] * 100 + [bisulfite(sequence)] * 300
+    (folder / "s.fa").write_text("".join(f">r{n}\n{read}\n" for n, read in enumerate(reads)))
+    sheet = pd.DataFrame({"sample": ["s"], "reads": [str(folder / "s.fa")], "expected": [expected]})
+    row = bisulfy.call(folder / "ref.fa", samples=sheet).samples.iloc[0]
+    return row.status, row.reasons
+
+
+@pytest.mark.parametrize(
+    ("methylated", "remedy"),
+    [
+        (lambda odd: bisulfite(odd, ["CG", "C[ACT]G"]), "methylated outside CpG"),
+        (lambda odd: bisulfite(with_substitutions(odd, 7), ["CG"]), "pseudogene"),
+    ],
+)
+def test_one_doubtful_amplicon_is_named(tmp_path, methylated, remedy):
+    status, reasons = verdict_of(
+        tmp_path, lambda odd: [methylated(odd)] * 80 + [bisulfite(odd)] * 240
+    )
+    assert (status, reasons.count(" odd "), reasons.count("|")) == ("warn", 1, 0)
+    assert remedy in reasons
+
+
+@pytest.mark.parametrize(("methylated", "status"), [(100, "pass"), (240, "warn")])
+def test_pcr_bias_at_one_amplicon_of_a_standard_is_named(tmp_path, methylated, status):
+    def reads(odd):
+        return [bisulfite(odd, ["CG"])] * methylated + [bisulfite(odd)] * (400 - methylated)
+
+    given_status, reasons = verdict_of(tmp_path, reads, "25%")
+    assert given_status == status
+    assert status == "pass" or "in 1 of 6 amplicons: odd (60%); PCR bias" in reasons

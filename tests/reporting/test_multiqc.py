@@ -11,7 +11,7 @@ import bisulfy
 @pytest.mark.skipif(not shutil.which("multiqc"), reason="multiqc is not on PATH")
 def test_multiqc_loads_our_values(tmp_path):
     wells = [
-        Well("007", lost={"off_target": 1000}),
+        Well("007", lost={"off_target": 1000}, profile={"duplication": 0.125}),
         Well("spoiled", conversion=0.9, lost={"unconverted": 4000}),
         Well("A<b>/007", 0, conversion=None),
     ]
@@ -22,7 +22,13 @@ def test_multiqc_loads_our_values(tmp_path):
     loaded = json.loads((tmp_path / "multiqc_data/multiqc_data.json").read_text())
     (general,) = loaded["report_general_stats_data"].values()
     assert general == {
-        "007": {"status": "pass", "conversion": 99.5, "used": 4000, "used_percent": 80},
+        "007": {
+            "status": "pass",
+            "conversion": 99.5,
+            "used": 4000,
+            "used_percent": 80,
+            "duplication": 12.5,
+        },
         "spoiled": {"status": "fail", "conversion": 90, "used": 4000, "used_percent": 50},
         "A_b__007": {"status": "fail", "used": 0},
     }

@@ -81,6 +81,15 @@ def test_failed_samples_come_first_with_their_remedy(tmp_path):
     assert "spoiled (failed)" in texts_of(tmp_path / "figures/level.svg")
 
 
+def test_a_library_is_shown_beside_its_verdict(tmp_path):
+    profile = {"library": "rrbs", "umis": "name", "hidden_3p": 2, "duplication": 0.25}
+    bisulfy.report(save(plate([Well("s", profile=profile), Well("t")]), tmp_path))
+    words = words_of(tmp_path)
+    assert "RRBS UMIs in the read names, 2 bases hidden at 3' ends, 25% copies" in words
+    assert "Up to 0 bases at the 5' ends of molecules and 2 at their 3' ends gave no" in words
+    assert "PCR copies were counted once" in words
+
+
 def test_a_panel_draws_the_levels_and_patterns_of_the_tables(tmp_path):
     tables = plate([Well("s", level=[0, 0.25, 1])], amplicons=1, cpgs=3)
     patterns = pl.DataFrame({"pattern": ["UUM", "other", ".MM"], "count": [600, 100, 300]})

@@ -17,10 +17,10 @@ def percent(share: float, decimals: int = 6) -> str:
     return f"{round(100 * share, decimals):g}%"
 
 
-def name_some(names: Sequence[str]) -> str:
+def name_some(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
     """List the first few names, and count the rest."""
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 @contextmanager

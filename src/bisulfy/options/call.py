@@ -110,7 +110,12 @@ class QualityOptions(Options):
         high=1,
     )
     warn_used: float = option(0.7, "Warn under this share of reads used.", low=0, high=1)
-    warn_depth: int = option(459, "Warn under this median depth of CpGs.", low=0)
+    warn_depth: int | None = option(
+        None,
+        "Warn under this median depth of CpGs.  [default: amplicons 30; clones 10; shotgun and "
+        "RRBS 5]",
+        low=0,
+    )
     warn_dropout: float = option(
         0.02, "Warn of amplicons with under this share of their expected depth.", low=0, high=1
     )

@@ -3,6 +3,7 @@
 import polars as pl
 
 from bisulfy.options.call import QualityOptions
+from bisulfy.qc.matrices import SITE, amplicon_sites, unflagged, with_levels, with_plain_text
 
 BLANK = "blank"
 # Index hopping and barcode errors put about this many reads into any well.
@@ -27,9 +28,14 @@ def gather_evidence(
 
     `typical_used`: the median of used reads, over the samples that are not blank or empty;
     `dropouts`, `absent`: amplicons lacking from this sample alone, and from all;
-    `contaminated`: amplicons that are too deep for a blank; `level`: a control's pooled level.
+    `filtered_out`: amplicons that lack reads only because the filters dropped them;
+    `biased_by_conversion`, `biased_by_identity`: amplicons whose level that filter has moved;
+    `divergent`: amplicons where many reads share differences from the reference;
+    `contaminated`: amplicons that are too deep for a blank;
+    `readings`: a control's `level` and `molecules` at each `amplicon`.
+    A sample with too few reads to tell its `library` gets the run's commonest.
     """
-    samples = samples.with_columns(pl.col("sample", "expected").cast(pl.String))
+    samples = samples.with_columns(pl.col("sample", "expected", "library").cast(pl.String))
     is_blank = pl.col("expected").eq_missing(BLANK)
     blanks = samples.filter(is_blank)["sample"].to_list()
     controls = samples.filter(pl.col("expected") != BLANK)["sample"].to_list()
@@ -40,12 +46,14 @@ def gather_evidence(
         .with_columns(blank=pl.col("sample").is_in(blanks))
     )
     evidence = samples.lazy().with_columns(
-        typical_used=pl.col("used").filter(~is_blank, pl.col("used") > 0).median().fill_null(0)
+        typical_used=pl.col("used").filter(~is_blank, pl.col("used") > 0).median().fill_null(0),
+        library=pl.col("library").fill_null(pl.col("library").drop_nulls().mode().min()),
     )
     for findings in (
         _dropouts(depths, options.warn_dropout),
         _contamination(depths, options.fail_blank),
-        _levels(sites, controls),
+        _doubtful_amplicons(depths),
+        _readings(sites, amplicons, controls),
     ):
         evidence = evidence.join(findings, on="sample", how="left", maintain_order="left")
     return evidence.collect()
@@ -61,7 +69,9 @@ def _dropouts(depths: pl.LazyFrame, least_share: float) -> pl.LazyFrame:
         & (even >= USEFUL_DEPTH)
         & (depth < (least_share * even).clip(upper_bound=USEFUL_DEPTH))
     )
+    filtered = pl.col("dropped") >= depth.clip(lower_bound=USEFUL_DEPTH)
     tolerated = pl.when(by_pcr).then(0).otherwise(_TOLERATED_REGION_LOSS * regions).first()
+    dropout &= dropout.sum() > tolerated
     return (
         depths.with_columns(total=depth.sum().over("sample"), regions=pl.len().over("sample"))
         .filter(~pl.col("blank"), total > 0)
@@ -72,8 +82,9 @@ def _dropouts(depths: pl.LazyFrame, least_share: float) -> pl.LazyFrame:
         )
         .group_by("sample")
         .agg(
-            dropouts=pl.col("amplicon").filter(dropout & (dropout.sum() > tolerated)),
-            absent=pl.col("amplicon").filter(absent),
+            dropouts=pl.col("amplicon").filter(dropout & ~filtered),
+            absent=pl.col("amplicon").filter(absent & ~filtered),
+            filtered_out=pl.col("amplicon").filter((dropout | absent) & filtered),
         )
     )
 
@@ -88,12 +99,37 @@ def _contamination(depths: pl.LazyFrame, most_share: float) -> pl.LazyFrame:
     )
 
 
-def _levels(sites: pl.DataFrame, controls: list[str]) -> pl.LazyFrame:
-    methylated, unmethylated = pl.col("methylated").sum(), pl.col("unmethylated").sum()
+def _doubtful_amplicons(depths: pl.LazyFrame) -> pl.LazyFrame:
+    amplicon, biased, divergent = pl.col("amplicon"), pl.col("biased"), pl.col("has_divergent")
+    by_conversion = pl.col("lost_unconverted") > pl.col("lost_low_identity")
     return (
-        sites.lazy()
-        .filter(pl.col("sample").is_in(controls))
-        .filter(~pl.col("flags").cast(pl.String).fill_null("").str.contains("spike_in|gpc"))
-        .group_by(pl.col("sample").cast(pl.String))
-        .agg(level=(methylated / (methylated + unmethylated)).fill_nan(None))
+        depths.filter(biased | divergent)
+        .group_by("sample")
+        .agg(
+            biased_by_conversion=amplicon.filter(biased & by_conversion),
+            biased_by_identity=amplicon.filter(biased & ~by_conversion),
+            divergent=amplicon.filter(divergent),
+        )
+    )
+
+
+def _readings(sites: pl.DataFrame, amplicons: pl.DataFrame, controls: list[str]) -> pl.LazyFrame:
+    sites, amplicons = (
+        with_plain_text(table.filter(pl.col("sample").is_in(controls)))
+        for table in (sites, amplicons)
+    )
+    calls = (
+        with_levels(sites.filter(unflagged()))
+        .join(amplicon_sites(sites, amplicons), on=SITE)
+        .group_by("sample", "amplicon")
+        .agg(level=pl.sum("methylated") / pl.sum("depth"), calls=pl.sum("depth"))
+    )
+    # A molecule's CpGs go together, so molecules, not calls, set how far chance can move a level.
+    molecules = pl.min_horizontal("depth", "calls").clip(lower_bound=1)
+    return (
+        amplicons.lazy()
+        .select("sample", "amplicon", "depth")
+        .join(calls.lazy(), on=["sample", "amplicon"], maintain_order="left")
+        .group_by("sample")
+        .agg(readings=pl.struct("amplicon", "level", molecules=molecules))
     )

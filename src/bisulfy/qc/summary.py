@@ -1,20 +1,26 @@
-"""The few lines that `call` ends with."""
+"""The few lines that `call` ends with, and a library's profile in words."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 
 from bisulfy.core.batches import FATE_COLUMNS
+from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
 from bisulfy.results.tables import POOLS, SAMPLES, SITES, Table
 
 _SAMPLES_SHOWN = 3
+_NOTABLE_ERROR_RATE = 0.01
+_KINDS = {"rrbs": "RRBS"}
+_UMI_PLACES = {"name": "in the read names", "tag": "in the RX tag", "inline": "in the reads"}
 
 
 def describe_calls(tables: Mapping[Table, pl.DataFrame]) -> list[str]:
-    """Say what became of the reads, how deep the CpGs are, and which samples need a look."""
+    """Say what became of the reads, what the libraries are, and which samples need a look."""
     samples = tables[SAMPLES]
-    lines = [_fates(samples), _depth(tables[SITES], samples), *_verdicts(samples)]
+    lines = [_fates(samples), *_libraries(samples), _depth(tables[SITES], samples)]
+    lines += _verdicts(samples)
     if POOLS in tables:
         pool = tables[POOLS].drop("pool").sum().row(0, named=True)
         lines.insert(
@@ -22,6 +28,39 @@ def describe_calls(tables: Mapping[Table, pl.DataFrame]) -> list[str]:
             f"Barcodes: {pool['assigned']:,} of {pool['reads']:,} reads assigned; "
             f"{pool['no_barcode']:,} have none, {pool['ambiguous_barcode']:,} fit several samples.",
         )
+    return lines
+
+
+def describe_library(sample: Mapping[str, Any]) -> list[str]:
+    """Put into phrases what a row of samples.tsv knows of its library, its kind first."""
+    phrases = []
+    if kind := sample["library"]:
+        phrases.append(_KINDS.get(kind, kind))
+    if sample["pretrimmed"] == "yes":
+        phrases.append("already trimmed")
+    if place := sample["umis"]:
+        phrases.append(f"UMIs {_UMI_PLACES.get(place, place)}")
+    for end in "53":
+        if hidden := sample[f"hidden_{end}p"]:
+            phrases.append(f"{counted(round(hidden), 'base')} hidden at {end}' ends")
+    if sample["duplication"] is not None:
+        phrases.append(f"{percent(sample['duplication'], 1)} copies")
+    if (sample["error_rate"] or 0) >= _NOTABLE_ERROR_RATE:
+        phrases.append(f"{percent(sample['error_rate'], 1)} of bases misread")
+    return phrases
+
+
+def _libraries(samples: pl.DataFrame) -> list[str]:
+    """Give a line for each kind of library, with the medians of its samples."""
+    kinds = (
+        samples.filter(pl.col("library").is_not_null())
+        .group_by("library", "pretrimmed", "umis", maintain_order=True)
+        .agg(pl.len(), pl.median("hidden_5p", "hidden_3p", "duplication", "error_rate"))
+    )
+    lines = []
+    for kind in kinds.iter_rows(named=True):
+        title = "Library" if len(samples) == 1 else f"Library of {counted(kind['len'], 'sample')}"
+        lines.append(f"{title}: {', '.join(describe_library(kind))}.")
     return lines
 
 

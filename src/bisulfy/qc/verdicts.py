@@ -1,13 +1,13 @@
 """A verdict for each sample, with reasons in plain words and a likely remedy."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import polars as pl
 
 from bisulfy.core.messages import counted, name_some, percent
 from bisulfy.options.call import CallOptions, QualityOptions
+from bisulfy.qc.controls import Reading, find_misses
 from bisulfy.qc.evidence import BLANK, STRAY_READS, USEFUL_DEPTH, gather_evidence
 
 STATUSES = PASS, WARN, FAIL = ("pass", "warn", "fail")
@@ -19,20 +19,37 @@ _LEAST_BISULFITE_CONVERSION = 0.2
 # The read filter leaves more than this behind only if every molecule is partly unconverted.
 _CLEAN_BACKGROUND = 0.015
 _MOST_UNCONVERTED_READS = 0.25
-_Z_99 = 2.576
+
+# From this error rate on, noise explains lost reads.
+_NOISY = 0.03
+# A third of the misread bases turn into the other state, and more where errors favour transitions.
+_PULL_OF_ERRORS = 1 / 3
+_MOST_PULL = 0.02
+
+# The least median depth. A PCR product is read for the level of each CpG, which 30 molecules give
+# to within 17 points. Shotgun and RRBS levels are pooled over neighbours, and 10x leaves less than
+# 10 calls. Clones are picked by hand, and ten is the custom.
+_LEAST_DEPTHS = {"amplicon": 30, "shotgun": 5, "rrbs": 5}
+# Two plates of clones. No sequencing run gives its samples so few reads on purpose.
+_MOST_CLONES = 192
+_MOSTLY_COPIES = 0.5
+_AMPLICONS_NAMED = 20
 
 _REAL_METHYLATION = "if non-CpG methylation is real (plants, neurons), use --no-conversion-check"
 _LOSSES = {
     "off_target": ("are off target", "check the reference and the primers' specificity"),
     "primer_dimer": ("are primer dimers", "clean up the library by size"),
-    "low_identity": ("differ too much from the reference", "check it, or lower --min-identity"),
+    "low_identity": (
+        "differ too much from the reference",
+        "check the reference's species and strain or, if the reads are noisy, lower --min-identity",
+    ),
     "ambiguous": ("fit several targets", "remove near-identical targets, or read further"),
     "too_short": ("are too short", "check the trimming and the library's size"),
     "unmapped": ("are unmapped", "check the aligner's reference and strand settings"),
     "low_mapq": ("have a low mapping quality", "lower --min-mapq if the targets are unique"),
-    "duplicate": ("are marked as duplicates", "do not mark duplicates in amplicon data"),
     "qc_failed": ("failed the sequencer's checks", "look into the sequencing run"),
 }
+_LOST_TO_NOISE = "lower --min-identity to keep more of these noisy reads, or basecall them better"
 
 Evidence: TypeAlias = Mapping[str, Any]
 
@@ -71,18 +88,32 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
         return [*_contamination(sample, options)]
     if mixed := sample.get("mixed_traces"):
         return _mixed_traces(mixed, sample, options, calling)
-    losses = [*_losses(sample, options)]
     if empty := [*_emptiness(sample, options)]:
-        return empty + losses
-    findings = [*_conversion(sample, options, calling), *losses]
+        return empty
+    findings = [*_conversion(sample, options, calling)]
     failed = any(finding.status == FAIL for finding in findings)
+    findings += [*_noise(sample), *_losses(sample, options)]
     if sample["used"] == 0:
         # The rest would only say this again.
         unconverted = Finding(FAIL, "every aligned read is unconverted", _REAL_METHYLATION)
         return findings if failed else [unconverted, *findings]
-    findings += [*_control(sample, options), *_dropouts(sample)]
-    # Poor conversion costs reads, and no depth would make up for it.
-    return findings if failed else [*findings, *_depth(sample, options)]
+    findings += _control(sample, options)
+    if failed:
+        # Poor conversion costs reads at every amplicon, and no depth would make up for it.
+        return [*findings, *_dropouts(sample)]
+    return [*findings, *_doubtful_amplicons(sample), *_dropouts(sample), *_depth(sample, options)]
+
+
+def _on_target(sample: Evidence) -> int:
+    return int(sample["used"] + sample["duplicate"] + sample["unconverted"])
+
+
+def _is_noisy(sample: Evidence) -> bool:
+    return (sample["error_rate"] or 0) >= _NOISY
+
+
+def _name_amplicons(names: Sequence[str]) -> str:
+    return name_some(names, _AMPLICONS_NAMED)
 
 
 def _mixed_traces(
@@ -113,36 +144,67 @@ def _contamination(sample: Evidence, options: QualityOptions) -> Iterator[Findin
 
 
 def _emptiness(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
-    aligned, reads = sample["used"] + sample["unconverted"], sample["reads"]
-    remedy = "check the well, its barcode and its file, or repeat the PCR"
+    aligned, reads = _on_target(sample), sample["reads"]
+    few = options.fail_used * sample["typical_used"]
     shallow = (sample["median_depth"] or 0) < USEFUL_DEPTH
+    remedy = "check the well, its barcode and its file, or make the library again"
     if reads == 0:
         yield Finding(FAIL, "no reads", remedy)
-    elif aligned == 0:
-        yield Finding(FAIL, f"no usable reads among {reads:,}", remedy)
-    elif shallow and aligned < options.fail_used * sample["typical_used"]:
+        return
+    if sample["used"] + sample["unconverted"] == 0:
+        problem = f"no usable reads among {reads:,}"
+    elif shallow and aligned < few:
         typical = f"a typical sample has {sample['typical_used']:,.0f}"
-        yield Finding(FAIL, f"nearly empty: {aligned:,} reads on target, where {typical}", remedy)
+        problem = f"nearly empty: {aligned:,} reads on target, where {typical}"
     elif shallow and aligned < options.fail_used * reads:
-        yield Finding(FAIL, f"nearly empty: {aligned:,} of {reads:,} reads on target", remedy)
+        problem = f"nearly empty: {aligned:,} of {reads:,} reads on target"
+    else:
+        return
+    # A well that had reads enough, and lost them, was not empty.
+    if reads >= few and _lost(sample) > aligned:
+        cause, remedy = _commonest_loss(sample)
+        problem += f", as {cause}"
+    yield Finding(FAIL, problem, remedy)
+
+
+def _lost(sample: Evidence) -> int:
+    # Unconverted reads are judged as conversion, copies are of molecules that count, and further
+    # records of a read are not reads.
+    return sum(sample[fate] for fate in _LOSSES)
+
+
+def _commonest_loss(sample: Evidence) -> tuple[str, str]:
+    fate = max(_LOSSES, key=lambda fate: sample[fate])
+    cause, remedy = _LOSSES[fate]
+    if fate == "low_identity" and _is_noisy(sample) and not sample["divergent"]:
+        cause, remedy = "have too many sequencing errors", _LOST_TO_NOISE
+    return f"{percent(sample[fate] / (_on_target(sample) + _lost(sample)), 1)} {cause}", remedy
 
 
 def _losses(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
-    # Unconverted reads are judged as conversion, and further records of a read are not reads.
-    lost = sum(sample[fate] for fate in _LOSSES)
-    reads = sample["used"] + sample["unconverted"] + lost
-    if reads - lost < options.warn_used * reads:
-        commonest = max(_LOSSES, key=lambda fate: sample[fate])
-        cause, remedy = _LOSSES[commonest]
-        used, share = percent(sample["used"] / reads, 1), percent(sample[commonest] / reads, 1)
-        yield Finding(WARN, f"only {used} of the reads are used, as {share} {cause}", remedy)
+    reads = _on_target(sample) + _lost(sample)
+    if _on_target(sample) < options.warn_used * reads:
+        cause, remedy = _commonest_loss(sample)
+        used = percent((sample["used"] + sample["duplicate"]) / reads, 1)
+        copies = " or are copies of those" * bool(sample["duplicate"])
+        yield Finding(WARN, f"only {used} of the reads are used{copies}, as {cause}", remedy)
+
+
+def _noise(sample: Evidence) -> Iterator[Finding]:
+    if (pull := _PULL_OF_ERRORS * (sample["error_rate"] or 0)) > _MOST_PULL:
+        yield Finding(
+            WARN,
+            f"the reads are noisy: {percent(sample['error_rate'], 1)} of their bases are misread, "
+            f"which pulls extreme levels towards the middle by {100 * pull:.0f} points or more",
+            "basecall with a more accurate model, or compare only samples that were read alike",
+        )
 
 
 def _conversion(
     sample: Evidence, options: QualityOptions, calling: CallOptions
 ) -> Iterator[Finding]:
     conversion, spike_in = sample["conversion"], calling.conversion_control
-    unconverted = sample["unconverted"] / (sample["used"] + sample["unconverted"])
+    unconverted = sample["unconverted"] / _on_target(sample)
     if conversion is not None and conversion < _LEAST_BISULFITE_CONVERSION:
         yield Finding(
             FAIL,
@@ -158,8 +220,14 @@ def _conversion(
         if background < min(_CLEAN_BACKGROUND, (1 - conversion) / 2):
             cause = f", as {percent(unconverted, 1)} of the molecules are largely unconverted"
             remedy = "denature the DNA fully and repeat the bisulfite treatment"
+        remedy = f"{remedy} or, {_REAL_METHYLATION}"
+        # Conversion is corrected for misread Ts, but only as well as other bases tell their rate.
+        doubt = _PULL_OF_ERRORS * sample["error_rate"] if _is_noisy(sample) else 0
+        if not cause and conversion + doubt >= options.warn_conversion:
+            cause = ", but in reads as noisy as these, misread bases can explain that"
+            remedy = "measure it with more accurate reads before you repeat the treatment"
         for status, problem in _low_conversion(conversion, options):
-            yield Finding(status, problem + cause, f"{remedy} or, {_REAL_METHYLATION}")
+            yield Finding(status, problem + cause, remedy)
 
 
 def _spike_in_conversion(
@@ -190,37 +258,119 @@ def _low_conversion(conversion: float, options: QualityOptions) -> Iterator[tupl
 
 
 def _control(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
-    if sample["level"] is None:
+    if not sample["readings"]:
         return
-    expected, level = float(sample["expected"]), sample["level"]
-    # A molecule's CpGs go together, so molecules, not calls, set how far chance can move a level.
-    midway = (expected + level) / 2
-    chance = _Z_99 * math.sqrt(midway * (1 - midway) / sample["used"])
-    miss = abs(level - expected) - chance
-    if miss > min(options.warn_control, options.fail_control):
+    expected, readings = float(sample["expected"]), [Reading(**r) for r in sample["readings"]]
+    tolerance = min(options.warn_control, options.fail_control)
+    whole, off, alike = find_misses(readings, expected, tolerance)
+    if not (off or alike):
+        return
+    # Bias at a few amplicons is what a standard is there to show, and leaves its counts true.
+    widespread = alike or 2 * len(off) > len(readings)
+    status = FAIL if widespread and whole.distance_from(expected) > options.fail_control else WARN
+    places = _name_amplicons([f"{r.amplicon} ({percent(r.level, 1)})" for r in off])
+    if alike:
+        problem = (
+            f"this control is {percent(whole.level, 1)} methylated, "
+            f"not the expected {percent(expected)}" + f", at {places}" * bool(off)
+        )
+        remedy = (
+            "look for a swapped well or barcode, or for PCR bias"
+            if len(readings) == 1 and 0 < expected < 1
+            else "look for a swapped well or barcode, or check how the standard was made"
+        )
+    else:
+        problem = (
+            f"this control is not at the expected {percent(expected)} in {len(off):,} of "
+            f"{counted(len(readings), 'amplicon')}: {places}"
+        )
+        if status == FAIL:
+            remedy = "look for another sample in this well, or for PCR bias"
+        elif 0 < expected < 1:
+            remedy = (
+                "PCR bias is likely, and would move the other samples' levels there too, so try "
+                "another annealing temperature or other primers"
+            )
+        else:
+            remedy = (
+                "a pure standard leaves little room for PCR bias, so look for contamination, or "
+                "check that the standard is pure at these places"
+            )
+    yield Finding(status, problem, remedy)
+
+
+def _doubtful_amplicons(sample: Evidence) -> Iterator[Finding]:
+    moved = "the level of {} is in doubt, as the reads dropped there {} have another level"
+    if names := sample["biased_by_conversion"]:
         yield Finding(
-            FAIL if miss > options.fail_control else WARN,
-            f"this control is {percent(level, 1)} methylated, not the expected {percent(expected)}",
-            "look for a swapped well or barcode, or for PCR bias",
+            WARN,
+            moved.format(_name_amplicons(names), "as partly unconverted"),
+            "if the locus is methylated outside CpG, use --no-conversion-check, and if it was "
+            "only partly converted, denature the DNA fully and repeat the treatment",
+        )
+    if names := sample["biased_by_identity"]:
+        yield Finding(
+            WARN,
+            moved.format(_name_amplicons(names), "for differing from the reference"),
+            _LOST_TO_NOISE
+            if _is_noisy(sample) and not set(names) & set(sample["divergent"] or ())
+            else "if they are of another allele, lower --min-identity, and if they are of a copy "
+            "elsewhere in the genome, add that copy to the reference",
+        )
+    if names := sample["filtered_out"]:
+        yield Finding(
+            WARN,
+            f"nearly all reads of {_name_amplicons(names)} were dropped, as unconverted or as "
+            "unlike the reference",
+            f"check the reference there or, {_REAL_METHYLATION}",
+        )
+    if names := sample["divergent"]:
+        yield Finding(
+            WARN,
+            f"many reads of {_name_amplicons(names)} share several differences from the reference",
+            "they may be of a distant allele, which belongs in the level, or of a pseudogene or "
+            "other copy, which does not, so give the whole genome with --amplicons, or add the "
+            "copy to the reference",
         )
 
 
 def _dropouts(sample: Evidence) -> Iterator[Finding]:
-    if names := sample["dropouts"]:
-        problem = f"{counted(len(names), 'amplicon')} dropped out: {name_some(names)}"
-        yield Finding(WARN, problem, "repeat the PCR, and look for a variant under a primer")
-    if names := sample["absent"]:
-        problem = (
-            f"{counted(len(names), 'amplicon')} dropped out of the whole run: {name_some(names)}"
-        )
-        yield Finding(WARN, problem, "check the primers and the reference")
+    if sample["library"] in (None, "amplicon"):
+        noun, here = "amplicon", "repeat the PCR, and look for a variant under a primer"
+        everywhere = "check the primers and the reference"
+    else:
+        noun, here = "target", "look for a deletion, or for a fault in making the library"
+        everywhere = "check the reference, and that the library is meant to cover these targets"
+    for names, where, remedy in (
+        (sample["dropouts"], "", here),
+        (sample["absent"], " of the whole run", everywhere),
+    ):
+        if names:
+            problem = f"{counted(len(names), noun)} dropped out{where}: {_name_amplicons(names)}"
+            yield Finding(WARN, problem, remedy)
 
 
 def _depth(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
-    if (depth := sample["median_depth"] or 0) < options.warn_depth:
-        problem = f"median depth is {int(depth):,}, under {options.warn_depth:,}"
+    least = _least_depth(sample) if options.warn_depth is None else options.warn_depth
+    if (depth := sample["median_depth"] or 0) >= least:
+        return
+    problem = f"median depth is {int(depth):,}, under {least:,}"
+    if sample["median_depth"] is None:
+        remedy = "check that the targets have CpGs between their primers, within the reads' reach"
+        yield Finding(WARN, f"{problem}, as no read gives a call", remedy)
+    elif (sample["duplication"] or 0) > _MOSTLY_COPIES:
         yield Finding(
             WARN,
-            f"{problem}, too low for the default rule to label most CpGs resistant",
-            "sequence deeper, unless you label with --rule extremes",
+            f"{problem}, as {percent(sample['duplication'], 1)} of the reads are copies",
+            "the library has low complexity, so make it again from more DNA rather than "
+            "sequence it deeper",
         )
+    else:
+        remedy = "sequence more molecules, or mind the wide intervals in sites.tsv"
+        yield Finding(WARN, problem, remedy)
+
+
+def _least_depth(sample: Evidence) -> int:
+    least = _LEAST_DEPTHS.get(sample["library"], USEFUL_DEPTH)
+    clones = max(sample["reads"], sample["typical_used"]) <= _MOST_CLONES
+    return min(least, USEFUL_DEPTH) if clones else least

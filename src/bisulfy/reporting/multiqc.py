@@ -22,13 +22,18 @@ _HEADERS = {
     },
     "used": {"title": "Reads used", "description": "Reads that gave calls", "format": "{:,.0f}"},
     "used_percent": {"title": "% used", "description": "Share of reads used", **_PERCENT},
+    "duplication": {
+        "title": "Duplication",
+        "description": "Share of usable reads that are copies of a molecule",
+        **_PERCENT,
+    },
 }
 
 
 def multiqc_files(samples: pl.DataFrame, fate_colours: Mapping[str, str]) -> dict[str, str]:
     """Give the name and content of a file for the general table, and one for a plot of fates."""
     statistics = samples.with_columns(
-        conversion=(100 * pl.col("conversion")).round(4),
+        (pl.col("conversion", "duplication") * 100).round(4),
         used_percent=(100 * pl.col("used") / pl.col("reads")).round(4).fill_nan(None),
     )
     general = {

@@ -8,6 +8,7 @@ import polars as pl
 from bisulfy.core.messages import counted, percent
 from bisulfy.options.base import flag_of
 from bisulfy.options.counts import RULES
+from bisulfy.qc.summary import describe_library
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.multiqc import multiqc_files
@@ -64,6 +65,7 @@ def _verdicts(samples: pl.DataFrame) -> list[dict[str, object]]:
     for row in rows:
         reasons = filter(None, (row["reasons"] or "").split(REASON_SEPARATOR))
         row["reasons"] = [reason.rpartition(REMEDY_SEPARATOR)[::2] for reason in reasons]
+        row["profile"] = describe_library(row)
     return rows
 
 

@@ -46,7 +46,8 @@ def fate_colours(samples: pl.DataFrame) -> dict[str, str]:
 
 def fates(results: Results) -> Section | None:
     """What became of the reads."""
-    samples = _worst_first(results[SAMPLES], (pl.col("used") / pl.col("reads")).fill_nan(0))
+    usable = (pl.col("used") + pl.col("duplicate")) / pl.col("reads")
+    samples = _worst_first(results[SAMPLES], usable.fill_nan(0))
     if samples.is_empty():
         return None
     colours = fate_colours(samples)
@@ -162,6 +163,9 @@ def _order_of(samples: pl.DataFrame) -> str:
 
 
 def _filter_bias(results: Results) -> list[str]:
+    """Make up for the verdicts of an older folder, which did not judge an amplicon's lost reads."""
+    if results[AMPLICONS]["lost_shift"].count():
+        return []
     dropped = pl.col("dropped")
     shift = (pl.col("dropped_level") - pl.col("level")) * dropped / (dropped + pl.col("depth"))
     biased = results[AMPLICONS].filter(shift.abs() > _NOTABLE_BIAS, dropped >= 10)
