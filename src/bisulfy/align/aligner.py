@@ -14,6 +14,8 @@ from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.dna import C, N
 from bisulfy.core.jit import kernel, step
 
+_UNIQUE_MAPQ = 60
+
 
 def align(reads: Reads, index: SeedIndex) -> Alignments:
     """Align each fragment to whichever converted strand, of whichever locus, it fits best.
@@ -33,6 +35,7 @@ def align(reads: Reads, index: SeedIndex) -> Alignments:
         identities=np.full(len(lengths), np.nan),
         placements=np.empty(fragments, np.uint8),
         flags=np.zeros(fragments, np.uint16),
+        mapqs=np.zeros(fragments, np.uint8),
         loci=np.zeros(fragments, np.int64),
         strands=np.zeros(fragments, np.uint8),
         mates=reads.mates,
@@ -42,6 +45,7 @@ def align(reads: Reads, index: SeedIndex) -> Alignments:
     # Steps are passed every field of a tuple, and the names would slow them by a third.
     nameless = reads._replace(names=None)  # type: ignore[arg-type]
     _align_fragments(nameless, index, buffers, alignments)
+    alignments.mapqs[alignments.placements == Placement.UNIQUE] = _UNIQUE_MAPQ
     return alignments
 
 

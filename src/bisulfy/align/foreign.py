@@ -199,6 +199,7 @@ class PlacedRecords:
             np.ones(len(reads)),
             self._placements[leaders],
             self._flags[leaders],
+            self._records.fields["mapq"][leaders],
             loci,
             self._strands_of(fragments, kept, loci),
             mates,

@@ -112,6 +112,7 @@ class Alignments(NamedTuple):
         `identities`, its share of matches in three letters, or NaN if it is not aligned.
     Per fragment:
         `placements`, a `Placement`; `flags`, those of another aligner's SAM record;
+        `mapqs`, the Phred-scaled chance that it belongs elsewhere, or another aligner's MAPQ;
         `loci`, an index into `Targets.loci`; `strands`, a `dna.Strand`;
         and `umis`, the value of another aligner's RX tag, which is empty where there is none.
     `read_groups` are the RG tags of a pool's fragments, until it has been split by them.
@@ -127,6 +128,7 @@ class Alignments(NamedTuple):
     identities: Floats
     placements: Bytes
     flags: NDArray[np.uint16]
+    mapqs: Bytes
     loci: Ints
     strands: Bytes
     mates: int
@@ -149,6 +151,7 @@ class Alignments(NamedTuple):
             identities=self.identities[reads],
             placements=self.placements[fragments],
             flags=self.flags[fragments],
+            mapqs=self.mapqs[fragments],
             loci=self.loci[fragments],
             strands=self.strands[fragments],
             names=self.names.select(fragments),
