@@ -40,6 +40,8 @@ _DOUBTFUL_BASES = 8
 _LONGEST_CHANCE_MATCH, _ADAPTER_REACH = 12, 80
 # Synthetic DNA nearly always has a cytosine outside CpG in this many bases.
 _TELLING_TAIL = 24
+# So many of them may differ between two units of a tandem repeat.
+_COPY_DIFFERENCES = 2
 
 
 @step
@@ -113,18 +115,39 @@ def _matching_3p(letters: Bytes, reference: Bytes, blocks: Ints, flipped: bool) 
 @step
 def divergent_bases(
     sequenced: Bytes, letters: Bytes, reference_length: int, blocks: Ints, flipped: bool
-) -> int:
-    """Count the unaligned bases that are converted DNA, as where a read is of a related repeat.
+) -> tuple[int, int]:
+    """Count the converted DNA that is unaligned before and after, as of a read of a related repeat.
 
-    Only those count that lie beside reference, and so could have aligned.
+    Only bases count that lie beside reference, and so could have aligned. Those that go on with
+    the read's own tandem repeat are a longer allele of it, and do not count.
     """
     read_start, read_end, start, end = extent(blocks)
     before, after = min(read_start, start), min(len(letters) - read_end, reference_length - end)
-    divergent = 0
-    for sample, size in ((read_start - _TELLING_TAIL, before), (read_end, after)):
-        if size >= _TELLING_TAIL and _is_converted(sequenced, letters, sample, flipped):
-            divergent += size
-    return divergent
+    if before < _TELLING_TAIL or not _is_divergent(
+        sequenced, letters, read_start - _TELLING_TAIL, blocks, flipped
+    ):
+        before = 0
+    if after < _TELLING_TAIL or not _is_divergent(sequenced, letters, read_end, blocks, flipped):
+        after = 0
+    return before, after
+
+
+@step
+def _is_divergent(
+    sequenced: Bytes, letters: Bytes, start: int, blocks: Ints, flipped: bool
+) -> bool:
+    """Tell whether the tail from `start` is converted, and no copy of what has aligned."""
+    if not _is_converted(sequenced, letters, start, flipped):
+        return False
+    read_start, read_end, _, _ = extent(blocks)
+    tail = letters[start : start + _TELLING_TAIL]
+    for copy_start in range(read_start, read_end - _TELLING_TAIL + 1):
+        copy, differences = letters[copy_start:], 0
+        for i in range(len(tail)):
+            differences += tail[i] != copy[i]
+        if differences <= _COPY_DIFFERENCES:
+            return False
+    return True
 
 
 @step

@@ -4,15 +4,18 @@ import numpy as np
 
 from bisulfy.align.adapters import adapter_length, clip_doubtful_ends
 from bisulfy.align.anchors import NONE
-from bisulfy.align.blocks import copy_blocks, identity, max_blocks
-from bisulfy.align.candidates import FragmentBuffers, align_candidates, propose
-from bisulfy.align.choice import has_rival, pair_up
+from bisulfy.align.blocks import copy_blocks, identity, max_blocks, unrelated_errors
+from bisulfy.align.candidates import FragmentBuffers, align_candidates, propose, unseen_rivals
+from bisulfy.align.choice import pair_up, target_reaches, unambiguous_mates
 from bisulfy.align.letters import copy_strand
 from bisulfy.align.seeds import SeedIndex, opposite_segment
 from bisulfy.core.arrays import Bytes, Records
 from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.dna import C, N
-from bisulfy.core.jit import kernel, step
+from bisulfy.core.jit import inlined_step, kernel, step
+
+# A mate that aligns this far beyond the other shows that the locus goes on in the molecule.
+_FOUND_AGAIN = 16
 
 _UNIQUE_MAPQ = 60
 
@@ -55,26 +58,59 @@ def _align_fragments(
 ) -> None:
     for fragment in range(len(out.placements)):
         first = fragment * reads.mates
-        count, placement = propose(reads, first, index, buffers)
-        candidates, kept = buffers.candidates[:count], (NONE, NONE)
-        if count:
-            primer = align_candidates(reads, first, index, buffers, candidates)
-            best = pair_up(candidates)
-            if best != NONE and has_rival(candidates, best, index):
-                placement = Placement.TIED
-            elif best != NONE:
-                placement, kept = Placement.UNIQUE, (best, candidates[best]["partner"])
-            elif primer != NONE:
-                placement, kept = Placement.PARTIAL, (primer, NONE)
+        for thorough in (False, True):
+            placement, kept = _place(reads, first, index, buffers, thorough)
+            if placement != Placement.UNIQUE:
+                break
+            is_crowded, is_unsure = _doubts(index, buffers, kept)
+            if not is_crowded:
+                break
+            if thorough and is_unsure:
+                placement, kept = Placement.TIED, (NONE, NONE)
         out.placements[fragment] = placement.value
         for mate in range(reads.mates):
             out.first_block[first + mate + 1] = out.first_block[first + mate]
             for i in kept:
-                if i != NONE and candidates[i]["mate"] == mate:
+                if i != NONE and buffers.candidates[i]["mate"] == mate:
                     _write_read(reads, fragment, index, buffers, i, out)
 
 
-@step
+@inlined_step
+def _place(
+    reads: Reads, first: int, index: SeedIndex, buffers: FragmentBuffers, thorough: bool
+) -> tuple[Placement, tuple[int, int]]:
+    """Give a fragment's placement, and the candidates that are kept of its mates."""
+    count, placement = propose(reads, first, index, buffers, thorough)
+    if count == 0:
+        return placement, (NONE, NONE)
+    candidates = buffers.candidates[:count]
+    # Which of the decoys fits best is of no interest.
+    if not target_reaches(candidates, 0, index):
+        return Placement.NOWHERE, (NONE, NONE)
+    primer, is_repeat = align_candidates(reads, first, index, buffers, candidates, thorough)
+    best = pair_up(candidates)
+    if best != NONE and not target_reaches(candidates, candidates[best]["pair_score"], index):
+        return Placement.NOWHERE, (NONE, NONE)
+    if best != NONE:
+        kept = unambiguous_mates(candidates, best, index)
+        return (Placement.TIED if kept[0] == NONE else Placement.UNIQUE), kept
+    if primer != NONE:
+        candidates[primer]["score"] = 0
+        return Placement.PARTIAL, (primer, NONE)
+    return (Placement.TIED if is_repeat else placement), (NONE, NONE)
+
+
+@inlined_step
+def _doubts(index: SeedIndex, buffers: FragmentBuffers, kept: tuple[int, int]) -> tuple[bool, bool]:
+    """Give a fragment's `unseen_rivals`. One mate that is beyond doubt places both."""
+    is_crowded, is_unsure = unseen_rivals(index, buffers, kept[0])
+    if is_crowded and kept[1] != NONE and not buffers.candidates[kept[1]]["weak"]:
+        is_crowded, is_partner_unsure = unseen_rivals(index, buffers, kept[1])
+        is_unsure &= is_partner_unsure
+    return is_crowded, is_unsure
+
+
+@inlined_step
 def _write_read(
     reads: Reads, fragment: int, index: SeedIndex, buffers: FragmentBuffers, i: int, out: Alignments
 ) -> None:
@@ -86,7 +122,7 @@ def _write_read(
     reverse = flipped != bottom
     out.loci[fragment], out.strands[fragment] = min(segment, opposite), bottom
     out.reverse[read] = reverse
-    out.identities[read] = identity(candidate["matches"], candidate["errors"])
+    out.identities[read] = _identity(buffers.candidates, i)
 
     start, end = reads.starts[read], reads.ends[read]
     sequenced = reads.bases[start:end]
@@ -103,6 +139,25 @@ def _write_read(
     first, locus_length = out.first_block[read], index.ends[segment] - origin
     copy_blocks(buffers.blocks[i, :count], bottom, len(sequenced), locus_length, out.blocks[first:])
     out.first_block[read + 1] = first + count
+
+
+@step
+def _identity(candidates: Records, i: int) -> float:
+    """Give a mate's identity, with its divergent ends counted as unrelated sequence.
+
+    An end is an insertion, and does not count, if the other mate finds the locus again beyond it:
+
+        read 1   ==========.......
+        read 2           .......==========
+    """
+    own = candidates[i]
+    before, after = own["divergent_before"], own["divergent_after"]
+    if own["partner"] != NONE:
+        other = candidates[own["partner"]]
+        before *= own["start"] - other["start"] < _FOUND_AGAIN
+        after *= other["end"] - own["end"] < _FOUND_AGAIN
+    errors = unrelated_errors(before + after)
+    return identity(own["matches"] + before + after - errors, own["errors"] + errors)
 
 
 @step

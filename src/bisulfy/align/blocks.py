@@ -7,9 +7,19 @@ reference   GATTATTGGT-AGA       (5, 17, 3)     the reference is shown from offs
 
 import numpy as np
 
-from bisulfy.align.parasail import GAP_EXTEND, GAP_OPEN, MATCH, MISMATCH
+from bisulfy.align.letters import BLANK
+from bisulfy.align.parasail import (
+    GAP_EXTEND,
+    GAP_OPEN,
+    LONG_GAP,
+    LONG_GAP_BASES_PER_POINT,
+    LONG_GAP_OPEN,
+    MATCH,
+    MISMATCH,
+)
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.dna import N
 from bisulfy.core.jit import step
 
 
@@ -28,33 +38,84 @@ def extent(blocks: Ints) -> tuple[int, int, int, int]:
 @step
 def gap_cost(length: int) -> int:
     """Give what a gap takes from the score."""
+    if length >= LONG_GAP:
+        return LONG_GAP_OPEN + length // LONG_GAP_BASES_PER_POINT
     return GAP_OPEN + (length - 1) * GAP_EXTEND if length else 0
 
 
 @step
-def measure(blocks: Ints, read: Bytes, reference: Bytes, strand: int) -> tuple[int, int, int]:
-    """Give an alignment's score, its matches in three letters, and its errors; a gap is one."""
+def gap_before(blocks: Ints, i: int) -> tuple[int, int]:
+    """Give the bases that are inserted, and those that are deleted, before block `i`."""
+    length = blocks[i - 1, 2]
+    return blocks[i, 0] - blocks[i - 1, 0] - length, blocks[i, 1] - blocks[i - 1, 1] - length
+
+
+@step
+def piece_end(blocks: Ints, first: int, least_gap: int) -> int:
+    """Give the next block after `first` that follows a gap of `least_gap`, or else their number."""
+    end = first + 1
+    while end < len(blocks) and max(gap_before(blocks, end)) < least_gap:
+        end += 1
+    return end
+
+
+@step
+def measure(blocks: Ints, read: Bytes, reference: Bytes, strand: int) -> tuple[int, int, int, int]:
+    """Give an alignment's score, its matches in three letters, its errors and its unknown columns.
+
+    A gap is one error. Where the reference is unknown, there is neither a match nor an error.
+    """
     cytosine, converted = np.uint8(LETTERS[strand].cytosine), np.uint8(LETTERS[strand].converted)
-    score = matches = errors = 0
+    score = matches = errors = unknown = 0
     for i in range(len(blocks)):
         row, column, length = blocks[i, 0], blocks[i, 1], blocks[i, 2]
-        ours, theirs, same = read[row : row + length], reference[column:], 0
+        ours, theirs = read[row : row + length], reference[column:]
+        same = blank = np.int32(0)
         for j in range(len(ours)):
+            is_blank = (theirs[j] == N) | (theirs[j] == BLANK)
             base = converted if ours[j] == cytosine else ours[j]
-            same += base == (converted if theirs[j] == cytosine else theirs[j])
-        score += MATCH * same - MISMATCH * (length - same)
-        matches, errors = matches + same, errors + length - same
+            is_same = base == (converted if theirs[j] == cytosine else theirs[j])
+            same, blank = np.int32(same + (is_same & ~is_blank)), np.int32(blank + is_blank)
+        different = length - int(same) - int(blank)
+        score += MATCH * int(same) - MISMATCH * different
+        matches, errors, unknown = matches + int(same), errors + different, unknown + int(blank)
         if i:
-            score -= gap_cost(row - blocks[i - 1, 0] - blocks[i - 1, 2])
-            score -= gap_cost(column - blocks[i - 1, 1] - blocks[i - 1, 2])
-            errors += 1
-    return score, matches, errors
+            inserted, deleted = gap_before(blocks, i)
+            score -= gap_cost(inserted) + gap_cost(deleted)
+            errors += 1 + unrelated_errors(min(inserted, deleted))
+    return score, matches, errors, unknown
+
+
+@step
+def unrelated_errors(length: int) -> int:
+    """Give the errors of unrelated sequence, which in three letters has one in about three."""
+    return length // 3
 
 
 @step
 def identity(matches: int, errors: int) -> float:
     """Give the share that `--min-identity` bounds."""
     return matches / (matches + errors)
+
+
+@step
+def cover_blanks(blocks: Ints, read: Bytes, reference: Bytes) -> None:
+    """Carry each end on over unknown reference, which a local alignment has no reason to enter."""
+    read_start, read_end, start, end = extent(blocks)
+    before = _count_fitting(read, read_start - 1, reference, start - 1, -1)
+    blocks[0, 0], blocks[0, 1] = read_start - before, start - before
+    blocks[0, 2] += before
+    blocks[-1, 2] += _count_fitting(read, read_end, reference, end, 1)
+
+
+@step
+def _count_fitting(read: Bytes, row: int, reference: Bytes, column: int, direction: int) -> int:
+    count = 0
+    while 0 <= row < len(read) and 0 <= column < len(reference):
+        if reference[column] != BLANK and reference[column] != read[row]:
+            break
+        count, row, column = count + 1, row + direction, column + direction
+    return count
 
 
 @step

@@ -4,7 +4,7 @@ from bisulfy.align.anchors import NONE
 from bisulfy.align.seeds import SeedIndex, opposite_segment
 from bisulfy.core.arrays import Records
 from bisulfy.core.batches import MAX_MATE_DISTANCE
-from bisulfy.core.jit import step
+from bisulfy.core.jit import inlined_step, step
 
 
 @step
@@ -30,14 +30,42 @@ def pair_up(candidates: Records) -> int:
         candidate["pair_score"] = candidate["score"] + score if candidate["score"] else 0
         candidate["pair_flush_ends"] = candidate["flush_ends"] + flush_ends
         merit = candidate["pair_score"], candidate["pair_flush_ends"]
-        if candidate["score"] and merit > best_merit:
+        if candidate["score"] and not candidate["weak"] and merit > best_merit:
             best, best_merit = i, merit
     return best
 
 
+@inlined_step
+def target_reaches(candidates: Records, pair_score: int, index: SeedIndex) -> bool:
+    """Tell whether any candidate that is not on a decoy has this score or more."""
+    for candidate in candidates:
+        if candidate["pair_score"] >= pair_score and not index.is_decoy[candidate["segment"]]:
+            return True
+    return False
+
+
+@inlined_step
+def unambiguous_mates(candidates: Records, best: int, index: SeedIndex) -> tuple[int, int]:
+    """Give the best candidate and its partner, with `NONE` for each that has no one place.
+
+    A mate that lies wholly in a repeat of its locus is dropped, and the other is kept if it can
+    place the fragment by itself.
+    """
+    partner = candidates[best]["partner"]
+    if len(candidates) == 1 + (partner != NONE):
+        return best, partner
+    if _fits_another_locus(candidates, best, index):
+        return NONE, NONE
+    if partner != NONE and _fits_its_locus_twice(candidates, partner):
+        partner = NONE
+    if not _fits_its_locus_twice(candidates, best):
+        return best, partner
+    return (NONE if partner == NONE or candidates[partner]["weak"] else partner), NONE
+
+
 @step
-def has_rival(candidates: Records, best: int, index: SeedIndex) -> bool:
-    """Tell whether the fragment fits another place just as well.
+def _fits_another_locus(candidates: Records, best: int, index: SeedIndex) -> bool:
+    """Tell whether the fragment fits another locus just as well.
 
     read            ========
     target A     ---========---      a rival of B, as the read ends with neither
@@ -45,21 +73,44 @@ def has_rival(candidates: Records, best: int, index: SeedIndex) -> bool:
     target C        ========         takes the read from both, if all three spell the same
     """
     chosen = candidates[best]
+    # An unconverted read fits both strands of its one locus.
+    own_segments = chosen["segment"], opposite_segment(index, chosen["segment"])
     for i, other in enumerate(candidates):
-        if other["pair_score"] != chosen["pair_score"]:
+        if other["pair_score"] != chosen["pair_score"] or other["segment"] in own_segments:
             continue
-        if other["segment"] == chosen["segment"]:
-            # A read that holds its amplicon twice has two candidates, but one place.
-            elsewhere = other["start"] != chosen["start"] and other["end"] != chosen["end"]
-            if elsewhere and other["mate"] == chosen["mate"]:
-                return True
-        # An unconverted read fits both strands of its one locus.
-        elif other["segment"] != opposite_segment(index, chosen["segment"]):
-            own = best if other["mate"] == chosen["mate"] else chosen["partner"]
-            is_as_flush = other["pair_flush_ends"] == chosen["pair_flush_ends"]
-            if is_as_flush or not _same_bases(candidates, own, i, index):
-                return True
+        own = best if other["mate"] == chosen["mate"] else chosen["partner"]
+        if other["weak"] or (own != NONE and _are_two_parts(candidates, own, i)):
+            continue
+        is_decoy = index.is_decoy[chosen["segment"]] or index.is_decoy[other["segment"]]
+        is_as_flush = other["pair_flush_ends"] == chosen["pair_flush_ends"]
+        if is_decoy or is_as_flush or not _same_bases(candidates, own, i, index):
+            return True
     return False
+
+
+@step
+def _fits_its_locus_twice(candidates: Records, own: int) -> bool:
+    chosen = candidates[own]
+    for i, other in enumerate(candidates):
+        if (
+            other["pair_score"] == chosen["pair_score"]
+            and other["segment"] == chosen["segment"]
+            and other["mate"] == chosen["mate"]
+            # A read that holds its amplicon twice has two candidates, but one place.
+            and other["start"] != chosen["start"]
+            and other["end"] != chosen["end"]
+            and not _are_two_parts(candidates, own, i)
+        ):
+            return True
+    return False
+
+
+@step
+def _are_two_parts(candidates: Records, first: int, second: int) -> bool:
+    """Tell whether two candidates of one view align mostly different bases of the read."""
+    one, other = candidates[first], candidates[second]
+    shared = min(one["read_end"], other["read_end"]) - max(one["read_start"], other["read_start"])
+    return bool(one["view"] == other["view"] and 2 * shared < one["read_end"] - one["read_start"])
 
 
 @step

@@ -13,10 +13,16 @@ from bisulfy.core.jit import step, trailing_zeros
 # The aligner lays everything along the converted strand, where conversion reads as on the top one.
 CYTOSINE, CONVERTED, _GUANINE, _ = LETTERS[Strand.TOP]
 WORD = 8
-# Unknown in a reference. It differs from a read's N, so that the two never match.
+# Unknown in a reference. It scores nothing, and differs from a read's N, so the two never match.
 BLANK = ord("O")
 _U = ord("U")
 _UPPER_CASE = 0xDF
+# Twenty letters of ordinary sequence break any period about this often, and ten the second.
+# A read that matches from end to end has not picked its best part, and so needs less.
+_LEAST_CHANGES, _LEAST_CHANGES_IF_WHOLE = 12, 6
+_LONGEST_SIMPLE_PERIOD = 6
+# An error pays for about two changes that match by chance, but such matches are short.
+_MOST_CHANCE_ERRORS = 5
 
 
 class ThreeLetters(NamedTuple):
@@ -67,6 +73,42 @@ def stray_cytosines(read: Bytes) -> tuple[int, int]:
         forward = np.int32(forward + (is_c & ~then_g))
         backward = np.int32(backward + (then_g & ~is_c))
     return int(forward), int(backward)
+
+
+@step
+def count_blanks(letters: Bytes) -> int:
+    """Count the letters of a reference that are unknown."""
+    blanks = np.int32(0)
+    for i in range(len(letters)):
+        blanks = np.int32(blanks + (letters[i] == BLANK))
+    return int(blanks)
+
+
+@step
+def is_whole(matched: int, length: int) -> bool:
+    """Tell whether a match spans a read, but for an error near an end."""
+    return 10 * matched >= 9 * length
+
+
+@step
+def is_simple(letters: Bytes, length: int, errors: int) -> bool:
+    """Tell whether a part of a read of `length` is nearly a run of one letter, or a microsatellite.
+
+    Such sequence is all over a genome, so a match to it says nothing of where a read is from.
+    In three letters, every tract of C and T is a run of T.
+    """
+    least = _LEAST_CHANGES_IF_WHOLE if is_whole(len(letters), length) else _LEAST_CHANGES
+    enough = min(least, len(letters) // 4) + 2 * min(errors, _MOST_CHANCE_ERRORS)
+    for period in range(1, _LONGEST_SIMPLE_PERIOD + 1):
+        changes, start = np.int32(0), 0
+        while changes < enough and start + period < len(letters):
+            earlier, later = letters[start:], letters[start + period : start + period + 4 * WORD]
+            for i in range(len(later)):
+                changes = np.int32(changes + (earlier[i] != later[i]))
+            start += 4 * WORD
+        if changes < enough:
+            return True
+    return False
 
 
 @step

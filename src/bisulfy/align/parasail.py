@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from bisulfy.align.letters import BLANK
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.errors import BisulfyError
 from bisulfy.core.jit import step
 
 # Strict, because unrelated sequence is 65% identical in three letters.
 MATCH, MISMATCH, GAP_OPEN, GAP_EXTEND = 2, 6, 6, 4
+# A gap of `LONG_GAP` bases or more is an allele, and costs much the same at any length.
+LONG_GAP, LONG_GAP_OPEN, LONG_GAP_BASES_PER_POINT = 7, 26, 64
 
 # A pin, put at the same end of both sequences, scores so well that the alignment must reach it.
 LEFT_PIN, RIGHT_PIN = b"[]"
@@ -63,10 +67,14 @@ def scoring_matrix() -> int:
     llvmlite.binding.load_library_permanently(str(path))
     library = ctypes.CDLL(str(path))
     library.parasail_matrix_create.restype = ctypes.c_void_p
-    alphabet = b"AGTNO" + bytes([LEFT_PIN, RIGHT_PIN])
+    letters = b"AGTN"
+    alphabet = letters + bytes([BLANK, LEFT_PIN, RIGHT_PIN])
     matrix: int = library.parasail_matrix_create(alphabet, MATCH, -MISMATCH)
     for pin in map(alphabet.index, (LEFT_PIN, RIGHT_PIN)):
         library.parasail_matrix_set_value(ctypes.c_void_p(matrix), pin, pin, _PIN_SCORE)
+    for letter in range(len(letters)):
+        for cell in permutations([letter, alphabet.index(BLANK)]):
+            library.parasail_matrix_set_value(ctypes.c_void_p(matrix), *cell, 0)
     return matrix
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
-from bisulfy.align.blocks import copy_blocks, extent, identity, max_blocks, measure
+from bisulfy.align.blocks import copy_blocks, extent, identity, max_blocks, measure, piece_end
 from bisulfy.align.letters import (
     BLANK,
     CONVERTED,
@@ -19,6 +19,7 @@ from bisulfy.align.letters import (
     copy_strand,
     match_end,
 )
+from bisulfy.align.parasail import LONG_GAP
 from bisulfy.align.seeds import MIN_SEED
 from bisulfy.align.stitch import StitchBuffers, stitch
 from bisulfy.core.arrays import Bytes, Ints, Records
@@ -60,7 +61,7 @@ class _RealignBuffers(NamedTuple):
 def realign(alignments: Alignments, panel: Panel) -> Alignments:
     """Realign each read that has a gap, and measure every read's identity.
 
-    Soft-clipped ends stay clipped.
+    Soft-clipped ends stay clipped, and long gaps stay: the pieces between them are realigned.
     """
     lengths = (alignments.ends - alignments.starts)[np.diff(alignments.first_block) > 1]
     # A read's old blocks are copied out first, so there must be room for either.
@@ -82,23 +83,47 @@ def _realign_reads(
 ) -> None:
     for read in range(len(given.starts)):
         old = given.blocks[given.first_block[read] : given.first_block[read + 1]]
-        blocks, count = out.blocks[out.first_block[read] :], len(old)
-        copy_blocks(old, False, 0, 0, blocks)
+        blocks = out.blocks[out.first_block[read] :]
         locus, strand = given.loci[read // given.mates], given.strands[read // given.mates]
         reference = panel.bases[panel.starts[locus] : panel.ends[locus]]
         bases = given.bases[given.starts[read] : given.ends[read]]
-        if count > 1:
-            start, end, left, right = extent(old)
-            if right - left <= end - start + _MAX_SKIPPED:
-                left = max(left - _MARGIN, 0)
-                window = reference[left : right + _MARGIN]
-                _move(blocks[:count], -start, -left)
-                count = _realign_read(bases[start:end], window, strand == 1, blocks, count, buffers)
-                _move(blocks[:count], start, left)
+        first = count = 0
+        while first < len(old):
+            last = piece_end(old, first, LONG_GAP)
+            copy_blocks(old[first:last], False, 0, 0, blocks[count:])
+            size = last - first
+            if size > 1:
+                margins = _MARGIN * (first == 0), _MARGIN * (last == len(old))
+                size = _realign_piece(
+                    bases, reference, strand == 1, margins, blocks[count:], size, buffers
+                )
+            first, count = last, count + size
         if count:
-            _, matches, errors = measure(blocks[:count], bases, reference, strand)
+            _, matches, errors, _ = measure(blocks[:count], bases, reference, strand)
             out.identities[read] = identity(matches, errors)
         out.first_block[read + 1] = out.first_block[read] + count
+
+
+@step
+def _realign_piece(
+    bases: Bytes,
+    reference: Bytes,
+    bottom: bool,
+    margins: tuple[int, int],
+    blocks: Ints,
+    count: int,
+    buffers: _RealignBuffers,
+) -> int:
+    """Realign the first `count` blocks, within `margins` of their span. Give their new number."""
+    start, end, left, right = extent(blocks[:count])
+    if right - left > end - start + _MAX_SKIPPED:
+        return count
+    left = max(left - margins[0], 0)
+    window = reference[left : right + margins[1]]
+    _move(blocks[:count], -start, -left)
+    count = _realign_in_window(bases[start:end], window, bottom, blocks, count, buffers)
+    _move(blocks[:count], start, left)
+    return count
 
 
 @step
@@ -109,7 +134,7 @@ def _move(blocks: Ints, rows: int, columns: int) -> None:
 
 
 @step
-def _realign_read(
+def _realign_in_window(
     bases: Bytes, reference: Bytes, bottom: bool, blocks: Ints, count: int, buffers: _RealignBuffers
 ) -> int:
     """Replace the first `count` blocks by those along the converted strand, and count these."""

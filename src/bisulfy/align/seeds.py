@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, copy_strand
-from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.dna import Strand
+from bisulfy.core.arrays import Bools, Bytes, Ints
+from bisulfy.core.dna import C, G, Strand
 from bisulfy.core.indexing import mix, scale_hash
-from bisulfy.core.jit import kernel, step
+from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.targets.panel import Panel, Targets
 
 # How often two unrelated letters agree, given that half of all letters are T.
@@ -34,9 +34,14 @@ class SeedIndex(NamedTuple):
 
     The seeds that hash to bucket `b` start at `positions[first_in_bucket[b] : ...[b + 1]]`.
     At most one seed starts at each letter, so `positions` is as long as the reference.
+
+    Seeds take a CpG that is written with a code for a CpG, since an island written with YG would
+    else have none. `scored` is the same as `reference`, but has such codes as unknown.
     """
 
     reference: ThreeLetters
+    scored: Bytes
+    is_decoy: Bools
     starts: Ints
     ends: Ints
     edges: Ints
@@ -51,17 +56,23 @@ class SeedIndex(NamedTuple):
         ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
         bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
         edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
-        reference = ThreeLetters.blank(size)
-        _convert(panel.bases, reference.letters)
-        for top, locus in enumerate(targets.loci):
-            if locus.converted is not None:
-                lost = -1 - top if locus.converted is Strand.TOP else top
-                reference.letters[starts[lost] : ends[lost]] = BLANK
+        reference = scored = _three_letters(panel.bases, targets, starts, ends)
+        if len(coded := panel.coded_cpgs(targets)):
+            bases = panel.bases.copy()
+            bases[coded], bases[coded + 1] = C, G
+            reference = _three_letters(bases, targets, starts, ends)
+        is_decoy = np.ones(len(targets.loci), np.bool_)
+        is_decoy[[amplicon.locus for amplicon in targets.amplicons]] = False
 
-        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / size, _CHANCE_MATCH))
+        # Decoys are left out, so that they do not make a target's own reads harder to find.
+        searched = size - 2 * int((panel.ends - panel.starts)[is_decoy].sum())
+        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / searched, _CHANCE_MATCH))
         firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
         length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
-        index = cls(reference, starts, ends, edges, length, firsts, positions)
+        is_decoy = np.concatenate([is_decoy, is_decoy[::-1]])
+        index = cls(
+            reference, scored.letters, is_decoy, starts, ends, edges, length, firsts, positions
+        )
         # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
         pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
         for start, end in pieces:
@@ -72,7 +83,18 @@ class SeedIndex(NamedTuple):
         return index
 
 
-@step
+def _three_letters(bases: Bytes, targets: Targets, starts: Ints, ends: Ints) -> ThreeLetters:
+    """Convert both strands, but for those that a converted reference has lost."""
+    both = ThreeLetters.blank(2 * len(bases))
+    _convert(bases, both.letters)
+    for top, locus in enumerate(targets.loci):
+        if locus.converted is not None:
+            lost = -1 - top if locus.converted is Strand.TOP else top
+            both.letters[starts[lost] : ends[lost]] = BLANK
+    return both
+
+
+@inlined_step
 def opposite_segment(index: SeedIndex, segment: int) -> int:
     """Give the other converted strand of a segment's locus."""
     return len(index.starts) - 1 - segment

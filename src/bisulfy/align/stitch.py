@@ -13,13 +13,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.align.anchors import MAX_UNANCHORED, NONE
-from bisulfy.align.blocks import gap_cost
+from bisulfy.align.blocks import cover_blanks, gap_cost
+from bisulfy.align.letters import count_blanks
 from bisulfy.align.parasail import (
     DELETION,
     DIFFERENT,
     GAP_OPEN,
     INSERTION,
     LEFT_PIN,
+    LONG_GAP,
     MATCH,
     MISMATCH,
     RIGHT_PIN,
@@ -96,7 +98,9 @@ def stitch(
             count, done, done_shift = count + 1, end, shift
         current = anchors[current]["next"]
     count, _, _ = _extend(read[done:], reference[done + done_shift :], False, reach, buffers, count)
-    return _write_blocks(buffers.runs[:count], read_start, reference_start, blocks)
+    count = _write_blocks(buffers.runs[:count], read_start, reference_start, reference, blocks)
+    cover_blanks(blocks[:count], read, reference)
+    return count
 
 
 @step
@@ -163,17 +167,75 @@ def _bridge(read: Bytes, reference: Bytes, buffers: StitchBuffers, count: int) -
     if max(len(read), len(reference)) > _MAX_WINDOW:
         runs[count], runs[count + 1] = len(read) * RUN + INSERTION, len(reference) * RUN + DELETION
         return count + 2
-    return count + _align_pinned(read, reference, True, True, buffers, count)[0]
+    if abs(len(read) - len(reference)) < LONG_GAP:
+        return count + _align_pinned(read, reference, True, True, buffers, count)[0]
+
+    # Where the two sides can align the same bases, either may have matched them by chance.
+    left_end, _, _ = _extend_within(read, reference, False, MAX_UNANCHORED, buffers, count)
+    right_first, left_first = (0, 0), _lengths_of(runs[count:left_end])
+    best, best_score = right_first, 0
+    for i, reserved in enumerate((right_first, left_first)):
+        score = _score_of(runs[count : _jump(read, reference, reserved, buffers, count)], reference)
+        if i == 0 or score > best_score:
+            best, best_score = reserved, score
+    end = count + _align_pinned(read, reference, True, True, buffers, count)[0]
+    if _score_of(runs[count:end], reference) > best_score:
+        return end
+    return _jump(read, reference, best, buffers, count)
+
+
+@step
+def _jump(
+    read: Bytes, reference: Bytes, reserved: tuple[int, int], buffers: StitchBuffers, count: int
+) -> int:
+    """Bridge with one long gap, which parasail would scatter to match a few more bases.
+
+    The right side is extended as far as it pays, but not into what is `reserved` of the read and
+    the reference, and then the left. With nothing reserved, the gap starts its repeat:
+
+        read        GAT------------TGGTGGA
+        reference   GATTGGTGGTGGTGGTGGTGGA
+                    -->    gap     <------
+    """
+    runs, free_read, free_reference = buffers.runs, read[reserved[0] :], reference[reserved[1] :]
+    _, rows, columns = _extend_within(
+        free_read, free_reference, True, MAX_UNANCHORED, buffers, count
+    )
+    rows, columns = rows + reserved[0], columns + reserved[1]
+    end, _, _ = _extend_within(
+        read[:rows], reference[:columns], False, MAX_UNANCHORED, buffers, count
+    )
+    row, column = _lengths_of(runs[count:end])
+    for length, kind in ((rows - row, INSERTION), (columns - column, DELETION)):
+        if length:
+            runs[end] = length * RUN + kind
+            end += 1
+    return _extend_within(free_read, free_reference, True, MAX_UNANCHORED, buffers, end)[0]
 
 
 @step
 def _extend(
     read: Bytes, reference: Bytes, leftwards: bool, reach: int, buffers: StitchBuffers, count: int
 ) -> tuple[int, int, int]:
-    """Align a tail. Give the new number of runs and where a left tail starts in both sequences."""
-    shorter = min(len(read), len(reference), reach)
-    if shorter <= _HOPELESS_TAIL:
+    """Align a tail. Give the new number of runs and where a left tail starts in both sequences.
+
+    The `reach` doubles for as long as the tail aligns over half of it.
+    """
+    longest = min(len(read), len(reference), MAX_UNANCHORED)
+    if longest <= _HOPELESS_TAIL:
         return count, len(read), len(reference)
+    while True:
+        end, row, column = _extend_within(read, reference, leftwards, reach, buffers, count)
+        if reach >= longest or 2 * _lengths_of(buffers.runs[count:end])[0] < reach:
+            return end, row, column
+        reach = min(2 * reach, longest)
+
+
+@step
+def _extend_within(
+    read: Bytes, reference: Bytes, leftwards: bool, reach: int, buffers: StitchBuffers, count: int
+) -> tuple[int, int, int]:
+    shorter = min(len(read), len(reference), reach)
     longer = shorter + _TAIL_GAPS + shorter // 8
     rows, columns = min(len(read), longer), min(len(reference), longer)
     top, left = (len(read) - rows, len(reference) - columns) if leftwards else (0, 0)
@@ -208,6 +270,10 @@ def _align_pinned(
     )
     runs[0] -= RUN * pin_left
     runs[added - 1] -= RUN * pin_right
+    # parasail may begin a free end with a gap.
+    if runs[0] % RUN in (INSERTION, DELETION):
+        inserted, deleted = _lengths_of(runs[:1])
+        runs[0], row, column = SAME, row + inserted, column + deleted
     return added, row, column
 
 
@@ -221,15 +287,43 @@ def _copy_with_pins(letters: Bytes, pin_left: bool, pin_right: bool, window: Byt
 
 
 @step
-def _best_stretch(runs: Ints) -> tuple[int, int]:
+def _lengths_of(runs: Ints) -> tuple[int, int]:
+    """Give how much of the read, and of the reference, some runs take."""
+    rows = columns = 0
+    for run in runs:
+        length, kind = divmod(run, RUN)
+        rows, columns = rows + length * (kind != DELETION), columns + length * (kind != INSERTION)
+    return rows, columns
+
+
+@step
+def _score_run(run: int, reference: Bytes, column: int) -> tuple[int, int]:
+    """Give the score of a run that starts at `column`, and the column after it."""
+    length, kind = divmod(run, RUN)
+    if kind == SAME:
+        return MATCH * length, column + length
+    if kind == DIFFERENT:
+        known = length - count_blanks(reference[column : column + length])
+        return -MISMATCH * known, column + length
+    return -gap_cost(length), column + length * (kind == DELETION)
+
+
+@step
+def _score_of(runs: Ints, reference: Bytes) -> int:
+    total = column = 0
+    for run in runs:
+        score, column = _score_run(run, reference, column)
+        total += score
+    return total
+
+
+@step
+def _best_stretch(runs: Ints, reference: Bytes, column: int) -> tuple[int, int]:
     """Give the range of runs with the highest sum, which is what a local alignment keeps."""
     best = total = first = best_first = best_end = 0
     for i, run in enumerate(runs):
-        length, kind = divmod(run, RUN)
-        if kind == SAME:
-            total += MATCH * length
-        else:
-            total -= MISMATCH * length if kind == DIFFERENT else gap_cost(length)
+        score, column = _score_run(run, reference, column)
+        total += score
         if total <= 0:
             total, first = 0, i + 1
         elif total > best:
@@ -238,14 +332,16 @@ def _best_stretch(runs: Ints) -> tuple[int, int]:
 
 
 @step
-def _write_blocks(runs: Ints, row: int, column: int, blocks: Ints) -> int:
+def _write_blocks(runs: Ints, row: int, column: int, reference: Bytes, blocks: Ints) -> int:
     """Join the best stretch of runs, which start at `row` and `column`, into blocks."""
-    first, end = _best_stretch(runs)
+    first, end = _best_stretch(runs, reference, column)
     count, in_block = 0, False
     for i, run in enumerate(runs[:end]):
         length, kind = divmod(run, RUN)
         if i >= first:
             gapless = kind in (SAME, DIFFERENT)
+            if not length:
+                continue
             if gapless and not in_block:
                 blocks[count, 0], blocks[count, 1], blocks[count, 2] = row, column, 0
                 count += 1

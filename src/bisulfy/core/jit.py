@@ -18,7 +18,6 @@ import pickle
 import re
 import sys
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +30,8 @@ from numba.core.runtime import rtsys
 from numba.cpython.unsafe.numbers import trailing_zeros as _trailing_zeros
 from numba.extending import register_jitable
 
+from bisulfy.core.cache import read_checked, write_checked
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
@@ -38,7 +39,6 @@ _PACKAGE = Path(__file__).parents[1]
 _STARTED = time.time()
 # Parsing the sources would slow every start. ruff forbids relative imports, which this would miss.
 _IMPORT = re.compile(r"(?:from|import) bisulfy\.([\w.]+)(?: import (\([^)]*\)|.*))?")
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 trailing_zeros: Callable[[Any], int] = _trailing_zeros
 
@@ -62,6 +62,11 @@ def step(function: Function) -> Function:
     return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
+def inlined_step(function: Function) -> Function:
+    """Compile a step into its callers. A call passes every field of every array of a tuple."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
 class _KernelCache(NullCache):  # type: ignore[misc]
     """One kernel's machine code on disk. What is missing, stale or damaged is compiled again."""
 
@@ -79,7 +84,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             return None
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
-        if self._storage and (code := _read_checked(self._path(signature, target_context))):
+        if self._storage and (code := read_checked(self._path(signature, target_context))):
             # numba's cache would now import the whole compiler: a third of the time of a small run.
             rtsys.initialize(target_context)
             return self._storage.rebuild(target_context, pickle.loads(code))
@@ -95,7 +100,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             for other in path.parent.glob(f"{self._module.stem}-*.kernel*"):
                 if not other.name.startswith(self._prefix):
                     other.unlink(missing_ok=True)
-            _write_checked(path, serialize.dumps(self._storage.reduce(compiled)))
+            write_checked(path, serialize.dumps(self._storage.reduce(compiled)))
 
     def _path(self, signature: Any, target_context: Any) -> Path:
         processor = target_context.codegen().magic_tuple()
@@ -140,21 +145,3 @@ def _scan(source: Path) -> tuple[str, list[Path]]:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _read_checked(path: Path) -> bytes | None:
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-    return content if hashlib.sha256(content).digest() == checksum else None
-
-
-def _write_checked(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
-    try:
-        unfinished.write_bytes(hashlib.sha256(content).digest() + content)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)

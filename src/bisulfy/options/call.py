@@ -58,6 +58,10 @@ class CallOptions(Options):
     conversion_control: str | None = option(
         None, "Take conversion from this unmethylated sequence of the reference, such as lambda."
     )
+    decoys: bool = option(
+        True,
+        "With --amplicons, let copies of the targets in the reference take their own reads.",
+    )
     bam: bool = option(False, "Also write each sample's used reads as a sorted, indexed BAM.")
     batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)
 

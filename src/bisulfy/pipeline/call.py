@@ -94,6 +94,7 @@ def call_inputs(
         from bisulfy.formats.vcf import read_variant_spans
 
         variants = read_variant_spans(Path(inputs.variants), targets.contig_lengths, targets.loci)
+    variants = targets.with_coded_cpgs(variants)
 
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)

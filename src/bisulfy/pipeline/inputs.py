@@ -20,6 +20,7 @@ from bisulfy.options.call import CallOptions
 from bisulfy.prepare.filenames import group_files
 from bisulfy.prepare.pools import split_by_read_groups
 from bisulfy.targets.amplicons import MAX_TARGET_BASES, load_targets
+from bisulfy.targets.decoys import add_decoys
 from bisulfy.targets.panel import Targets
 
 # Aligned reads on a reference longer than this, without amplicons, are a survey of a genome.
@@ -102,6 +103,8 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
         if locus.start + len(locus.bases) > MAX_INDEXED_POSITION:
             problem = f"a BAM index cannot reach past base {MAX_INDEXED_POSITION:,}"
             raise OptionError(f"{problem} of {locus.contig}; leave out --bam")
+    if options.decoys and not aligned:
+        targets = add_decoys(targets, inputs.reference)
     return replace(targets, survey=survey)
 
 

@@ -63,10 +63,8 @@ class _Windows:
 
     def cut(self, contig: str, start: int, end: int) -> Locus:
         """Give a span, or as much of it as the contig has."""
-        start = max(start, 0)
-        locus = self._loci[self._keys[bisect_right(self._keys, (contig, start)) - 1]]
-        bases = locus.bases[start - locus.start : end - locus.start]
-        return Locus(contig, start, bases, locus.converted)
+        key = self._keys[bisect_right(self._keys, (contig, max(start, 0))) - 1]
+        return self._loci[key].cut(start, end)
 
 
 def load_targets(
@@ -114,7 +112,10 @@ def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
             f"has over {limit:,} bases, too many to align to; give the regions that you sequenced "
             "as a BED file with --amplicons, or give reads that are already aligned, as a BAM file",
         )
-    loci = [Locus(found.name, 0, found.bases, found.converted) for found in read_contigs(reference)]
+    loci = [
+        Locus(found.name, 0, found.bases, found.converted, found.coded_cpgs)
+        for found in read_contigs(reference)
+    ]
     lengths = {locus.contig: len(locus.bases) for locus in loci}
     amplicons = [
         Amplicon(name, number, 0, length, 0, length)
@@ -233,7 +234,7 @@ def _only_product(
 def _check_size(regions: list[_PlacedRegion], limit: int, source: TableSource) -> None:
     if sum(region.end - region.start for region in regions) <= limit:
         return
-    spans = _merged((region.contig, region.start, region.end) for region in regions)
+    spans = merge_spans((region.contig, region.start, region.end) for region in regions)
     total = sum(end - start for merged in spans.values() for start, end in merged)
     if total > limit:
         raise InputError(
@@ -252,8 +253,8 @@ def _read_around(
     reference: StrPath, regions: list[_PlacedRegion], whole: Collection[str]
 ) -> tuple[dict[str, int], _Windows]:
     """Read all that the regions may need, under any spelling of their contigs, in one pass."""
-    padded = [(contig_key(region.contig), *_padded(*_primer_window(region))) for region in regions]
-    spans = _merged(padded + [(contig_key(name), 0, sys.maxsize) for name in whole])
+    windows = [(contig_key(region.contig), *padded(*_primer_window(region))) for region in regions]
+    spans = merge_spans(windows + [(contig_key(name), 0, sys.maxsize) for name in whole])
     lengths, loci = read_regions(reference, lambda name: spans.get(contig_key(name), []))
     return lengths, _Windows(loci)
 
@@ -329,7 +330,7 @@ def _group_into_loci(
 ) -> Targets:
     order = {name: number for number, name in enumerate(lengths)}
     regions = sorted(regions, key=lambda region: (order[region.contig], region.start, region.end))
-    spans = _merged((region.contig, *_padded(region.start, region.end)) for region in regions)
+    spans = merge_spans((region.contig, *padded(region.start, region.end)) for region in regions)
     loci = [windows.cut(contig, *span) for contig, merged in spans.items() for span in merged]
     starts = [(order[locus.contig], locus.start) for locus in loci]
     amplicons = []
@@ -339,11 +340,12 @@ def _group_into_loci(
     return Targets(loci, amplicons, lengths)
 
 
-def _padded(start: int, end: int) -> Span:
+def padded(start: int, end: int) -> Span:
+    """Widen a span by as much as reads may overhang it."""
     return max(start - PADDING, 0), end + PADDING
 
 
-def _merged(spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Span]]:
+def merge_spans(spans: Iterable[tuple[str, int, int]]) -> dict[str, list[Span]]:
     """Join the spans of each contig where they overlap or touch."""
     by_contig = defaultdict(list)
     for contig, start, end in spans:

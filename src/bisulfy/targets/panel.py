@@ -1,6 +1,9 @@
 """What reads are aligned to, and where in it CpGs are called. Ranges are 0-based, half-open."""
 
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,13 +19,32 @@ _SPACER = b"N" * 8
 class Locus:
     """A stretch of a contig's plus strand. Loci never overlap.
 
-    `converted` names the strand of a reference that came already converted.
+    `converted` names the strand of a reference that came already converted. `bases` has N for
+    every IUPAC code, and `coded_cpgs` gives the offset of each CpG that is written with one, as CR.
     """
 
     contig: str
     start: int
     bases: bytes
     converted: Strand | None = None
+    coded_cpgs: tuple[int, ...] = ()
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.bases)
+
+    def cut(self, start: int, end: int) -> Self:
+        """Give the part between two positions of the contig, or as much of it as there is."""
+        left, right = max(start - self.start, 0), end - self.start
+        coded = self.coded_cpgs[
+            bisect_left(self.coded_cpgs, left) : bisect_left(self.coded_cpgs, right - 1)
+        ]
+        return replace(
+            self,
+            start=self.start + left,
+            bases=self.bases[left:right],
+            coded_cpgs=tuple(offset - left for offset in coded),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +69,7 @@ class Targets:
     """Loci in the order of the reference, and amplicons ordered by locus, start and end.
 
     A `survey` is of a whole genome. It lists only the CpGs that were read, and has no patterns.
+    A locus without amplicons is a decoy: a copy of a target, there to take its own reads.
     """
 
     loci: list[Locus]
@@ -57,6 +80,22 @@ class Targets:
     def named(self, name: str | None) -> list[bool]:
         """Tell which amplicons have this name, or lie on the contig that has."""
         return [name in (a.name, self.loci[a.locus].contig) for a in self.amplicons]
+
+    def with_loci(self, loci: list[Locus]) -> Self:
+        """Put the amplicons on other loci, which hold them all and are in the reference's order."""
+        ranks = {name: rank for rank, name in enumerate(self.contig_lengths)}
+        starts = [(ranks[locus.contig], locus.start) for locus in loci]
+        numbers = [bisect_right(starts, (ranks[old.contig], old.start)) - 1 for old in self.loci]
+        amplicons = [replace(old, locus=numbers[old.locus]) for old in self.amplicons]
+        return replace(self, loci=loci, amplicons=amplicons)
+
+    def with_coded_cpgs(self, variants: Mapping[str, Ints]) -> dict[str, Ints]:
+        """Add the CpGs that the reference writes with a code to each contig's variant spans."""
+        spans = defaultdict(list, {contig: [rows] for contig, rows in variants.items()})
+        for locus in self.loci:
+            if locus.coded_cpgs:
+                spans[locus.contig].append(np.add.outer(locus.coded_cpgs, [0, 2]) + locus.start)
+        return {contig: np.concatenate(parts) for contig, parts in spans.items()}
 
     def bases_of(self, amplicon: Amplicon) -> bytes:
         locus = self.loci[amplicon.locus]
@@ -93,6 +132,11 @@ class Panel(NamedTuple):
         """Turn positions in the panel into contigs, by their rank, and positions in those."""
         loci = self.starts.searchsorted(positions, "right") - 1
         return self.contigs[loci], positions + (self.contig_starts - self.starts)[loci]
+
+    def coded_cpgs(self, targets: Targets) -> Ints:
+        """Give the C of each CpG that the reference writes with a code, in the panel."""
+        loci = zip(targets.loci, self.starts.tolist(), strict=True)
+        return np.array([start + at for locus, start in loci for at in locus.coded_cpgs], np.int64)
 
     def locate(self, targets: Targets, field: str) -> Ints:
         """Give one position of every amplicon, such as its "start", in the panel."""

@@ -2,12 +2,14 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.dna import CLEAN, Strand
+from bisulfy.core.dna import CLEAN, C, G, Strand, as_array
 from bisulfy.formats.reference import (
     ContigLetters,
     Span,
@@ -30,20 +32,23 @@ G_SHARE = 0.5
 TELLING_CPGS = 5
 
 _COMPLEMENT = bytes.maketrans(b"ACGTRY", b"TGCAYR")
-_BASES = {
-    None: CLEAN.tobytes(),
-    Strand.TOP: bytes.maketrans(b"Y", b"C").translate(CLEAN.tobytes()),
-    Strand.BOTTOM: bytes.maketrans(b"R", b"G").translate(CLEAN.tobytes()),
+# On a converted strand, Y at a CpG only says that its methylation is unknown.
+_RESTORE_CPGS = {
+    Strand.TOP: bytes.maketrans(b"Y", b"C"),
+    Strand.BOTTOM: bytes.maketrans(b"R", b"G"),
 }
+# N is left out: it says that nothing is known, and not that the base varies.
+_CODES_FOR_C, _CODES_FOR_G = as_array(b"CYSMBHV"), as_array(b"GRSKBDV")
 
 
 @dataclass(frozen=True, slots=True)
 class Contig:
-    """A sequence of A, C, G, T and N. `converted` names its strand if it came already converted."""
+    """A sequence of A, C, G, T and N. Its other fields are those of a `Locus`."""
 
     name: str
     bases: bytes
     converted: Strand | None = None
+    coded_cpgs: tuple[int, ...] = ()
 
 
 def read_contigs(path: StrPath) -> Iterator[Contig]:
@@ -66,11 +71,10 @@ def read_regions(path: StrPath, wanted: Wanted) -> tuple[dict[str, int], list[Lo
     for name, length, pieces in read_spans(path, with_beginning):
         lengths[name] = length
         converted = _converted_strand(pieces[0]) if pieces else None
-        loci += [
-            Locus(name, start, _to_bases(letters, converted), converted)
-            for (start, _), letters in zip(wanted(name), pieces[1:], strict=True)
-            if letters
-        ]
+        for (start, _), letters in zip(wanted(name), pieces[1:], strict=True):
+            if letters:
+                bases, coded_cpgs = _to_bases([letters], converted)
+                loci.append(Locus(name, start, bases, converted, coded_cpgs))
     return lengths, loci
 
 
@@ -79,9 +83,8 @@ def _contig(record: ContigLetters) -> Contig:
     while len(beginning) < JUDGED_BASES and (piece := next(record.pieces, b"")):
         beginning += piece
     converted = _converted_strand(beginning)
-    buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
-    buffer.writelines(_to_bases(piece, converted) for piece in chain([beginning], record.pieces))
-    return Contig(record.name, buffer.getvalue(), converted)
+    bases, coded_cpgs = _to_bases(chain([beginning], record.pieces), converted)
+    return Contig(record.name, bases, converted, coded_cpgs)
 
 
 def _converted_strand(letters: bytes) -> Strand | None:
@@ -92,9 +95,26 @@ def _converted_strand(letters: bytes) -> Strand | None:
     return Strand.BOTTOM if _is_converted(letters.translate(_COMPLEMENT)[::-1]) else None
 
 
-def _to_bases(letters: bytes, converted: Strand | None) -> bytes:
-    """Turn IUPAC letters into A, C, G, T and N, restoring the CpGs of a converted strand."""
-    return letters.translate(_BASES[converted])
+def _to_bases(pieces: Iterable[bytes], converted: Strand | None) -> tuple[bytes, tuple[int, ...]]:
+    """Turn IUPAC letters into A, C, G, T and N, and give the CpGs that a code hides."""
+    buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
+    coded_cpgs, previous = list[int](), b""
+    for piece in pieces:
+        letters = piece.translate(_RESTORE_CPGS[converted]) if converted is not None else piece
+        bases = letters.translate(CLEAN.data)
+        if bases != letters or previous not in b"ACGTN":
+            offset = buffer.tell() - len(previous)
+            coded_cpgs += [offset + at for at in _find_coded_cpgs(previous + letters)]
+        buffer.write(bases)
+        previous = letters[-1:]
+    return buffer.getvalue(), tuple(coded_cpgs)
+
+
+def _find_coded_cpgs(letters: bytes) -> list[int]:
+    first, second = as_array(letters)[:-1], as_array(letters)[1:]
+    may_be_cpg = np.isin(first, _CODES_FOR_C) & np.isin(second, _CODES_FOR_G)
+    is_plain = (first == C) & (second == G)
+    return list(map(int, np.flatnonzero(may_be_cpg & ~is_plain)))
 
 
 def _is_converted(letters: bytes) -> bool:

@@ -39,6 +39,8 @@ class SiteIndex(NamedTuple):
 
         loci = zip(targets.loci, panel.starts, strict=True)
         cpgs = np.concatenate([find_cpgs(as_array(locus.bases)) + start for locus, start in loci])
+        coded = panel.coded_cpgs(targets)
+        cpgs = np.insert(cpgs, cpgs.searchsorted(coded), coded) if len(coded) else cpgs
         # A CpG may have its C in one region, and its G in the next.
         for base in (0, 1):
             before = np.searchsorted(amplicons["start"], cpgs + base, "right") - 1
