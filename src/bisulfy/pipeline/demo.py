@@ -54,13 +54,13 @@ def demo(
         threads=threads,
         force=replace,
     )
-    sites, truth = result.tables[SITES], inputs.tables[TRUTH]
+    sites, truth = result.frame(SITES), inputs.frame(TRUTH)
     accuracy = _accuracy_by_sample(sites, truth)
     with open_results(output, [STEP], force=replace) as folder:
         folder.describe(STEP, {}, [])
         folder.write(STEP, {ACCURACY: accuracy})
 
-    sound = result.tables[SAMPLES].filter(pl.col("status") != FAIL)["sample"].to_list()
+    sound = result.frame(SAMPLES).filter(pl.col("status") != FAIL)["sample"].to_list()
     is_sound = pl.col("sample").is_in(sound)
     overall = score(sites.filter(is_sound), truth.filter(is_sound))
     summary = [
@@ -73,7 +73,7 @@ def demo(
         f"({overall.sites:,} sites with {MIN_TRUE_CALLS} calls or more):",
         f"  {overall}",
     ]
-    return DemoResult(result.tables | {TRUTH: truth, ACCURACY: accuracy}, summary)
+    return DemoResult({**result.tables, TRUTH: truth, ACCURACY: accuracy}, summary)
 
 
 def _may_replace(folder: Path, force: bool) -> bool:

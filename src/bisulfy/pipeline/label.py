@@ -45,7 +45,7 @@ class LabelResult(Result):
 
     @cached_property
     def labels(self) -> "pd.DataFrame":
-        return labels_to_pandas(self.tables[LABELS])
+        return labels_to_pandas(self.frame(LABELS))
 
 
 @guarded
@@ -189,5 +189,5 @@ def _write(
 ) -> None:
     if folder is not None:
         folder.describe(STEP, asdict(options), inputs)
-        write_labels(result.tables[LABELS], folder.stage(STEP, LABELS.file_name))
-        folder.write(STEP, {FLANKS: result.tables[FLANKS]})
+        write_labels(result.frame(LABELS), folder.stage(STEP, LABELS.file_name))
+        folder.write(STEP, {FLANKS: result.frame(FLANKS)})

@@ -39,7 +39,7 @@ class PredictResult(Result):
     @cached_property
     def predictions(self) -> "pd.DataFrame":
         if self.output is None:
-            return PREDICTIONS.to_pandas(self.tables[PREDICTIONS])
+            return PREDICTIONS.to_pandas(self.frame(PREDICTIONS))
         return PREDICTIONS.to_pandas(read_table(self.output, PREDICTIONS.columns))
 
 

@@ -1,6 +1,6 @@
 """What the Python functions return."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.guards import watch_inputs
 from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.long_table import Rows, whole
 from bisulfy.results.tables import Table
 
 if TYPE_CHECKING:
@@ -20,11 +21,15 @@ if TYPE_CHECKING:
 class Result:
     """A step's tables, and a summary of a few lines. Subclasses name the tables with `View`."""
 
-    tables: dict[Table, pl.DataFrame] = field(repr=False)
+    tables: Mapping[Table, Rows] = field(repr=False)
     summary: list[str]
 
     def __str__(self) -> str:
         return "\n".join(self.summary)
+
+    def frame(self, table: Table) -> pl.DataFrame:
+        """Give a whole table in memory, also if it lies on disk."""
+        return whole(self.tables[table])
 
 
 class View:

@@ -61,15 +61,17 @@ def run(
     files = files_among(*inputs.paths, word_set_file(evaluation))
     with optional_results(output, _STEPS, force=force, inputs=files) as folder:
         called = call_inputs(inputs, options, quality, folder, threads, scheduler)
-        labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
+        labelled = label_sites(inputs.reference, called.frame(SITES), members, labelling, folder)
         steps: list[Result] = [called, labelled]
         try:
-            steps.append(evaluate_flanks(labelled.tables[FLANKS], evaluation, folder, threads))
+            steps.append(evaluate_flanks(labelled.frame(FLANKS), evaluation, folder, threads))
         except NotEnoughData as shortage:
             steps.append(Result({}, [f"No models were scored: {shortage}"]))
         if any(sample.group for sample in members):
-            steps.append(compare_tables(called.tables, comparing, folder))
-        tables = {table: frame for step in steps for table, frame in step.tables.items()}
+            steps.append(
+                compare_tables({t: called.frame(t) for t in called.tables}, comparing, folder)
+            )
+        tables = {table: step.frame(table) for step in steps for table in step.tables}
         if folder is not None:
             write_report(tables, folder)
     return RunResult(tables, [line for step in steps for line in step.summary])

@@ -69,7 +69,7 @@ def words(
 
             for (table, frame), path in zip(result.tables.items(), paths, strict=True):
                 table.write(frame, path)
-            figure = draw_word_curves(result.tables[WORD_RANKS], result.tables[SCORES])
+            figure = draw_word_curves(result.frame(WORD_RANKS), result.frame(SCORES))
             write_figure(folder, STEP, "word_curves", figure)
         return result
 

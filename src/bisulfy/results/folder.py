@@ -16,11 +16,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OutputError
 from bisulfy.core.guards import confirm_inputs, watch_inputs
+from bisulfy.results.long_table import Rows
 from bisulfy.results.record import RECORD_NAME, StepRecord, read_steps, record_text
 from bisulfy.results.tables import Table
 
@@ -64,7 +63,7 @@ class ResultFolder:
         self.steps[step].files.append(name)
         return self._staging_path(name)
 
-    def write(self, step: str, tables: Mapping[Table, pl.DataFrame]) -> None:
+    def write(self, step: str, tables: Mapping[Table, Rows]) -> None:
         """Stage a step's tables."""
         for table, frame in tables.items():
             table.write(frame, self.stage(step, table.file_name))

@@ -13,6 +13,7 @@ import polars as pl
 
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.formats.tables.cells import POSITION_COLUMNS, columns
+from bisulfy.results.long_table import Rows, in_pieces, whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,13 +46,14 @@ class Table:
             for name, kind in self.columns.items()
         )
 
-    def write(self, frame: pl.DataFrame, path: Path) -> None:
+    def write(self, rows: Rows, path: Path) -> None:
         with path.open("wb") as file:
-            self.publish(frame).write_csv(file, separator="\t")
+            for number, piece in enumerate(in_pieces(rows)):
+                self.publish(piece).write_csv(file, separator="\t", include_header=not number)
 
-    def to_pandas(self, frame: pl.DataFrame) -> "pd.DataFrame":
+    def to_pandas(self, rows: Rows) -> "pd.DataFrame":
         text = [name for name, kind in self.columns.items() if kind is str]
-        return self.publish(frame).with_columns(pl.col(text).cast(pl.String)).to_pandas()
+        return self.publish(whole(rows)).with_columns(pl.col(text).cast(pl.String)).to_pandas()
 
 
 def _without_noise(name: str, kind: type) -> pl.Expr:
