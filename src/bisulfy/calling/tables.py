@@ -39,6 +39,8 @@ def tabulate(
         depths, left_on="index", right_on="sample", how="left", maintain_order="left"
     )
 
+    samples = samples.with_columns(cpgs_covered=None, mean_depth=None, median_insert=None)
+
     amplicons, patterns, in_biased = tabulate_amplicons(tally, targets, sites)
     amplicons, patterns = (
         table.with_columns(sample=sample_names.gather(table["sample"]))

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.arrays import Bools, Bytes, Ints
 
 A, C, G, T, N = b"ACGTN"
 # Stands for a base of the reference that a read lacks.
@@ -41,6 +41,12 @@ def reverse_complement(sequence: bytes) -> bytes:
     return sequence.translate(COMPLEMENT.data)[::-1]
 
 
+def are_cpgs(bases: Bytes) -> Bools:
+    """Tell, for all bases but the last, which are the C of a CpG."""
+    found: Bools = (bases[:-1] == C) & (bases[1:] == G)
+    return found
+
+
 def find_cpgs(bases: Bytes) -> Ints:
     """Give the position of the C of every CpG."""
-    return np.flatnonzero((bases[:-1] == C) & (bases[1:] == G))
+    return np.flatnonzero(are_cpgs(bases))

@@ -123,16 +123,6 @@ def read_spans(path: StrPath, wanted: Wanted) -> Iterator[ContigSpans]:
     return _cut_indexed(path, wanted) if _has_index(path) else _cut_streamed(path, wanted)
 
 
-def is_longer(path: StrPath, limit: int) -> bool:
-    """Tell whether a reference has more bases than `limit`, reading no further than that."""
-    total = 0
-    for piece in chain.from_iterable(record.pieces for record in read_records(path)):
-        total += len(piece)
-        if total > limit:
-            return True
-    return False
-
-
 def _cut_streamed(path: StrPath, wanted: Wanted) -> Iterator[ContigSpans]:
     for name, pieces in read_records(path):
         spans = wanted(name)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -23,8 +23,9 @@ from bisulfy.targets.amplicons import MAX_TARGET_BASES, load_targets
 from bisulfy.targets.decoys import add_decoys
 from bisulfy.targets.panel import Targets
 
-# Aligned reads on a reference longer than this, without amplicons, are a survey of a genome.
-_LONGEST_PANEL = 1_000_000
+# Without amplicons, a reference is a genome if a sequence is longer than the first of these, or if
+# all together are longer than the second. For aligned reads the first serves for both.
+_LONGEST_TARGET, _LARGEST_PANEL = 1_000_000, 100_000_000
 
 log = logging.getLogger(__name__)
 
@@ -93,10 +94,9 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
         limit=None if aligned else MAX_TARGET_BASES,
         whole=[options.conversion_control] if options.conversion_control else [],
     )
-    if not aligned:
+    survey = inputs.amplicons is None and _is_genome(targets.contig_lengths.values(), aligned)
+    if not aligned and not survey:
         _name_identical(targets)
-    bases = sum(len(locus.bases) for locus in targets.loci)
-    survey = aligned and inputs.amplicons is None and bases > _LONGEST_PANEL
     if (name := options.conversion_control) is not None and not any(targets.named(name)):
         raise OptionError(f"--conversion-control {name!r} names no sequence or amplicon")
     for locus in targets.loci if options.bam else ():
@@ -106,6 +106,11 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
     if options.decoys and not aligned:
         targets = add_decoys(targets, inputs.reference)
     return replace(targets, survey=survey)
+
+
+def _is_genome(lengths: Collection[int], aligned: bool) -> bool:
+    largest = _LONGEST_TARGET if aligned else _LARGEST_PANEL
+    return max(lengths) > _LONGEST_TARGET or sum(lengths) > largest
 
 
 def _name_identical(targets: Targets) -> None:

@@ -24,6 +24,7 @@ _PROFILE = (
     | columns(int, "hidden_5p hidden_3p")
     | columns(float, "duplication error_rate")
 )
+_COVERAGE = columns(float, "cpgs_covered mean_depth median_insert")
 _HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
 
 
@@ -78,8 +79,9 @@ SAMPLES = Table(
     columns(str, "sample status reasons group expected")
     | columns(float, "conversion background gpc_level median_depth")
     | dict.fromkeys(["reads", *FATE_COLUMNS], int)
-    | _PROFILE,
-    added=list(_PROFILE),
+    | _PROFILE
+    | _COVERAGE,
+    added=[*_PROFILE, *_COVERAGE],
 )
 AMPLICONS = Table(
     "amplicons.tsv",
@@ -105,6 +107,12 @@ CYCLES = Table(
     | columns(int, "mate cycle methylated unmethylated")
     | columns(float, "level"),
 )
+# Folders of an earlier release lack this file. The largest `value` stands for all above it too.
+DISTRIBUTIONS = Table(
+    "distributions.tsv", columns(str, "sample measure") | columns(int, "value count")
+)
+INSERT_SIZE, DEPTH, LEVEL = "insert_size", "depth", "level"
+MAX_INSERT_SIZE, MAX_DEPTH = 2_000, 1_000
 POOLS = Table(
     "pools.tsv",
     columns(str, "pool") | columns(int, "reads assigned no_barcode ambiguous_barcode"),

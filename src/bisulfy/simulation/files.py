@@ -28,7 +28,7 @@ def write_reference(contigs: Iterable[Locus], path: Path) -> None:
         for locus in contigs:
             file.write(f">{locus.contig} simulated\n".encode())
             for start in range(0, len(locus.bases), _LINE_WIDTH):
-                file.write(locus.bases[start : start + _LINE_WIDTH] + b"\n")
+                file.write(bytes(locus.bases[start : start + _LINE_WIDTH]) + b"\n")
 
 
 def write_targets(targets: Targets, path: Path) -> None:

@@ -16,7 +16,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs, show_names
-from bisulfy.formats.reference import Span, is_longer
+from bisulfy.formats.reference import Span
 from bisulfy.formats.tables.amplicons import Region, read_amplicons
 from bisulfy.formats.tables.reader import TableSource, row_error, source_name
 from bisulfy.targets.panel import Amplicon, Locus, Targets
@@ -28,7 +28,7 @@ from bisulfy.targets.primers import (
     find_products,
     is_beyond_chance,
 )
-from bisulfy.targets.reference import read_contigs, read_regions
+from bisulfy.targets.reference import read_contigs, read_regions, read_whole
 
 MAX_TARGET_BASES = 100_000_000
 # Reads may overhang their amplicon by this much and still align.
@@ -106,22 +106,16 @@ def load_targets(
 
 
 def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
-    if limit is not None and is_longer(reference, limit):
-        raise InputError(
-            reference,
-            f"has over {limit:,} bases, too many to align to; give the regions that you sequenced "
-            "as a BED file with --amplicons, or give reads that are already aligned, as a BAM file",
-        )
-    loci = [
-        Locus(found.name, 0, found.bases, found.converted, found.coded_cpgs)
-        for found in read_contigs(reference)
-    ]
-    lengths = {locus.contig: len(locus.bases) for locus in loci}
-    amplicons = [
-        Amplicon(name, number, 0, length, 0, length)
-        for number, (name, length) in enumerate(lengths.items())
-    ]
-    return Targets(loci, amplicons, lengths)
+    def check_size(bases: int) -> None:
+        if limit is not None and bases > limit:
+            raise InputError(
+                reference,
+                f"has over {limit:,} bases, too many to align to; give the regions that you "
+                "sequenced as a BED file with --amplicons, or give reads that are already "
+                "aligned, as a BAM file",
+            )
+
+    return read_whole(reference, check_size)
 
 
 def _place_regions(

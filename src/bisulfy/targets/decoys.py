@@ -67,7 +67,9 @@ def _key(targets: Targets, reference: StrPath) -> bytes:
 
 
 def _dump(loci: list[Locus]) -> bytes:
-    rows = [(at.contig, at.start, at.bases.decode(), at.converted, at.coded_cpgs) for at in loci]
+    rows = [
+        (at.contig, at.start, str(at.bases, "ascii"), at.converted, at.coded_cpgs) for at in loci
+    ]
     return json.dumps(rows).encode()
 
 

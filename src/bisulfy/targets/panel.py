@@ -2,9 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.dna import Strand, as_array
 
 # Lies on both sides of each locus, so that a kernel may look this far past its ends.
-_SPACER = b"N" * 8
+SPACER = b"N" * 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Locus:
 
     contig: str
     start: int
-    bases: bytes
+    bases: bytes | memoryview
     converted: Strand | None = None
     coded_cpgs: tuple[int, ...] = ()
 
@@ -70,12 +70,19 @@ class Targets:
 
     A `survey` is of a whole genome. It lists only the CpGs that were read, and has no patterns.
     A locus without amplicons is a decoy: a copy of a target, there to take its own reads.
+    Where the loci are whole sequences, `joined` is `Panel.bases`, and their bases are views of it.
     """
 
     loci: list[Locus]
     amplicons: list[Amplicon]
     contig_lengths: dict[str, int]
     survey: bool = False
+    joined: Bytes | None = field(default=None, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A view cannot be pickled. A cluster's worker makes its own, and so holds one copy too.
+        loci = self.loci if self.joined is None else [replace(at, bases=b"") for at in self.loci]
+        return _unpickle, (loci, self.amplicons, self.contig_lengths, self.survey, self.joined)
 
     def named(self, name: str | None) -> list[bool]:
         """Tell which amplicons have this name, or lie on the contig that has."""
@@ -87,7 +94,7 @@ class Targets:
         starts = [(ranks[locus.contig], locus.start) for locus in loci]
         numbers = [bisect_right(starts, (ranks[old.contig], old.start)) - 1 for old in self.loci]
         amplicons = [replace(old, locus=numbers[old.locus]) for old in self.amplicons]
-        return replace(self, loci=loci, amplicons=amplicons)
+        return replace(self, loci=loci, amplicons=amplicons, joined=None)
 
     def with_coded_cpgs(self, variants: Mapping[str, Ints]) -> dict[str, Ints]:
         """Add the CpGs that the reference writes with a code to each contig's variant spans."""
@@ -99,7 +106,28 @@ class Targets:
 
     def bases_of(self, amplicon: Amplicon) -> bytes:
         locus = self.loci[amplicon.locus]
-        return locus.bases[amplicon.start - locus.start : amplicon.end - locus.start]
+        return bytes(locus.bases[amplicon.start - locus.start : amplicon.end - locus.start])
+
+
+def view_loci(loci: Sequence[Locus], lengths: Mapping[str, int], joined: Bytes) -> list[Locus]:
+    """Give whole sequences their bases, as views of `joined`."""
+    viewed, end = [], 0
+    for locus in loci:
+        start = end + len(SPACER)
+        end = start + lengths[locus.contig]
+        viewed.append(replace(locus, bases=joined.data[start:end]))
+    return viewed
+
+
+def _unpickle(
+    loci: list[Locus],
+    amplicons: list[Amplicon],
+    lengths: dict[str, int],
+    survey: bool,
+    joined: Bytes | None,
+) -> Targets:
+    loci = loci if joined is None else view_loci(loci, lengths, joined)
+    return Targets(loci, amplicons, lengths, survey, joined)
 
 
 class Panel(NamedTuple):
@@ -118,10 +146,11 @@ class Panel(NamedTuple):
     def of(cls, targets: Targets) -> Self:
         sequences = [locus.bases for locus in targets.loci]
         lengths = np.array([len(sequence) for sequence in sequences], np.int64)
-        ends = np.cumsum(lengths + len(_SPACER))
+        ends = np.cumsum(lengths + len(SPACER))
         ranks = {name: rank for rank, name in enumerate(targets.contig_lengths)}
+        bases = targets.joined
         return cls(
-            as_array(_SPACER.join([b"", *sequences, b""])),
+            as_array(SPACER.join([b"", *sequences, b""])) if bases is None else bases,
             ends - lengths,
             ends,
             np.array([ranks[locus.contig] for locus in targets.loci], np.int64),

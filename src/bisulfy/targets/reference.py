@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -18,7 +18,7 @@ from bisulfy.formats.reference import (
     read_records,
     read_spans,
 )
-from bisulfy.targets.panel import Locus
+from bisulfy.targets.panel import SPACER, Amplicon, Locus, Targets, view_loci
 
 # A contig is judged by this much of its beginning.
 JUDGED_BASES = 100_000
@@ -61,6 +61,33 @@ def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
     yield from map(_contig, parse_records(io.StringIO(text, newline=None), name))
 
 
+def read_whole(path: StrPath, check_size: Callable[[int], None]) -> Targets:
+    """Make a target of each sequence. `check_size` hears of the bases so far, before they are kept.
+
+    All go straight into one buffer, which grows in place, so a genome is never held twice.
+    """
+    buffer, loci, lengths, total = io.BytesIO(), [], {}, 0
+
+    def checked(pieces: Iterator[bytes]) -> Iterator[bytes]:
+        nonlocal total
+        for piece in pieces:
+            check_size(total := total + len(piece))
+            yield piece
+
+    for name, pieces in read_records(path):
+        buffer.write(SPACER)
+        start = buffer.tell()
+        loci.append(Locus(name, 0, b"", *_write_contig(checked(pieces), buffer)))
+        lengths[name] = buffer.tell() - start
+    buffer.write(SPACER)
+    joined = as_array(buffer.getvalue())
+    amplicons = [
+        Amplicon(name, number, 0, length, 0, length)
+        for number, (name, length) in enumerate(lengths.items())
+    ]
+    return Targets(view_loci(loci, lengths, joined), amplicons, lengths, joined=joined)
+
+
 def read_regions(path: StrPath, wanted: Wanted) -> tuple[dict[str, int], list[Locus]]:
     """Give the length of every contig, and the wanted spans, in the order of the reference."""
 
@@ -73,18 +100,26 @@ def read_regions(path: StrPath, wanted: Wanted) -> tuple[dict[str, int], list[Lo
         converted = _converted_strand(pieces[0]) if pieces else None
         for (start, _), letters in zip(wanted(name), pieces[1:], strict=True):
             if letters:
-                bases, coded_cpgs = _to_bases([letters], converted)
-                loci.append(Locus(name, start, bases, converted, coded_cpgs))
+                coded_cpgs = _write_bases([letters], converted, buffer := io.BytesIO())
+                loci.append(Locus(name, start, buffer.getvalue(), converted, coded_cpgs))
     return lengths, loci
 
 
 def _contig(record: ContigLetters) -> Contig:
+    buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
+    converted, coded_cpgs = _write_contig(record.pieces, buffer)
+    return Contig(record.name, buffer.getvalue(), converted, coded_cpgs)
+
+
+def _write_contig(
+    pieces: Iterator[bytes], buffer: io.BytesIO
+) -> tuple[Strand | None, tuple[int, ...]]:
+    """Add a contig's bases to `buffer`. Give its converted strand and its coded CpGs."""
     beginning = b""
-    while len(beginning) < JUDGED_BASES and (piece := next(record.pieces, b"")):
+    while len(beginning) < JUDGED_BASES and (piece := next(pieces, b"")):
         beginning += piece
     converted = _converted_strand(beginning)
-    bases, coded_cpgs = _to_bases(chain([beginning], record.pieces), converted)
-    return Contig(record.name, bases, converted, coded_cpgs)
+    return converted, _write_bases(chain([beginning], pieces), converted, buffer)
 
 
 def _converted_strand(letters: bytes) -> Strand | None:
@@ -95,19 +130,20 @@ def _converted_strand(letters: bytes) -> Strand | None:
     return Strand.BOTTOM if _is_converted(letters.translate(_COMPLEMENT)[::-1]) else None
 
 
-def _to_bases(pieces: Iterable[bytes], converted: Strand | None) -> tuple[bytes, tuple[int, ...]]:
-    """Turn IUPAC letters into A, C, G, T and N, and give the CpGs that a code hides."""
-    buffer = io.BytesIO()  # Unlike join, this never holds a chromosome twice.
-    coded_cpgs, previous = list[int](), b""
+def _write_bases(
+    pieces: Iterable[bytes], converted: Strand | None, buffer: io.BytesIO
+) -> tuple[int, ...]:
+    """Write IUPAC letters as A, C, G, T and N, and give the CpGs that a code hides."""
+    coded_cpgs, previous, start = list[int](), b"", buffer.tell()
     for piece in pieces:
         letters = piece.translate(_RESTORE_CPGS[converted]) if converted is not None else piece
         bases = letters.translate(CLEAN.data)
         if bases != letters or previous not in b"ACGTN":
-            offset = buffer.tell() - len(previous)
+            offset = buffer.tell() - start - len(previous)
             coded_cpgs += [offset + at for at in _find_coded_cpgs(previous + letters)]
         buffer.write(bases)
         previous = letters[-1:]
-    return buffer.getvalue(), tuple(coded_cpgs)
+    return tuple(coded_cpgs)
 
 
 def _find_coded_cpgs(letters: bytes) -> list[int]:

@@ -4,11 +4,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bisulfy.core.arrays import Ints, Records, records
-from bisulfy.core.dna import as_array, find_cpgs
+from bisulfy.core.arrays import Bytes, Ints, Records, records
+from bisulfy.core.dna import are_cpgs, find_cpgs
 from bisulfy.targets.panel import Panel, Targets
 
 MAX_PATTERN_CPGS = 512
+_PIECE_BASES = 1 << 18
 
 
 class SiteIndex(NamedTuple):
@@ -37,12 +38,9 @@ class SiteIndex(NamedTuple):
         amplicons["strand"] = [-1 if a.strand is None else a.strand for a in targets.amplicons]
         amplicons["reach"] = np.maximum.accumulate(amplicons["end"])
 
-        loci = zip(targets.loci, panel.starts, strict=True)
-        cpgs = np.concatenate([find_cpgs(as_array(locus.bases)) + start for locus, start in loci])
-        coded = panel.coded_cpgs(targets)
-        cpgs = np.insert(cpgs, cpgs.searchsorted(coded), coded) if len(coded) else cpgs
+        cpgs = _find_sites(panel.bases, panel.coded_cpgs(targets))
         # A CpG may have its C in one region, and its G in the next.
-        for base in (0, 1):
+        for base in () if targets.survey else (0, 1):
             before = np.searchsorted(amplicons["start"], cpgs + base, "right") - 1
             cpgs = cpgs[(before >= 0) & (cpgs + base < amplicons["reach"][before])]
 
@@ -52,3 +50,18 @@ class SiteIndex(NamedTuple):
         if not targets.survey:
             amplicons["pattern_cpgs"] = amplicons["cpgs"] * (amplicons["cpgs"] <= MAX_PATTERN_CPGS)
         return cls(panel, cpgs, amplicons, amplicons["start"].copy())
+
+
+def _find_sites(bases: Bytes, coded: Ints) -> Ints:
+    """Give the CpGs of `bases` with those that are `coded`. They are counted first, to fit."""
+    starts = range(0, len(bases), _PIECE_BASES)
+    pieces = [bases[start : start + _PIECE_BASES + 1] for start in starts]
+    plain = sum(np.count_nonzero(are_cpgs(piece)) for piece in pieces)
+    cpgs, filled = np.empty(plain + len(coded), np.int64), 0
+    for start, piece in zip(starts, pieces, strict=True):
+        found = find_cpgs(piece) + start
+        if len(own := coded[slice(*coded.searchsorted([start, start + _PIECE_BASES]))]):
+            found = np.sort(np.concatenate([found, own]))
+        cpgs[filled : filled + len(found)] = found
+        filled += len(found)
+    return cpgs
