@@ -24,6 +24,10 @@ def both_strands(bases, methylated=True):
     return [converted(bases, methylated), converted(reverse_complement(bases), methylated)]
 
 
+def variant_sites(result):
+    return [row.pos for row in result.sites.itertuples() if "variant" in str(row.flags)]
+
+
 def masked(bases, places, letter="N"):
     return "".join(letter if i in places else base for i, base in enumerate(bases))
 
@@ -64,14 +68,14 @@ def test_a_cpg_written_with_a_code_is_a_flagged_site(call, code, other):
     reads = [converted(left + "CG" + right), converted(left + other + right, methylated=False)]
     result = call(left + code + right, reads, min_identity=1)
     assert counts(result)[122] == (1, 0)
-    assert result.sites.dropna(subset="flags").pos.tolist() == [122]
+    assert variant_sites(result) == [122]
 
 
 def test_an_island_with_a_code_at_every_cpg_is_read_on_both_strands(call):
     island = "".join(f"{random_dna(6, seed)}CACG" for seed in range(20)) + "AT"
     result = call(island.replace("CG", "YG"), both_strands(island), min_identity=1)
     assert counts(result) == dict.fromkeys(cpgs(island), (2, 0))
-    assert set(result.sites["flags"]) == {"variant"}
+    assert variant_sites(result) == cpgs(island)
 
 
 def test_coded_cpgs_are_found_wherever_the_file_is_cut(tmp_path, monkeypatch):
