@@ -1,12 +1,15 @@
+import gzip
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import polars as pl
 import pytest
 
 import bisulfy
+from bisulfy.pipeline import cluster as dispatching
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -34,8 +37,8 @@ def cluster(tmp_path):
         yield client, workers | {"scheduler": scheduler}
 
 
-def results(run, output, scheduler=None):
-    options = bisulfy.CallOptions(bam=True, batch_size=20)
+def results(run, output, scheduler=None, batch_size=20):
+    options = bisulfy.CallOptions(bam=True, batch_size=batch_size)
     bisulfy.call(
         run.reference, samples=run.sheet, output=output, options=options, scheduler=scheduler
     )
@@ -69,6 +72,39 @@ def test_a_cluster_gives_the_same_bytes_even_if_a_worker_dies(cluster, tmp_path)
     run.reads[0].write_bytes(run.reads[0].read_bytes()[:-20])
     with pytest.raises(bisulfy.InputError, match=run.reads[0].name):
         results(run, tmp_path / "damaged", address)
+
+
+def test_workers_share_a_pair_of_files_that_they_never_open(cluster, tmp_path, monkeypatch):
+    client, workers = cluster
+    shotgun = bisulfy.SimulateOptions(
+        reads=200_000, targets=20, target_length=5_000, platform="illumina", paired=True,
+        read_length=50, fragment_length=150,
+    )  # fmt: skip
+    run = bisulfy.simulate(output=tmp_path / "in", options=shotgun)
+    run.reads[0].write_bytes(gzip.compress(run.reads[0].read_bytes(), 1))
+    expected = results(run, tmp_path / "local", batch_size=3_000)
+    assert pl.read_csv(tmp_path / "local" / "samples.tsv", separator="\t")["duplicate"][0] > 500
+
+    cut, on_disk = dispatching._cut, []
+
+    def cut_and_kill(job, *arguments):
+        for parcel in cut(job, *arguments):
+            on_disk.append(len(list(job.stages.scratch.glob("parcel-*"))))
+            if len(on_disk) == 1:
+                # We have the files open, and nobody else can open them now.
+                for path in run.reads:
+                    path.unlink()
+            if len(on_disk) == 4:
+                workers[wait_for_a_busy_worker(client, tmp_path / "remote")].kill()
+            yield parcel
+
+    monkeypatch.setattr(dispatching, "_cut", cut_and_kill)
+    monkeypatch.setattr(dispatching, "_MOST_PARCEL_BYTES", 1)
+    found = results(run, tmp_path / "remote", client.scheduler.address, batch_size=2_000)
+    for name in expected:
+        assert name.suffix != ".tsv" or found[name] == expected[name]
+    assert len(on_disk) > 20
+    assert max(on_disk) <= 4
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,11 @@ class Profiler(Generic[Held]):
         return "name" if commonest < 0.8 * len(codes) else None
 
 
+def suffice_for_profile(fragments: int, bases: int) -> bool:
+    """Tell whether a library's first fragments give its profile, whatever they turn out to be."""
+    return max(fragments, bases // _BASES_PER_COST) >= _MOST_COST
+
+
 def _error_rates(classes: Bytes) -> tuple[float | None, float]:
     columns = np.bincount(classes, minlength=256)
 

@@ -27,7 +27,7 @@ from bisulfy.pipeline.inputs import (
     prepare_targets,
     with_absolute_paths,
 )
-from bisulfy.pipeline.job import Job, Share
+from bisulfy.pipeline.job import Job
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.stages import Stages
 from bisulfy.qc.summary import describe_calls
@@ -131,7 +131,7 @@ def _count(job: Job, threads: int, scheduler: str | None) -> Tally:
     sources = len(job.aligned)
     with progress("Calling", sources) as advance:
         if scheduler is None:
-            totals = job.gather([Share(source) for source in range(sources)], threads, advance)
+            totals = job.gather(range(sources), threads, advance)
         else:
-            totals = count_on_cluster(job, scheduler, advance)
+            totals = count_on_cluster(job, scheduler, threads, advance)
         return job.finish(totals, threads)

@@ -1,14 +1,31 @@
-"""Counts a job on a Dask cluster whose workers see the same files as we do."""
+"""Counts a job on a Dask cluster whose workers see the same files as we do.
+
+Where there are sources enough to busy every thread, workers read whole ones. Otherwise we read
+each source once, and leave it in parcels in the scratch folder. A parcel stays until its counts
+have come back, so that another worker can take it if one is lost.
+
+    source    |  first parcel  | 2nd | 3rd |  4th  |   5th   |
+              gives the profile, which the others are sent with
+"""
 
 import logging
-import math
+import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from bisulfy.core.errors import BisulfyError, MissingExtraError
-from bisulfy.pipeline.job import Job, Share
+from bisulfy.core.profile import Profile
+from bisulfy.core.threads import ThreadPool
+from bisulfy.libraries.profiling import suffice_for_profile
+from bisulfy.pipeline.job import Job
 from bisulfy.pipeline.stages import PackedTotals, Totals
 
 _SECONDS_TO_CONNECT = 10
@@ -17,12 +34,27 @@ _SECONDS_BETWEEN_LOOKS = 0.05
 _SECONDS_WITHOUT_WORKERS = 60
 # More tasks than threads even out the load, and lose less when a worker dies.
 _TASKS_PER_THREAD = 4
+# These bound the disk that parcels take: one that is being counted, and one that waits.
+_PARCELS_PER_THREAD, _MOST_PARCEL_BYTES = 2, 1 << 27
+
+Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
 
 
-def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -> Totals:
-    """Gather the whole job. Dask gives the tasks of a lost worker to another."""
+class _Parcel(NamedTuple):
+    """A file of some batches of a source, which are this `share` of it."""
+
+    source: int
+    final: bool
+    path: Path
+    share: float
+
+
+def count_on_cluster(
+    job: Job, address: str, threads: int, advance: Callable[[float], None]
+) -> Totals:
+    """Gather the whole job. Our own `threads` read the sources that workers share."""
     try:
         import distributed
     except ImportError:
@@ -35,7 +67,7 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
     # Dask logs tracebacks while it tries to reach a scheduler that has died.
     with distributed.utils.silence_logging_cmgr(logging.CRITICAL), client:
         try:
-            return _count_with(client, job, advance)
+            return _Dispatcher(client, job, advance).gather(threads)
         except distributed.KilledWorker as error:
             raise BisulfyError("workers keep dying on this run; give them more memory") from error
         except Exception as error:
@@ -46,25 +78,80 @@ def count_on_cluster(job: Job, address: str, advance: Callable[[float], None]) -
             raise
 
 
-def _count_with(client: Any, job: Job, advance: Callable[[float], None]) -> Totals:
-    if not client.nthreads():
-        log.info("Waiting for a worker to join the cluster.")
-        client.wait_for_workers(1)
-    tasks = _divide(len(job.aligned), max(sum(client.nthreads().values()), 1))
-    # As a task, unlike scattered data, the job outlives the worker that first holds it.
-    shared = client.submit(_identity, job, pure=False)
-    totals = job.stages.new_totals()
-    for packed in _results(client, client.map(_count, tasks, job=shared, pure=False)):
-        totals.absorb(packed)
-        advance(len(job.aligned) / len(tasks))
-    return totals
+class _Dispatcher:
+    """Hands out tasks and adds up their results. Dask gives those of a lost worker to another."""
 
+    def __init__(self, client: Any, job: Job, advance: Callable[[float], None]) -> None:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join the cluster.")
+            client.wait_for_workers(1)
+        self._client, self._job, self._advance = client, job, advance
+        self._totals = job.stages.new_totals()
+        # As a task, unlike scattered data, the job outlives the worker that first holds it.
+        self._shared = client.submit(_identity, job, pure=False)
+        # Each task, and what to do once its result is in.
+        self._pending: dict[Any, Callable[[], None]] = {}
+        # A source's parcels are ready to be cut, or being cut, or await the result of the first.
+        self._ready: deque[Iterator[_Parcel]] = deque()
+        self._cutting: dict[Future[_Parcel | None], Iterator[_Parcel]] = {}
+        self._last_alive = time.monotonic()
 
-def _results(client: Any, futures: list[Any]) -> Iterator[PackedTotals]:
-    """Give results as they come. Dask alone would wait for ever once it has no worker."""
-    pending, last_alive = set(futures), time.monotonic()
-    while pending:
-        for future in [future for future in pending if future.done()]:
+    def gather(self, threads: int) -> Totals:
+        width = max(self._count_threads(), 1)
+        sources = range(len(self._job.aligned))
+        whole = [source for source in sources if len(sources) >= width]
+        tasks = min(len(whole), _TASKS_PER_THREAD * width)
+        for some in (whole[task::tasks] for task in range(tasks)):
+            self._submit(_count_sources, some, then=partial(self._advance, len(some)))
+        with ExitStack() as stack:
+            for source in sorted({*sources} - {*whole}):
+                self._ready.append(stack.enter_context(closing(_cut(self._job, source, width))))
+            pool = stack.enter_context(ThreadPool(threads))
+            while self._pending or self._ready or self._cutting:
+                self._cut_more(pool, threads)
+                if self._cutting:
+                    wait(self._cutting, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
+                else:
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
+                self._send_parcels()
+                self._collect()
+        return self._totals
+
+    def _submit(self, task: Any, *arguments: object, then: Callable[[], None]) -> None:
+        self._pending[self._client.submit(task, self._shared, *arguments, pure=False)] = then
+
+    def _count_threads(self) -> int:
+        """Count the workers' threads. Dask alone would wait for ever once there is none."""
+        if threads := sum(self._client.nthreads().values()):
+            self._last_alive = time.monotonic()
+        elif time.monotonic() - self._last_alive > _SECONDS_WITHOUT_WORKERS:
+            raise BisulfyError("the cluster has lost its last worker; start more and run again")
+        return int(threads)
+
+    def _cut_more(self, pool: ThreadPool, threads: int) -> None:
+        room = min(threads, _PARCELS_PER_THREAD * self._count_threads() - len(self._pending))
+        while self._ready and len(self._cutting) < room:
+            parcels = self._ready.popleft()
+            self._cutting[pool.submit(partial(next, parcels, None))] = parcels
+
+    def _send_parcels(self) -> None:
+        for future in [future for future in self._cutting if future.done()]:
+            parcels = self._cutting.pop(future)
+            if parcel := future.result():
+                profile = self._totals.tally.profiles.get(parcel.source)
+                then = partial(self._counted, parcel, None if profile else parcels)
+                self._submit(_count_parcel, parcel, profile, then=then)
+                if profile:
+                    self._ready.appendleft(parcels)
+
+    def _counted(self, parcel: _Parcel, waiting: Iterator[_Parcel] | None) -> None:
+        parcel.path.unlink()
+        self._advance(parcel.share)
+        if waiting:
+            self._ready.appendleft(waiting)
+
+    def _collect(self) -> None:
+        for future in [future for future in self._pending if future.done()]:
             # A result may be lost with its worker before we fetch it. Then it is computed again.
             try:
                 packed = future.result(timeout=_SECONDS_TO_CONNECT)
@@ -72,26 +159,47 @@ def _results(client: Any, futures: list[Any]) -> Iterator[PackedTotals]:
                 if future.status == "error":
                     raise
                 continue
-            pending.remove(future)
-            yield packed
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-        if not pending or client.nthreads():
-            last_alive = time.monotonic()
-        elif time.monotonic() - last_alive > _SECONDS_WITHOUT_WORKERS:
-            raise BisulfyError("the cluster has lost its last worker; start more and run again")
+            self._totals.absorb(packed)
+            self._pending.pop(future)()
 
 
-def _divide(sources: int, threads: int) -> list[list[Share]]:
-    """Split sources only as far as needed to busy every thread, as each part reads it all."""
-    parts = math.ceil(threads / sources)
-    shares = [Share(source, part, parts) for source in range(sources) for part in range(parts)]
-    tasks = min(len(shares), _TASKS_PER_THREAD * threads)
-    return [shares[task::tasks] for task in range(tasks)]
+def _cut(job: Job, source: int, width: int) -> Generator[_Parcel, None, None]:
+    """Write a source's parcels, one batch in memory at a time, for a cluster of `width` threads.
+
+    They grow with what went before, so that a small source has many, and a large one few.
+    """
+    shares: list[float] = []
+    final, written, bases = job.is_final(source), 0, 0
+    with closing(job.batches(source, shares.append)) as batches:
+        for first in batches:
+            path = job.stages.scratch / f"parcel-{source}-{first.first}.part"
+            enough = min(written // (_TASKS_PER_THREAD * width), _MOST_PARCEL_BYTES)
+            with path.open("wb") as file:
+                for batch in chain([first], batches):
+                    content = batch.load()
+                    loaded = replace(batch, load=partial(_identity, content))
+                    # This protocol keeps arrays read-only, as the kernels were compiled for.
+                    pickle.dump(loaded, file, protocol=5)
+                    bases += int((content.ends - content.starts).sum())
+                    if file.tell() >= enough and suffice_for_profile(batch.end, bases):
+                        break
+                written += file.tell()
+            yield _Parcel(source, final, path, sum(shares))
+            shares.clear()
 
 
-def _identity(job: Job) -> Job:
-    return job
+def _identity(value: Value) -> Value:
+    return value
 
 
-def _count(shares: Sequence[Share], job: Job) -> PackedTotals:
-    return job.gather(shares, threads=1, advance=lambda _: None).pack()
+def _count_sources(job: Job, sources: Sequence[int]) -> PackedTotals:
+    return job.gather(sources, threads=1, advance=lambda _: None).pack()
+
+
+def _count_parcel(job: Job, parcel: _Parcel, profile: Profile | None) -> PackedTotals:
+    totals = job.stages.new_totals()
+    profiler = job.profiler(parcel.source, parcel.final, profile)
+    with parcel.path.open("rb") as file:
+        while file.peek(1):
+            job.stages.process(pickle.load(file), profiler, totals)
+    return totals.pack()

@@ -34,18 +34,13 @@ PackedTotals: TypeAlias = tuple[PackedTally, list[Spilled]]
 
 @dataclass(frozen=True)
 class Batch:
-    """Fragments `first:end` of a source. The thread that takes them will `load` them.
-
-    The `last` batch says so. One that is not `counted` is another worker's, and is read here only
-    for the library's profile.
-    """
+    """Fragments `first:end` of a source. The thread that takes them will `load` them."""
 
     source: int
     first: int
     end: int
     load: Callable[[], Reads | Alignments]
     last: bool
-    counted: bool
 
 
 class AlignedBatch(NamedTuple):
@@ -89,8 +84,7 @@ class Stages:
             aligned, glimpse, batch.first, batch.end, batch.last
         ):
             totals.tally.profiles[batch.source] = profile
-            if ready.batch.counted:
-                self._call(ready, profile, totals)
+            self._call(ready, profile, totals)
 
     def finish_bins(self, parts: Iterator[tuple[str, CalledMolecules]], tally: Tally) -> None:
         """Count the molecules that have waited for their copies."""
@@ -134,8 +128,7 @@ class Stages:
         source = self.run.sources[batch.source]
         if source.pooled:
             content, samples = self._splitters[source.members](content)
-            if batch.counted:
-                tally.add_pooled(batch.source, samples)
+            tally.add_pooled(batch.source, samples)
             assigned = np.flatnonzero(samples >= 0)
             return content.select(assigned), samples[assigned], assigned
         numbers = np.arange(batch.end - batch.first)
