@@ -4,6 +4,7 @@ import random
 
 import pytest
 from molecules import (
+    ADAPTER,
     converted,
     counts,
     cpgs,
@@ -105,3 +106,9 @@ def test_a_match_to_a_simple_tract_is_off_target(call, tract, bases):
     assert fates(result) == {"used": 2, "off_target": 80}
     assert result.samples.conversion[0] == 1
     assert fates(call(reference, [reference[220:380]])) == {"unconverted": 1}
+
+
+def test_a_simple_primer_still_makes_a_primer_dimer(call):
+    reference = "AGCTCTCCTTTCCTCTCTTC" + "GA" + GENE
+    read = converted(reference[:20]) + random_dna(15, 33) + ADAPTER
+    assert fates(call(reference, [read])) == {"primer_dimer": 1}

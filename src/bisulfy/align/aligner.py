@@ -94,7 +94,7 @@ def _place(
     if best != NONE:
         kept = unambiguous_mates(candidates, best, index)
         return (Placement.TIED if kept[0] == NONE else Placement.UNIQUE), kept
-    if primer != NONE:
+    if primer != NONE and not is_repeat:
         candidates[primer]["score"] = 0
         return Placement.PARTIAL, (primer, NONE)
     return (Placement.TIED if is_repeat else placement), (NONE, NONE)

@@ -183,7 +183,7 @@ def align_candidates(
 ) -> tuple[int, bool]:
     """Align and score the candidates that could win, and rule out the rest.
 
-    Give the longest match that is too short but starts its read, as a primer does, or `NONE`.
+    Give the best match that is too short but starts its read, as a primer does, or `NONE`.
     Tell also whether a whole read matched, but is simple sequence that could be from anywhere.
     """
     bar = candidates[pair_up(candidates)]["pair_score"]
@@ -205,15 +205,22 @@ def align_candidates(
         start, end = candidate["read_start"], candidate["read_end"]
         starts_read = (length - end if candidate["flipped"] else start) <= _END_SLACK
         trimmed = length - candidate["adapter"]
+        may_be_primer = candidate["weak"] and starts_read
         if is_simple(letters[start:end], trimmed, candidate["errors"]):
             candidate["weak"] = True
             is_repeat |= candidate["score"] > 0 and is_whole(end - start, trimmed)
-        elif candidate["weak"] and starts_read and not index.is_decoy[candidate["segment"]]:
-            is_longest = primer == NONE or candidate["matches"] > candidates[primer]["matches"]
-            primer = i if is_longest else primer
+        if may_be_primer and not index.is_decoy[candidate["segment"]]:
+            primer = i if primer == NONE else _likelier_primer(candidates, primer, i)
         if candidate["weak"] and not starts_read:
             candidate["score"] = 0
     return primer, is_repeat
+
+
+@step
+def _likelier_primer(candidates: Records, first: int, second: int) -> int:
+    one, other = candidates[first], candidates[second]
+    is_better = (other["flush_ends"], other["matches"]) > (one["flush_ends"], one["matches"])
+    return second if is_better else first
 
 
 @inlined_step
