@@ -1,7 +1,7 @@
 """Foreign bases at a read's end must give no call where the reference happens to match them."""
 
 import pytest
-from molecules import converted, counts, cpgs, random_dna, reverse_complement
+from molecules import converted, counts, cpgs, fates, random_dna, reverse_complement
 
 # Each as a read runs into it, and longer than the part that is looked for.
 ADAPTERS = {
@@ -32,3 +32,10 @@ def test_an_unknown_start_gives_no_call_where_it_happens_to_match(call):
     flank, amplicon = random_dna(50, 73).replace("C", "T") + "GACGTA", random_dna(90, 74)
     result = call(flank + amplicon, ["CAAACCCAAACCCAAACC" + "GACGTA" + converted(amplicon)])
     assert list(counts(result)) == [len(flank) + pos for pos in cpgs(amplicon) if pos > 2]
+
+
+@pytest.mark.parametrize("tail", ["", "GGAGTGAGA"])
+def test_an_adapter_without_stray_cytosines_is_not_taken_for_a_related_sequence(call, tail):
+    reference = random_dna(500, 70)
+    adapter = "AGATCGGAAGAGCGTCGTGTAGGGAAAGAGTGT" + "G" * 150
+    assert fates(call(reference, [converted(reference)[50:130] + tail + adapter])) == {"used": 1}

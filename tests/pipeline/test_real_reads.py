@@ -77,3 +77,41 @@ def test_near_identical_constructs_are_mostly_told_apart(reads):
     assert result.samples.used[0] > 8_000
     assert (result.amplicons.depth > 0).sum() >= 30
     assert result.amplicons.top.sum() == 0
+
+
+def filled_in_calls(result, folder):
+    filled = pd.read_table(folder / "rrbs_filled_in.tsv", dtype={"contig": str})
+    sites = result.sites.merge(filled)
+    minus = sites.methylated_minus + sites.unmethylated_minus
+    return minus.where(sites.strand == "-", sites.methylated + sites.unmethylated - minus).sum()
+
+
+@pytest.mark.parametrize("trimmed", [False, True])
+def test_mouse_rrbs_gives_no_call_that_its_making_decided(reads, tmp_path, trimmed):
+    folder = reads / "trimgalore_mouse_rrbs"
+    files = sorted(folder.glob("SRR*.fastq.gz"))
+    if trimmed:
+        # The genome that these were aligned to is not at hand, so they are aligned again.
+        files = [tmp_path / "s_R1.fastq", tmp_path / "s_R2.fastq"]
+        pysam.fastq("-1", str(files[0]), "-2", str(files[1]), str(folder / "trimmed_bismark.bam"))
+    result = bisulfy.call(folder / "fragments_from_MD.fa.gz", files)
+    profile = result.samples.iloc[0]
+    assert (profile.library, profile.pretrimmed) == ("rrbs", "yes" if trimmed else "no")
+    assert (profile.umis == "name") == trimmed
+    # Bismark's calls give 0.345, from the reads that it placed on the whole genome.
+    assert pooled_levels(result) == pytest.approx([0.345], abs=0.02)
+    # Taken for sheared DNA, the raw reads give over 3,000 calls there. A few run through the site.
+    assert filled_in_calls(result, folder) < 15
+
+
+def test_mouse_rrbs_with_inline_umis_loses_no_molecule(reads):
+    folder = reads / "trimgalore_mouse_rrbs"
+    options = bisulfy.CallOptions(umi="NNNNNNNNCAGTA", umi2="NNNNNNNNCAGTA")
+    result = bisulfy.call(
+        folder / "fragments_from_MD.fa.gz", folder.glob("clock*"), options=options
+    )
+    profile = result.samples.iloc[0]
+    assert (profile.library, profile.umis) == ("rrbs", "inline")
+    # 9,988 of the 10,000 pairs of UMIs differ.
+    assert profile.used > 1_000
+    assert profile.duplicate <= 12

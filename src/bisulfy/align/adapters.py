@@ -129,6 +129,12 @@ def divergent_bases(
         before = 0
     if after < _TELLING_TAIL or not _is_divergent(sequenced, letters, read_end, blocks, flipped):
         after = 0
+    # TruSeq's second adapter has no cytosine outside CpG, and may follow a short tail.
+    end_3p = len(letters) - read_start if flipped else read_end
+    if (before if flipped else after) and adapter_length(
+        sequenced, end_3p, end_3p + _TELLING_TAIL, _START_LENGTH
+    ):
+        return (0, after) if flipped else (before, 0)
     return before, after
 
 
