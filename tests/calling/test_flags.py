@@ -1,5 +1,18 @@
+import pandas as pd
 import pytest
-from molecules import converted, counts, cpgs, random_dna, reverse_complement
+from molecules import (
+    between_primers,
+    converted,
+    counts,
+    cpgs,
+    random_dna,
+    reverse_complement,
+    substituted,
+    write_fasta,
+    write_fastq,
+)
+
+import bisulfy
 
 LEFT, RIGHT = random_dna(80, 31) + "A", "A" + random_dna(80, 32)
 REFERENCE = LEFT + "CG" + RIGHT
@@ -65,3 +78,17 @@ def test_gcg_and_ccg_are_flagged_only_in_a_footprinted_sample(call, bottom):
     context = [pos for pos in cpgs(reference) if reference[pos + 1 if bottom else pos - 2] in "GC"]
     assert flagged(result, "gpc") == context
     assert result.samples[["used", "conversion", "gpc_level"]].values.tolist() == [[10, 1, 1]]
+
+
+@pytest.mark.parametrize(("flag", "at"), [("variant", 40), ("primer", 9)])
+def test_flagged_cpgs_do_not_count_against_a_control(tmp_path, flag, at):
+    plain = between_primers(random_dna(60, 33).replace("CG", "CA") + "ACGA" + "GATTA" * 6)
+    bases = plain[:at] + "ACG" + plain[at + 3 :]
+    doubtful, _ = cpgs(bases)
+    read = substituted(converted(bases), doubtful - 1, "T")
+    reads = [read] * 200 + [substituted(read, doubtful, "C")] * (100 * (flag == "variant"))
+    sheet = {"sample": "s", "reads": [str(write_fastq(tmp_path / "s.fq", reads))], "expected": 1}
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", a=bases), samples=pd.DataFrame(sheet))
+    assert flagged(result, flag) == [doubtful]
+    assert result.sites.level.tolist() == [0, 1]
+    assert result.samples.status[0] == "pass"

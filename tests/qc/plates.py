@@ -41,7 +41,7 @@ def plate(wells, amplicons=4, cpgs=5, patterns=3, quality=None, **calling):
     parts = [_tables_of(well, names, cpgs, patterns, rng) for well in wells]
     tables = {table: _complete(table, [part[table] for part in parts]) for table in parts[0]}
     options = QualityOptions(**quality or {}), CallOptions(**calling)
-    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], tables[SITES], *options)
+    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], *options)
     return tables
 
 
@@ -87,6 +87,8 @@ def _tables_of(well, names, cpgs, patterns, rng):
             "depth": depth.ravel(),
             "level": shares,
             "dropped": 0,
+            "unflagged_methylated": methylated.sum(axis=1),
+            "unflagged_unmethylated": (reached - methylated).sum(axis=1),
             **UNWRITTEN,
             **well.amplicons,
         },

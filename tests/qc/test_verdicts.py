@@ -1,12 +1,9 @@
 import numpy as np
-import polars as pl
 import pytest
 from qc.plates import Well, plate
 
-from bisulfy import CallOptions, QualityOptions
 from bisulfy.qc.summary import describe_calls
-from bisulfy.qc.verdicts import judge
-from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES
+from bisulfy.results.tables import SAMPLES
 
 GOOD = [Well(f"good{number}") for number in range(3)]
 
@@ -199,21 +196,11 @@ def test_many_amplicons_give_chance_no_more_room(depth, expected):
     assert not samples["reasons"].str.contains("control").any()
 
 
-@pytest.mark.parametrize("flag", ["variant", "primer"])
-def test_flagged_cpgs_do_not_count_against_a_control(flag):
-    tables = plate([Well("x", level=[0, 0, 1, 1, 1], expected="1")], amplicons=1)
-    assert tables[SAMPLES]["status"][0] == "fail"
-    sites = tables[SITES].with_columns(flags=pl.when(pl.col("pos") < 20).then(pl.lit(flag)))
-    samples = judge(tables[SAMPLES], tables[AMPLICONS], sites, QualityOptions(), CallOptions())
-    assert samples["status"][0] == "pass"
-
-
 def test_the_summary_has_a_line_for_each_kind_of_library():
     sheared = {"library": "shotgun", "pretrimmed": "yes", "umis": "tag", "hidden_3p": 12}
     wells = [Well(f"s{n}", profile=sheared | {"duplication": n / 10}) for n in (1, 2, 6)]
     tables = plate([*wells, Well("pcr"), Well("none", 0, profile={"library": None})])
-    tables[SITES] = tables[SITES].with_columns(site="pos")
-    assert describe_calls(tables)[1:3] == [
+    assert describe_calls(tables, 20)[1:3] == [
         "Library of 3 samples: shotgun, already trimmed, UMIs in the RX tag, "
         "12 bases hidden at 3' ends, 20% copies.",
         "Library of 1 sample: amplicon.",

@@ -6,9 +6,9 @@ import polars as pl
 from bisulfy.calling.differences import commonest_differences
 from bisulfy.calling.heterogeneity import summarise_patterns
 from bisulfy.calling.patterns import without_flagged
-from bisulfy.calling.sites import NOT_A_LEVEL, level_of, names
+from bisulfy.calling.sites import NOT_A_LEVEL, Flag, level_of, names
 from bisulfy.calling.tally import Tally
-from bisulfy.core.arrays import Bools, Records
+from bisulfy.core.arrays import Records, records
 from bisulfy.targets.panel import Targets
 
 # Lost reads bias a level that they would move by this much, if they differ by more than chance.
@@ -16,52 +16,76 @@ _MOST_SHIFT, _LEAST_Z = 0.05, 3.5
 # So many reads, and this share of those that span a place, are many.
 _MANY_READS, _MANY_SHARE = 5, 0.03
 _CALLS = ("methylated", "unmethylated")
+_UNFLAGGED_CALLS = ("unflagged_methylated", "unflagged_unmethylated")
 
 
-def tabulate_amplicons(
-    tally: Tally, targets: Targets, sites: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame, Bools]:
-    """Give the amplicons, their patterns, and which rows of `sites` lie in a biased amplicon.
+class AmpliconTables:
+    """Gathers from the pieces of the table of sites. Samples are numbers here, as they are there.
 
-    Samples are numbers here, as they are in `sites`.
+    A group is a sample's amplicon, and has the cells `_firsts:_ends`.
     """
-    index, counts = tally.index, tally.counts.amplicons
-    samples, numbers = np.divmod(np.arange(counts.size), len(index.amplicons))
-    own = index.amplicons[numbers]
-    # Each amplicon's sites are the rows `first:end`.
-    cells = sites["sample"].to_numpy() * len(index.cpgs) + sites["site"].to_numpy()
-    origins = samples * len(index.cpgs) + own["first_site"]
-    first, end = cells.searchsorted(origins), cells.searchsorted(origins + own["cpgs"])
 
-    unfit = sites["flags"].to_numpy() & NOT_A_LEVEL != 0
-    flagged = np.zeros(tally.counts.sites.shape[:2], bool)
-    flagged.ravel()[cells[unfit]] = True
-    counter = without_flagged(tally.patterns, index, flagged[:, : 0 if targets.survey else None])
-    patterns, heterogeneity = summarise_patterns(counter, index, len(counts))
-    # Only patterns tell apart the reads of amplicons that overlap. Without them, sites must do.
-    calls = {}
-    for name in _CALLS:
-        sums = np.concatenate([[0], np.cumsum(sites[name].to_numpy() * ~unfit)])
-        calls[name] = np.where(own["pattern_cpgs"], heterogeneity[name], sums[end] - sums[first])
-
-    amplicons = (
-        _describe(targets)[numbers]
-        .hstack(frame_of(counts))
-        .hstack(heterogeneity.drop(_CALLS))
-        .with_columns(
-            sample=samples,
-            cpgs=own["cpgs"].copy(),
-            depth=pl.col("top") + pl.col("bottom"),
-            sharing=commonest_differences(tally.differences, counts.size),
+    def __init__(self, tally: Tally, targets: Targets) -> None:
+        index, counts = tally.index, tally.counts.amplicons
+        samples, numbers = np.divmod(np.arange(counts.size), len(index.amplicons))
+        cpgs = index.amplicons["cpgs"][numbers]
+        self._tally = tally
+        self._amplicons = (
+            _describe(targets)[numbers]
+            .hstack(frame_of(counts))
+            .with_columns(
+                sample=samples,
+                cpgs=cpgs,
+                depth=pl.col("top") + pl.col("bottom"),
+                sharing=commonest_differences(tally.differences, counts.size),
+            )
+            .with_columns(
+                **_judge_losses(), **_judge_differences(), dropped_level=level_of("dropped_")
+            )
         )
-        .with_columns(**_judge_losses(), **_judge_differences(), dropped_level=level_of("dropped_"))
-        .with_columns(**calls)
-        .with_columns(level=level_of())
-    )
-    biased = amplicons["biased"].to_numpy()
-    opened, closed = (np.bincount(rows[biased], minlength=len(sites) + 1) for rows in (first, end))
-    about = amplicons.select("sample", "amplicon", *heterogeneity.drop(_CALLS).columns)
-    return amplicons, patterns.hstack(about[patterns["group"]]), np.cumsum(opened - closed)[:-1] > 0
+        if targets.survey:
+            self._amplicons = self._amplicons.with_columns(divergent=pl.lit(None, pl.Float64))
+        self._firsts = samples * len(index.cpgs) + index.amplicons["first_site"][numbers]
+        self._ends = self._firsts + cpgs
+        self._biased = self._amplicons["biased"].to_numpy()
+        self._sums = records(counts.size, " ".join([*_CALLS, *_UNFLAGGED_CALLS]))
+        self._unfit = np.zeros((len(counts), 0 if targets.survey else len(index.cpgs)), bool)
+
+    def add(self, sites: pl.DataFrame) -> pl.DataFrame:
+        """Take in rows of `count_sites`. Give them back, flagged if their amplicon is biased."""
+        if sites.is_empty():
+            return sites
+        cells = sites["sample"].to_numpy() * len(self._tally.index.cpgs) + sites["site"].to_numpy()
+        groups = np.flatnonzero((self._firsts <= cells[-1]) & (self._ends > cells[0]))
+        # Each group's sites are the rows `first:end`.
+        first, end = (cells.searchsorted(edges[groups]) for edges in (self._firsts, self._ends))
+        biased = self._biased[groups]
+        opened, closed = (np.bincount(at[biased], minlength=len(cells) + 1) for at in (first, end))
+        in_biased = np.cumsum(opened - closed)[:-1] > 0
+        flags = sites["flags"].to_numpy() | in_biased * int(Flag.LOST_READS)
+
+        unfit = flags & int(NOT_A_LEVEL) != 0
+        if self._unfit.size:
+            self._unfit.ravel()[cells[unfit]] = True
+        for name, unflagged in zip(_CALLS, _UNFLAGGED_CALLS, strict=True):
+            for total, chosen in ((name, ~unfit), (unflagged, flags == 0)):
+                sums = np.concatenate([[0], np.cumsum(sites[name].to_numpy() * chosen)])
+                self._sums[total][groups] += sums[end] - sums[first]
+        return sites.with_columns(flags=flags)
+
+    def finish(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give the amplicons and their patterns."""
+        index, samples = self._tally.index, len(self._unfit)
+        counter = without_flagged(self._tally.patterns, index, self._unfit)
+        patterns, heterogeneity = summarise_patterns(counter, index, samples)
+        # Only patterns tell apart the reads of amplicons that overlap. Without them, sites must do.
+        has_patterns = np.tile(index.amplicons["pattern_cpgs"] > 0, samples)
+        for name in _CALLS:
+            self._sums[name][has_patterns] = heterogeneity[name].to_numpy()[has_patterns]
+        heterogeneity = heterogeneity.drop(_CALLS)
+        amplicons = self._amplicons.with_columns(*heterogeneity, *frame_of(self._sums))
+        about = amplicons.select("sample", "amplicon", *heterogeneity.columns)
+        return amplicons.with_columns(level=level_of()), patterns.hstack(about[patterns["group"]])
 
 
 def frame_of(counts: Records) -> pl.DataFrame:

@@ -1,19 +1,22 @@
 """The table of sites: counts, levels with their intervals, and what makes a site unfit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntFlag
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from bisulfy.calling.tally import Counts
+from bisulfy.calling.site_counts import SiteCounts
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import C, G, Strand
+from bisulfy.core.samples import MAX_BACKGROUND
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
 
+_COUNTS = ["methylated", "unmethylated", "methylated_minus", "unmethylated_minus"]
 _Z_95 = 1.959963984540054
 _LEAST_VARIANT_READS, _LEAST_VARIANT_SHARE, _LEAST_SHARE_OF_CALLS = 3, 0.2, 0.04
 # PCR and some instruments miscount a run of this many Ts too often for a gap in it to be an allele.
@@ -45,17 +48,19 @@ def level_of(prefix: str = "") -> pl.Expr:
 
 
 def count_sites(
-    counts: Counts, index: SiteIndex, footprinted: Bools, all_sites: bool
+    counts: SiteCounts, index: SiteIndex, footprinted: Bools, all_sites: bool
 ) -> pl.DataFrame:
-    """Give each sample's calls at each CpG, or only at those that it has read.
+    """Give the calls of each cell, or only of those that were read.
 
     `sample` and `site` are indices, and `flags` is a sum of `Flag`s.
     """
-    by_site = [array.reshape(-1, 2) for array in (counts.sites, counts.variants, counts.ends)]
-    rows = np.arange(len(by_site[0])) if all_sites else _rows_with_reads(by_site[0])
-    samples, sites = np.divmod(rows, max(len(index.cpgs), 1))
+    first, *by_site = counts
+    rows = np.arange(len(counts.sites)) if all_sites else _rows_with_reads(counts.sites)
+    samples, sites = np.divmod(first + rows, max(len(index.cpgs), 1))
     # Each of these has a row for each strand.
-    strands, variants, ends = ((pairs if all_sites else pairs[rows]).T for pairs in by_site)
+    strands, variants, ends = (
+        (pairs if all_sites else pairs.take(rows, axis=0)).T for pairs in by_site
+    )
     columns = index.cpgs[sites]
 
     resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns)
@@ -84,42 +89,63 @@ def count_sites(
             "unmethylated_minus": unmethylated[Strand.BOTTOM],
             "flags": flags,
         }
-    ).with_columns(_wilson_interval(), level=level_of())
-
-
-def locate_sites(
-    sites: pl.DataFrame,
-    index: SiteIndex,
-    targets: Targets,
-    variants: Mapping[str, Ints],
-    spike_in: Bools,
-) -> pl.DataFrame:
-    """Add `contig` and `pos`, and flag known variants and the amplicons of the spike-in."""
-    contigs, positions = index.panel.in_contigs(index.cpgs)
-    control = index.amplicons[spike_in]
-    flags = Flag.SPIKE_IN * _touches(index.cpgs, control["start"], control["end"])
-    # Loci lie in the order of the reference, so each contig's sites lie together.
-    bounds = np.searchsorted(contigs, np.arange(len(targets.contig_lengths) + 1))
-    for contig, (first, end) in zip(targets.contig_lengths, pairwise(bounds), strict=True):
-        if contig in variants:
-            flags[first:end] |= Flag.VARIANT * _touches(positions[first:end], *variants[contig].T)
-    rows = sites["site"].to_numpy()
-    return sites.with_columns(
-        contig=names(list(targets.contig_lengths)).gather(contigs[rows]),
-        pos=positions[rows],
-        flags=pl.col("flags") | pl.Series(flags[rows]),
     )
 
 
-def spell_flags(flags: pl.Series) -> pl.Series:
-    """Turn sums of `Flag`s into their names, and none into null."""
+def known_flags(
+    index: SiteIndex, targets: Targets, variants: Mapping[str, Ints], spike_in: Bools
+) -> Bytes:
+    """Flag, for all samples, the sites at known variants and in the amplicons of the spike-in."""
+    panel, flags = index.panel, np.zeros(len(index.cpgs), np.uint8)
+    for amplicon in index.amplicons[spike_in]:
+        first, end = index.cpgs.searchsorted([amplicon["start"] - 1, amplicon["end"]])
+        flags[first:end] = Flag.SPIKE_IN
+    # Loci lie in the order of the reference, so each contig's sites lie together.
+    loci = panel.contigs.searchsorted(np.arange(len(targets.contig_lengths) + 1))
+    bounds = index.cpgs.searchsorted(np.append(panel.starts, len(panel.bases))[loci])
+    for contig, (first, end) in zip(targets.contig_lengths, pairwise(bounds), strict=True):
+        if contig in variants:
+            _, positions = panel.in_contigs(index.cpgs[first:end])
+            flags[first:end] |= np.uint8(Flag.VARIANT) * _touches(positions, *variants[contig].T)
+    return flags
+
+
+def condense_sites(sites: pl.DataFrame, index: SiteIndex, contig_names: pl.Series) -> pl.DataFrame:
+    """Give rows of `count_sites` their `contig` and `pos`, and a form that is small to keep."""
+    contigs, positions = index.panel.in_contigs(index.cpgs[sites["site"].to_numpy()])
+    return sites.select(
+        pl.col("sample", *_COUNTS).cast(pl.UInt32),
+        pl.col("flags").cast(pl.UInt8),
+        contig=contig_names.gather(contigs),
+        pos=positions,
+    )
+
+
+def complete_sites(samples: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
+    """Give condensed rows all their columns.
+
+    `samples` has each one's name in `sample`, its `background`, and whether it has `failed`.
+    """
+    own = samples[sites["sample"]]
+    flags = sites["flags"] | own["failed"].cast(pl.UInt8) * int(Flag.FAILED_SAMPLE)
+    return sites.with_columns(
+        pl.col(_COUNTS).cast(pl.Int64),
+        own["sample"],
+        own["background"].clip(0, MAX_BACKGROUND),
+        flags=_spelt_flags().gather(flags),
+    ).with_columns(_wilson_interval(), level=level_of())
+
+
+@cache
+def _spelt_flags() -> pl.Series:
+    """Give the names of each sum of `Flag`s, and null for none."""
     spelt = [
         ",".join(str(flag.name).lower() for flag in Flag(sum_)) for sum_ in range(~Flag(0) + 1)
     ]
-    return names([text or None for text in spelt]).gather(flags).alias("flags")
+    return names([text or None for text in spelt])
 
 
-def names(values: list[str] | list[str | None]) -> pl.Series:
+def names(values: Sequence[str | None]) -> pl.Series:
     """Make a text column that is cheap to repeat."""
     return pl.Series(values, dtype=pl.Enum([v for v in dict.fromkeys(values) if v is not None]))
 

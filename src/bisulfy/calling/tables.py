@@ -1,76 +1,108 @@
 """Turns a finished tally into the tables of `call`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from bisulfy.calling.amplicons import frame_of, tabulate_amplicons
+from bisulfy.calling.amplicons import AmpliconTables, frame_of
 from bisulfy.calling.calls import MAX_CYCLE
-from bisulfy.calling.sites import Flag, count_sites, level_of, locate_sites, names, spell_flags
+from bisulfy.calling.distributions import Distributions
+from bisulfy.calling.sites import (
+    complete_sites,
+    condense_sites,
+    count_sites,
+    known_flags,
+    level_of,
+    names,
+)
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
 from bisulfy.core.profile import Profile, ReadLengths
-from bisulfy.core.samples import MAX_BACKGROUND, Run
+from bisulfy.core.samples import Run
 from bisulfy.options.call import CallOptions
-from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES, Table
+from bisulfy.results.long_table import LongTable, Rows
+from bisulfy.results.tables import (
+    AMPLICONS,
+    CYCLES,
+    DISTRIBUTIONS,
+    PATTERNS,
+    POOLS,
+    SAMPLES,
+    Table,
+)
 from bisulfy.targets.panel import Targets
 
 # GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
 _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
 
 
+class Tabulated(NamedTuple):
+    """All `tables` but the sites, whose condensed rows wait for the samples' verdicts."""
+
+    tables: dict[Table, pl.DataFrame]
+    sites: Rows
+    called_cpgs: int
+
+
 def tabulate(
-    tally: Tally, targets: Targets, options: CallOptions, variants: Mapping[str, Ints]
-) -> dict[Table, pl.DataFrame]:
-    """Give every table, but for the samples' verdicts."""
+    tally: Tally, targets: Targets, options: CallOptions, variants: Mapping[str, Ints], disk: Path
+) -> Tabulated:
+    """Go once through the counts, a stretch at a time. A genome's sites go to the `disk` folder."""
     run, index, counts = tally.run, tally.index, tally.counts
     sample_names = names([sample.name for sample in run.samples])
+    contig_names = names(list(targets.contig_lengths))
     spike_in = np.array(targets.named(options.conversion_control))
     samples = _samples(tally, options, spike_in).with_columns(sample=sample_names)
+    footprinted = samples["footprinted"].to_numpy()
+    known = known_flags(index, targets, variants, spike_in)
+    by_amplicon = AmpliconTables(tally, targets)
+    distributions = Distributions(counts.inserts, len(index.cpgs))
 
-    sites = count_sites(counts, index, samples["footprinted"].to_numpy(), not targets.survey)
-    sites = locate_sites(sites, index, targets, variants, spike_in)
-    depth = pl.col("methylated") + pl.col("unmethylated")
-    depths = sites.filter(depth > 0).group_by("sample").agg(median_depth=depth.median())
-    samples = samples.with_row_index("index").join(
-        depths, left_on="index", right_on="sample", how="left", maintain_order="left"
-    )
+    def pieces() -> Iterator[pl.DataFrame]:
+        for stretch in tally.sites.stretches():
+            rows = count_sites(stretch, index, footprinted, not targets.survey)
+            flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()]
+            rows = by_amplicon.add(rows.with_columns(flags=flags))
+            distributions.add(rows)
+            yield condense_sites(rows, index, contig_names)
 
-    samples = samples.with_columns(cpgs_covered=None, mean_depth=None, median_insert=None)
-
-    amplicons, patterns, in_biased = tabulate_amplicons(tally, targets, sites)
-    amplicons, patterns = (
-        table.with_columns(sample=sample_names.gather(table["sample"]))
-        for table in (amplicons, patterns)
-    )
-    flags = sites["flags"] | pl.Series(in_biased * int(Flag.LOST_READS))
-    sites = sites.with_columns(
-        spell_flags(flags),
-        flag_sum=flags,
-        sample=sample_names.gather(sites["sample"]),
-        background=samples["background"].clip(0, MAX_BACKGROUND).gather(sites["sample"]),
-    )
+    sites = _by_sample(pieces(), run, disk) if targets.survey else pl.concat(pieces())
+    amplicons, patterns = by_amplicon.finish()
+    spread, summaries = distributions.finish()
+    tables = {AMPLICONS: amplicons, PATTERNS: patterns, DISTRIBUTIONS: spread}
     tables = {
-        SITES: sites,
-        SAMPLES: samples,
-        AMPLICONS: amplicons,
-        PATTERNS: patterns,
+        SAMPLES: samples.hstack(summaries),
+        **{
+            table: rows.with_columns(sample=sample_names.gather(rows["sample"]))
+            for table, rows in tables.items()
+        },
         CYCLES: _cycles(counts.cycles, sample_names),
     }
     if any(source.pooled for source in run.sources):
         tables[POOLS] = _pools(counts.pools, run)
-    return tables
+    return Tabulated(tables, sites, int(np.count_nonzero(distributions.called)))
 
 
-def flag_failed(sites: pl.DataFrame, failed: list[str]) -> pl.DataFrame:
-    """Flag every site of the samples named."""
-    if not failed:
-        return sites
-    has_failed = sites["sample"].is_in(failed).cast(pl.Int64)
-    return sites.with_columns(spell_flags(sites["flag_sum"] | has_failed * int(Flag.FAILED_SAMPLE)))
+def finish_sites(sites: Rows, samples: pl.DataFrame) -> Rows:
+    """Give the table of sites. `samples` is as `complete_sites` takes it."""
+    complete = partial(complete_sites, samples)
+    return sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
+
+
+def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTable:
+    table = LongTable(disk)
+    for piece in pieces:
+        for (sample,), rows in piece.partition_by("sample", as_dict=True).items() or [
+            ((0,), piece)
+        ]:
+            table.append(run.samples[sample].name, rows)
+    return table
 
 
 def _samples(tally: Tally, options: CallOptions, spike_in: Bools) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from bisulfy.calling.tables import flag_failed, tabulate
+from bisulfy.calling.tables import finish_sites, tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OptionError
@@ -33,7 +33,7 @@ from bisulfy.pipeline.stages import Stages
 from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL, judge
 from bisulfy.results.folder import ResultFolder
-from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, POOLS, SAMPLES, SITES
+from bisulfy.results.tables import AMPLICONS, CYCLES, DISTRIBUTIONS, PATTERNS, POOLS, SAMPLES, SITES
 
 STEP = "call"
 
@@ -46,6 +46,7 @@ class CallResult(Result):
     amplicons = View(AMPLICONS)
     patterns = View(PATTERNS)
     cycles = View(CYCLES)
+    distributions = View(DISTRIBUTIONS)
     pools = View(POOLS)
 
 
@@ -98,24 +99,25 @@ def call_inputs(
 
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
-        tables = tabulate(_count(job, threads, scheduler), targets, options, variants)
-    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], tables[SITES], quality, options)
-    failed = tables[SAMPLES].filter(pl.col("status") == FAIL)["sample"].to_list()
-    tables[SITES] = flag_failed(tables[SITES], failed)
+        tally = _count(job, threads, scheduler)
+        tables, sites, called_cpgs = tabulate(tally, targets, options, variants, scratch)
+    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], quality, options)
+    verdicts = tables[SAMPLES].select("sample", "background", failed=pl.col("status") == FAIL)
+    results = {SITES: finish_sites(sites, verdicts), **tables}
 
     if folder is not None:
         settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
         # How the work is cut changes no byte of the results.
         del settings["batch_size"]
         folder.describe(STEP, settings, inputs.paths)
-        folder.write(STEP, tables)
+        folder.write(STEP, results)
         if options.bam:
             names = [sample.name for sample in run.samples]
             stage = partial(folder.stage, STEP)
             finish_bams(
                 job.stages.bam_parts(), targets.contig_lengths, names, stage, folder.scratch
             )
-    return CallResult(tables, describe_calls(tables))
+    return CallResult(results, describe_calls(tables, called_cpgs))
 
 
 @contextmanager

@@ -94,7 +94,8 @@ class Stages:
 
     def new_totals(self) -> Totals:
         return Totals(
-            Tally(self.run, self.index, self.scratch), Bins(self.index.panel, self.scratch)
+            Tally(self.run, self.index, self.scratch, self.targets.survey),
+            Bins(self.index.panel, self.scratch),
         )
 
     def seed_index(self) -> SeedIndex:

@@ -3,7 +3,6 @@
 import polars as pl
 
 from bisulfy.options.call import QualityOptions
-from bisulfy.qc.matrices import SITE, amplicon_sites, unflagged, with_levels, with_plain_text
 
 BLANK = "blank"
 # Index hopping and barcode errors put about this many reads into any well.
@@ -20,7 +19,6 @@ _TOLERATED_REGION_LOSS = 0.1
 def gather_evidence(
     samples: pl.DataFrame,
     amplicons: pl.DataFrame,
-    sites: pl.DataFrame,
     options: QualityOptions,
     spike_in: str | None,
 ) -> pl.DataFrame:
@@ -53,7 +51,7 @@ def gather_evidence(
         _dropouts(depths, options.warn_dropout),
         _contamination(depths, options.fail_blank),
         _doubtful_amplicons(depths),
-        _readings(sites, amplicons, controls),
+        _readings(depths, controls),
     ):
         evidence = evidence.join(findings, on="sample", how="left", maintain_order="left")
     return evidence.collect()
@@ -113,23 +111,13 @@ def _doubtful_amplicons(depths: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _readings(sites: pl.DataFrame, amplicons: pl.DataFrame, controls: list[str]) -> pl.LazyFrame:
-    sites, amplicons = (
-        with_plain_text(table.filter(pl.col("sample").is_in(controls)))
-        for table in (sites, amplicons)
-    )
-    calls = (
-        with_levels(sites.filter(unflagged()))
-        .join(amplicon_sites(sites, amplicons), on=SITE)
-        .group_by("sample", "amplicon")
-        .agg(level=pl.sum("methylated") / pl.sum("depth"), calls=pl.sum("depth"))
-    )
+def _readings(depths: pl.LazyFrame, controls: list[str]) -> pl.LazyFrame:
+    methylated = pl.col("unflagged_methylated")
+    calls = methylated + pl.col("unflagged_unmethylated")
     # A molecule's CpGs go together, so molecules, not calls, set how far chance can move a level.
-    molecules = pl.min_horizontal("depth", "calls").clip(lower_bound=1)
+    molecules = pl.min_horizontal("depth", calls).clip(lower_bound=1)
     return (
-        amplicons.lazy()
-        .select("sample", "amplicon", "depth")
-        .join(calls.lazy(), on=["sample", "amplicon"], maintain_order="left")
+        depths.filter(pl.col("sample").is_in(controls), calls > 0)
         .group_by("sample")
-        .agg(readings=pl.struct("amplicon", "level", molecules=molecules))
+        .agg(readings=pl.struct("amplicon", level=methylated / calls, molecules=molecules))
     )

@@ -8,7 +8,7 @@ import polars as pl
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
-from bisulfy.results.tables import POOLS, SAMPLES, SITES, Table
+from bisulfy.results.tables import POOLS, SAMPLES, Table
 
 _SAMPLES_SHOWN = 3
 _NOTABLE_ERROR_RATE = 0.01
@@ -16,10 +16,10 @@ _KINDS = {"rrbs": "RRBS"}
 _UMI_PLACES = {"name": "in the read names", "tag": "in the RX tag", "inline": "in the reads"}
 
 
-def describe_calls(tables: Mapping[Table, pl.DataFrame]) -> list[str]:
+def describe_calls(tables: Mapping[Table, pl.DataFrame], called_cpgs: int) -> list[str]:
     """Say what became of the reads, what the libraries are, and which samples need a look."""
     samples = tables[SAMPLES]
-    lines = [_fates(samples), *_libraries(samples), _depth(tables[SITES], samples)]
+    lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
     lines += _verdicts(samples)
     if POOLS in tables:
         pool = tables[POOLS].drop("pool").sum().row(0, named=True)
@@ -74,8 +74,7 @@ def _fates(samples: pl.DataFrame) -> str:
     )
 
 
-def _depth(sites: pl.DataFrame, samples: pl.DataFrame) -> str:
-    called = sites.filter(pl.col("level").is_not_null())["site"].n_unique()
+def _depth(called: int, samples: pl.DataFrame) -> str:
     depth, conversion = samples.select(pl.col("median_depth", "conversion").median()).row(0)
     converted = "unknown" if conversion is None else f"{conversion:.1%}"
     return (

@@ -65,12 +65,11 @@ class Finding(NamedTuple):
 def judge(
     samples: pl.DataFrame,
     amplicons: pl.DataFrame,
-    sites: pl.DataFrame,
     options: QualityOptions,
     call_options: CallOptions,
 ) -> pl.DataFrame:
     """Give `samples` with `status`, and with `reasons`, the gravest first."""
-    evidence = gather_evidence(samples, amplicons, sites, options, call_options.conversion_control)
+    evidence = gather_evidence(samples, amplicons, options, call_options.conversion_control)
     statuses, reasons = [], []
     for sample in evidence.iter_rows(named=True):
         findings = sorted(_findings(sample, options, call_options), key=lambda f: f.status != FAIL)
