@@ -46,7 +46,7 @@ def call(**arguments: Any) -> None:
     """Align reads to REF, count each CpG's methylation, and judge each sample.
 
     Each of READS is a sample: FASTQ, FASTA, SFF, BAM, CRAM or SAM, or a folder of Sanger clones.
-    Mates and lanes are joined by their file names.
+    Mates and lanes are joined by their file names. Reads may be piped, and - is standard input.
 
     \b
     Example:

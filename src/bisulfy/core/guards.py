@@ -4,6 +4,7 @@ import functools
 import os
 import stat
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -25,6 +26,7 @@ class FileState(NamedTuple):
 
 # The inputs of the command that this thread is running, as they were when it first met them.
 _inputs: ContextVar[dict[Path, FileState]] = ContextVar("inputs")
+_cleanups: ContextVar[ExitStack] = ContextVar("cleanups")
 # The process that ran the first command. A fork inherits the number, and a spawn does not.
 _first_process = functools.cache(os.getpid)
 
@@ -40,20 +42,24 @@ def guarded(command: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
                 "bisulfy cannot run in a fork of a process that has used it; "
                 'start workers with multiprocessing.get_context("spawn")'
             )
-        token = _inputs.set({})
-        try:
-            result = command(*arguments, **keywords)
-        except Exception:
-            # A changed input explains any error that it led to.
-            confirm_inputs()
-            raise
-        else:
+        with ExitStack() as cleanups:
+            cleanups.callback(_inputs.reset, _inputs.set({}))
+            cleanups.callback(_cleanups.reset, _cleanups.set(cleanups))
+            try:
+                result = command(*arguments, **keywords)
+            except Exception:
+                # A changed input explains any error that it led to.
+                confirm_inputs()
+                raise
             confirm_inputs()
             return result
-        finally:
-            _inputs.reset(token)
 
     return run
+
+
+def after_command(cleanup: Callable[..., object], *arguments: object) -> None:
+    """Have a function called when the running command ends, however it does."""
+    _cleanups.get().callback(cleanup, *arguments)
 
 
 def watch_inputs(paths: Iterable[StrPath]) -> None:

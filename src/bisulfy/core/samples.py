@@ -44,6 +44,10 @@ class Source:
     members: tuple[Member, ...]
 
     @property
+    def paths(self) -> list[Path]:
+        return [self.path] if self.mate_path is None else [self.path, self.mate_path]
+
+    @property
     def pooled(self) -> bool:
         return self.has_barcodes or self.members[0].read_group is not None
 

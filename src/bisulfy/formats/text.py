@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 import charset_normalizer
 from xopen import xopen
@@ -15,6 +15,7 @@ from xopen import xopen
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.core.guards import file_state, refuse_if_changed, watch_inputs
+from bisulfy.formats.pipes import pipe_at
 
 BUFFER_BYTES = 1 << 16
 
@@ -41,9 +42,12 @@ def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
     state = file_state(path)
     with ExitStack() as stack:
         with _blamed_on(path):
-            named = stack.enter_context(Path(path).open("rb"))
-            # Given a name, xopen would trust its extension.
-            nameless = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+            if pipe := pipe_at(path):
+                nameless = stack.enter_context(pipe.open())
+            else:
+                named = stack.enter_context(Path(path).open("rb"))
+                # Given a name, xopen would trust its extension.
+                nameless = stack.enter_context(open(named.fileno(), "rb", closefd=False))
             content = stack.enter_context(xopen(nameless, "rb", threads=0))
         yield stack.enter_context(io.BufferedReader(_Blaming(content, path), BUFFER_BYTES))
     refuse_if_changed(path, state)
@@ -53,15 +57,29 @@ def open_binary(path: StrPath) -> Iterator[io.BufferedReader]:
 def open_text(path: StrPath) -> Iterator[io.TextIOWrapper]:
     """Open a file of any size as text whose lines end in a line feed."""
     with open_binary(path) as file:
-        # A full buffer may end within a character.
-        head = file.peek()
-        head = head.rstrip(_NOT_ASCII) if len(head) == BUFFER_BYTES else head
-        yield io.TextIOWrapper(file, _encoding(head, path), errors="replace")
+        yield as_text(file, path)
+
+
+def as_text(file: io.BufferedReader, path: StrPath) -> io.TextIOWrapper:
+    """Read the rest of a stream of `path` as text whose lines end in a line feed."""
+    # A full buffer may end within a character.
+    head = file.peek()
+    head = head.rstrip(_NOT_ASCII) if len(head) == BUFFER_BYTES else head
+    return io.TextIOWrapper(file, _encoding(head, path), errors="replace")
+
+
+def put_back(content: bytes, file: BinaryIO) -> io.BufferedReader:
+    """Give a stream of `content`, which was read from `file` too soon, and then of the rest."""
+    return io.BufferedReader(_Joined(io.BytesIO(content), file), BUFFER_BYTES)
 
 
 def share_read(file: IO[Any]) -> float:
-    """Give the share of its file on disk that a stream from `open_binary` has taken in."""
-    return os.lseek(file.fileno(), 0, os.SEEK_CUR) / max(os.fstat(file.fileno()).st_size, 1)
+    """Give the share of its file that a stream from `open_binary` has taken in: 0 for a pipe."""
+    try:
+        descriptor = file.fileno()
+    except io.UnsupportedOperation:
+        return 0.0
+    return os.lseek(descriptor, 0, os.SEEK_CUR) / max(os.fstat(descriptor).st_size, 1)
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -76,7 +94,9 @@ def decode(content: bytes, path: StrPath) -> str:
 
 
 def check_file(path: StrPath) -> None:
-    """Refuse a path that is not that of a plain file, and have the running command watch it."""
+    """Refuse all but a plain file or a pipe of reads, and have the running command watch it."""
+    if pipe_at(path):
+        return
     watch_inputs([path])
     with _blamed_on(path):
         mode = Path(path).stat().st_mode
@@ -99,7 +119,7 @@ def _encoding(content: bytes, path: StrPath) -> str:
 def _blamed_on(path: StrPath) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, InputError):
         raise
     except FileNotFoundError:
         raise InputError(path, "no such file; check the path") from None
@@ -109,6 +129,20 @@ def _blamed_on(path: StrPath) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise InputError(path, f"cannot be read ({error.strerror})") from error
         raise InputError(path, f"is damaged ({error}); copy or download it again") from error
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, *streams: Any) -> None:
+        self._streams = streams
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        filled = 0
+        for stream in self._streams:
+            filled += stream.readinto(memoryview(buffer)[filled:])
+        return filled
 
 
 class _Blaming(io.RawIOBase):

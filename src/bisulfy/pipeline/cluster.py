@@ -1,8 +1,8 @@
 """Counts a job on a Dask cluster whose workers see the same files as we do.
 
-Where there are sources enough to busy every thread, workers read whole ones. Otherwise we read
-each source once, and leave it in parcels in the scratch folder. A parcel stays until its counts
-have come back, so that another worker can take it if one is lost.
+Where there are sources enough to busy every thread, workers read whole ones. Otherwise, and for
+a pipe, we read the source once and leave it in parcels in the scratch folder. A parcel stays until
+its counts have come back, so that another worker can take it if one is lost.
 
     source    |  first parcel  | 2nd | 3rd |  4th  |   5th   |
               gives the profile, which the others are sent with
@@ -99,7 +99,7 @@ class _Dispatcher:
     def gather(self, threads: int) -> Totals:
         width = max(self._count_threads(), 1)
         sources = range(len(self._job.aligned))
-        whole = [source for source in sources if len(sources) >= width]
+        whole = [s for s in sources if len(sources) >= width and not self._job.pipes(s)]
         tasks = min(len(whole), _TASKS_PER_THREAD * width)
         for some in (whole[task::tasks] for task in range(tasks)):
             self._submit(_count_sources, some, then=partial(self._advance, len(some)))

@@ -13,6 +13,7 @@ from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Run, Source
 from bisulfy.formats.bam.dialects import refuse_untreated_with_calls
 from bisulfy.formats.bam.writer import MAX_INDEXED_POSITION
+from bisulfy.formats.pipes import STANDARD_INPUT, admit_pipes
 from bisulfy.formats.reads.sources import HTS_KINDS, ReadsSource, count_mixed_traces, is_aligned
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.formats.tables.sheets import read_sheet
@@ -50,10 +51,13 @@ def gather_inputs(
 ) -> CallInputs:
     """Work out the samples and their files."""
     files = [Path(name) for name in ([reads] if isinstance(reads, str | PathLike) else reads)]
+    files = [STANDARD_INPUT if path == Path("-") else path for path in files]
     if bool(files) == (samples is not None):
         raise OptionError("give either files of reads or a sheet with --samples, and not both")
+    admit_pipes(files)
     run = split_by_read_groups(group_files(files)) if samples is None else read_sheet(samples)
-    mates = (path for source in run.sources for path in (source.path, source.mate_path))
+    mates = [path for source in run.sources for path in source.paths]
+    admit_pipes(mates)
     paths = files_among(reference, samples, amplicons, variants, *mates)
     return CallInputs(Path(reference), _with_mixed_traces(run), amplicons, variants, paths)
 

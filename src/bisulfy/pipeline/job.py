@@ -12,6 +12,7 @@ from bisulfy.calling.tally import Tally
 from bisulfy.core.batches import Alignments, Chunk, Reads
 from bisulfy.core.profile import Profile
 from bisulfy.core.threads import work_through
+from bisulfy.formats.pipes import Pipe, pipe_at
 from bisulfy.formats.reads.batching import read_chunks
 from bisulfy.libraries.profiling import Profiler
 from bisulfy.pipeline.stages import AlignedBatch, Batch, Stages, Totals
@@ -53,6 +54,11 @@ class Job:
             yield Batch(source, first, first + chunk.fragments, chunk.parse, following is None)
             first += chunk.fragments
             advance(chunk.share)
+        for pipe in self.pipes(source):
+            pipe.close()
+
+    def pipes(self, source: int) -> list[Pipe]:
+        return [*filter(None, map(pipe_at, self.stages.run.sources[source].paths))]
 
     def is_final(self, source: int) -> bool:
         """Tell whether a source holds our own alignments, which need no second look."""

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Member, Run, Sample, Source
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.reads.sources import first_name
+from bisulfy.formats.pipes import STANDARD_INPUT, is_nameless
+from bisulfy.formats.reads.sources import HTS_KINDS, ReadsSource, first_name
 from bisulfy.formats.text import check_file
 
 MAX_LOGGED_SAMPLES = 12
@@ -70,7 +72,9 @@ def _distinct(paths: Iterable[Path]) -> dict[Path, str]:
             again = "is given twice" if other == path else f"is the same file as {other}"
             raise InputError(path, f"{again}; give it once")
         seen[status.st_dev, status.st_ino] = path
-    return {path: sample_name(path) for path in seen.values()}
+    numbered = [path for path in seen.values() if is_nameless(path) and path != STANDARD_INPUT]
+    pipes = {path: f"pipe{number}" for number, path in enumerate(numbered, start=1)}
+    return {path: pipes.get(path) or sample_name(path) for path in seen.values()}
 
 
 def _without_companions(files: dict[Path, str]) -> dict[Path, str]:
@@ -99,7 +103,20 @@ def _join_mates(files: dict[Path, str]) -> list[_Lane]:
             if pattern is _MARKED or _read_names_match(first, second):
                 lanes[first] = _Lane(head + _PART_SUFFIX.sub("", tail), first, second)
                 del lanes[second], single[first], single[second]
+    for first, second in pairwise(files):
+        if first in single and second in single and _are_piped_mates(first, second):
+            lanes[first] = _Lane(files[first], first, second)
+            del lanes[second], single[first], single[second]
     return list(lanes.values())
+
+
+def _are_piped_mates(*neighbours: Path) -> bool:
+    """Judge by their reads alone two files, of which one or both have no name to go by."""
+    return (
+        any(map(is_nameless, neighbours))
+        and not any(ReadsSource(path).kind in HTS_KINDS for path in neighbours)
+        and _read_names_match(*neighbours)
+    )
 
 
 def _numbered_pairs(

@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bisulfy.core.errors import InputError
+from bisulfy.formats.pipes import pipe_at
 
 if TYPE_CHECKING:
     from pysam import AlignedSegment, AlignmentFile
@@ -49,6 +50,8 @@ FIXED_FIELDS = np.dtype(
     ]
 )
 
+# The empty block that closes a BAM file.
+_BGZF_ENDING = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 # The ends of the containers that close a file in CRAM 2.1 and in CRAM 3.
 _CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))
 
@@ -92,10 +95,11 @@ def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFi
     """Open a file that is whole. Read its records with `records_of`."""
     import pysam
 
-    with quiet_and_offline:
+    pipe = pipe_at(path)
+    with quiet_and_offline, pipe.reopened() if pipe else nullcontext(str(path.absolute())) as name:
         try:
             file = pysam.AlignmentFile(
-                str(path.absolute()),
+                name,
                 check_sq=False,
                 reference_filename=str(reference) if reference else None,
             )
@@ -105,6 +109,9 @@ def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFi
             if file.is_cram and not _ending(path).endswith(_CRAM_ENDINGS):
                 raise damaged(path)
             yield file
+            # Of a file, htslib checks the end at once.
+            if pipe and pipe.ending and file.is_bam and not pipe.ending.endswith(_BGZF_ENDING):
+                raise damaged(path)
         finally:
             # Closing repeats an error that reading has already raised.
             with suppress(OSError):
@@ -124,11 +131,12 @@ def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
 
 def share_read(file: "AlignmentFile") -> float:
     """Give the share of a file that has been read, or 0 where htslib cannot tell."""
-    if file.compression not in ("BGZF", "NONE") and not file.is_cram:
+    size = Path(os.fsdecode(file.filename)).stat().st_size
+    if not size or (file.compression not in ("BGZF", "NONE") and not file.is_cram):
         return 0.0
     # In BGZF, the low 16 bits of a position count within a block.
     position = file.tell() >> 16 * (file.compression == "BGZF")
-    return min(position / Path(os.fsdecode(file.filename)).stat().st_size, 1.0)
+    return min(position / size, 1.0)
 
 
 def damaged(path: Path) -> InputError:

@@ -6,7 +6,7 @@ All else goes through the libraries' records, under the GIL. Every error message
 
 import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -21,8 +21,10 @@ from bisulfy.core.arrays import Bytes
 from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Chunk, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
+from bisulfy.formats.pipes import pipe_at
 from bisulfy.formats.reads.joined import JoinedMates
 from bisulfy.formats.reads.raw_fastq import FastqCutter
+from bisulfy.formats.reads.records import read_fastq
 from bisulfy.formats.reads.sources import HTS_KINDS, Kind, ReadsSource, log
 from bisulfy.formats.text import open_binary, share_read
 
@@ -59,27 +61,34 @@ def read_chunks(
     sources = [ReadsSource(name, pooled) for name in (path, mate_path) if name is not None]
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(source.records())) for source in sources]
-        in_turn = chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
-        packer = _Packer(in_turn if mate_path else streams[0], sources[0].kind, path, mate_path)
-        done = 0.0
+        packer = _Packer(streams, sources[0].kind, path, mate_path)
+        done, progress = 0.0, lambda: sources[0].share_read()
         if packer.recoding is None and all(map(_is_large_fastq, sources)):
             files = [stack.enter_context(open_binary(source.path)) for source in sources]
+            progress = partial(share_read, files[0])
             numbered = bool(mate_path) and not packer.same_names
             cutter = FastqCutter(files, packer.mates, numbered)
             while raw := cutter.cut(batch_size):
-                before, done = done, share_read(files[0])
+                before, done = done, progress()
                 yield Chunk(raw.fragments, done - before, packer.watch(raw.parse, raw.fragments))
             if cutter.is_finished():
                 return
-            packer.skip(cutter.fragments)
+            packer.resume(cutter.remainders(), cutter.fragments)
         while reads := packer.pack(batch_size):
-            before, done = done, max(done, sources[0].share_read())
+            before, done = done, max(done, progress())
             fragments = len(reads.starts) // reads.mates
             yield Chunk(fragments, done - before, packer.watch(reads._replace, fragments))
 
 
 def _is_large_fastq(source: ReadsSource) -> bool:
-    return source.kind is Kind.FASTQ and source.path.stat().st_size >= MIN_RAW_BYTES
+    is_large = pipe_at(source.path) is not None or source.path.stat().st_size >= MIN_RAW_BYTES
+    return source.kind is Kind.FASTQ and is_large
+
+
+def _in_turn(streams: Sequence[Iterator[SequenceRecord]]) -> Iterator[SequenceRecord]:
+    if len(streams) == 1:
+        return streams[0]
+    return chain.from_iterable(zip_longest(*streams, fillvalue=_ABSENT))
 
 
 class _Packer:
@@ -87,11 +96,12 @@ class _Packer:
 
     def __init__(
         self,
-        records: Iterator[SequenceRecord],
+        streams: Sequence[Iterator[SequenceRecord]],
         kind: Kind | None,
         path: Path,
         mate_path: Path | None,
     ) -> None:
+        records = _in_turn(streams)
         head = list(islice(records, HEAD_RECORDS))
         self._records: Iterator[SequenceRecord] = chain(head, records)
         self._path, self._mate_path = path, mate_path
@@ -114,9 +124,12 @@ class _Packer:
         before, self._given = self._given, self._given + fragments
         return partial(self._joined.checked, parse, before) if self._joined else parse
 
-    def skip(self, fragments: int) -> None:
-        self._packed += fragments * self.mates
-        deque(islice(self._records, fragments * self.mates), maxlen=0)
+    def resume(self, remainders: Sequence[io.BufferedReader], fragments: int) -> None:
+        """Go on with what is left of FASTQ files, from which so many fragments were cut."""
+        self._packed = fragments * self.mates
+        done, paths = self._packed // len(remainders), filter(None, (self._path, self._mate_path))
+        records = _in_turn([*map(partial(read_fastq, done=done), remainders, paths)])
+        self._records = _pair_neighbours(records) if len(remainders) < self.mates else records
 
     def pack(self, batch_size: int) -> Reads | None:
         names, bases, qualities = io.BytesIO(), io.BytesIO(), io.BytesIO()

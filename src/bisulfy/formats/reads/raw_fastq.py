@@ -15,6 +15,7 @@ from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.batches import MAX_READ_LENGTH, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.jit import kernel, step, trailing_zeros
+from bisulfy.formats.text import put_back
 
 MAX_CHUNK_BYTES = 1 << 23
 # This is room for the longest read. It is taken at first, and where a record does not fit.
@@ -82,6 +83,10 @@ class FastqCutter:
         """Tell whether nothing but blank lines is left."""
         return all(buffer.is_finished() for buffer in self._buffers)
 
+    def remainders(self) -> list[io.BufferedReader]:
+        """Give what is left of each file."""
+        return [buffer.remainder() for buffer in self._buffers]
+
 
 class _Buffer:
     """What has been read of a file and not yet cut off, followed by zeros."""
@@ -112,6 +117,9 @@ class _Buffer:
 
     def is_finished(self) -> bool:
         return self._at_end and not self._text[:-_PADDING].tobytes().strip(b"\r\n")
+
+    def remainder(self) -> io.BufferedReader:
+        return put_back(self._text[:-_PADDING].tobytes(), self._file)
 
     def _fill(self, size: int) -> None:
         kept = len(self._text) - _PADDING

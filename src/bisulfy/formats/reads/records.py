@@ -1,12 +1,12 @@
 """Reads each format as dnaio's records: FASTQ, FASTA with QUAL, SFF, AB1 and unaligned BAM."""
 
+import io
 import re
 import string
 import struct
 import warnings
-from collections import deque
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
@@ -21,7 +21,7 @@ from bisulfy.formats.bam.dialects import JUDGED_RECORDS
 from bisulfy.formats.bam.hts import MAX_PHRED
 from bisulfy.formats.fasta import read_entries
 from bisulfy.formats.reads.traces import judge_peaks
-from bisulfy.formats.text import open_text
+from bisulfy.formats.text import as_text, open_text, put_back
 
 if TYPE_CHECKING:
     from pysam import AlignedSegment
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 LINES_PER_RECORD = 4
 COMPRESSED_SUFFIXES = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 
+_BLOCK_BYTES = 1 << 17
 _BASES = b"ACGTUNRYSWKMBDHVX.acgtunryswkmbdhvx"
 _LAYOUT = f"{string.whitespace}{string.digits}-*\N{NO-BREAK SPACE}".encode()
 # What Biopython raises on meeting bytes that it did not expect.
@@ -62,41 +63,53 @@ def phred_text(scores: ArrayLike) -> str:
     return codes.tobytes().decode()
 
 
-def read_fastq(stream: BinaryIO, path: Path) -> Iterator[SequenceRecord]:
-    """Give the records of a FASTQ file: by dnaio while it is regular, and then by Biopython."""
-    reader = None
-    try:
-        reader = FastqReader(stream)
-        yield from reader
-    except FastqFormatError:
-        yield from _read_irregular(path, reader.number_of_records if reader else 0)
+def read_fastq(stream: BinaryIO, path: Path, done: int = 0) -> Iterator[SequenceRecord]:
+    """Give the records of a FASTQ file: by dnaio while it is regular, and then by Biopython.
 
-
-def _read_irregular(path: Path, done: int) -> Iterator[SequenceRecord]:
-    """Go on after `done` records, through wrapped and blank lines and editors' encodings."""
-    with open_text(path) as text:
-        deque(islice(iter(text.readline, ""), done * LINES_PER_RECORD), maxlen=0)
-        if not _skip_blank_lines(text):
-            return
-        from Bio.SeqIO.QualityIO import FastqGeneralIterator
-
+    `done` records came before `stream`. dnaio gets blocks, so that we know where it stopped.
+    """
+    rest = b""
+    while block := rest + (more := stream.read(max(_BLOCK_BYTES, len(rest)))):
+        spare = block.count(b"\n") % LINES_PER_RECORD + 1
+        rest = b"\n".join(block.rsplit(b"\n", spare)[-spare:]) if more else b""
+        reader = None
         try:
-            for fields in FastqGeneralIterator(text):
-                yield make_record(*fields)
-                done += 1
-        except ValueError as error:
-            reason = str(error).rstrip(".")[:120]
-            problem = f"is cut short or is not valid FASTQ ({reason}); copy or write it again"
-            raise InputError(path, problem, f"read {done + 1}") from error
+            reader = FastqReader(io.BytesIO(block[: len(block) - len(rest)]))
+            yield from reader
+        except FastqFormatError:
+            regular = reader.number_of_records if reader else 0
+            rest = block.split(b"\n", regular * LINES_PER_RECORD)[-1]
+            yield from _read_irregular(as_text(put_back(rest, stream), path), path, done + regular)
+            return
+        done += reader.number_of_records
 
 
-def _skip_blank_lines(text: TextIO) -> bool:
-    """Move to the next line that is not blank, and tell whether there is one."""
-    while True:
-        place, line = text.tell(), text.readline()
-        if not line.isspace():
-            text.seek(place)
-            return bool(line)
+def _read_irregular(text: TextIO, path: Path, done: int) -> Iterator[SequenceRecord]:
+    """Go on after `done` records, through wrapped and blank lines and editors' encodings."""
+    lines = dropwhile(str.isspace, text)
+    if (first := next(lines, None)) is None:
+        return
+    from Bio.SeqIO.QualityIO import FastqGeneralIterator
+
+    try:
+        for fields in FastqGeneralIterator(_LineStream(chain([first], lines))):
+            yield make_record(*fields)
+            done += 1
+    except ValueError as error:
+        reason = str(error).rstrip(".")[:120]
+        problem = f"is cut short or is not valid FASTQ ({reason}); copy or write it again"
+        raise InputError(path, problem, f"read {done + 1}") from error
+
+
+class _LineStream(io.StringIO):
+    """Lines, in the shape of a file for Biopython."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        super().__init__()
+        self._lines = lines
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        return next(self._lines, "")
 
 
 def read_fasta(text: TextIO, path: Path) -> Iterator[SequenceRecord]:

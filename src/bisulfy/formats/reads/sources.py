@@ -19,6 +19,7 @@ from dnaio import SequenceRecord
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
 from bisulfy.formats.names import sample_name
+from bisulfy.formats.pipes import pipe_at
 from bisulfy.formats.reads.records import (
     MixedTrace,
     holds_alignments,
@@ -67,6 +68,7 @@ class Kind(Enum):
 
 
 HTS_KINDS = (Kind.BAM, Kind.CRAM, Kind.SAM)
+_NOT_PIPED = (Kind.SFF, Kind.AB1, Kind.ZIP, Kind.CRAM)
 # Of one clone's files the earliest here is read, as a trace has the qualities.
 _CLONE_KINDS = [Kind.AB1, Kind.FASTQ, Kind.FASTA, Kind.BARE]
 
@@ -91,6 +93,8 @@ class ReadsSource:
     def __init__(self, path: Path, pooled: bool = False) -> None:
         self.path, self._pooled = path, pooled
         self.kind = None if path.is_dir() else detect_kind(path)
+        if self.kind in _NOT_PIPED and pipe_at(path):
+            raise InputError(path, f"is {self.kind.name}, which cannot be piped; give the file")
         self.share_read: Callable[[], float] = lambda: 0.0
 
     def records(self) -> Generator[SequenceRecord, None, None]:
