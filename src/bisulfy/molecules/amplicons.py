@@ -4,7 +4,7 @@ from bisulfy.core.arrays import Ints, Records
 from bisulfy.core.batches import Alignments, Placement
 from bisulfy.core.dna import C, G
 from bisulfy.core.indexing import count_up_to
-from bisulfy.core.jit import kernel, step
+from bisulfy.core.jit import inlined_step, kernel
 from bisulfy.core.profile import LibraryKind
 from bisulfy.molecules.masks import adapter_follows
 from bisulfy.molecules.records import LEFT_PRIMER, LEFT_START, NO_AMPLICON, RIGHT_START
@@ -55,7 +55,7 @@ def assign_amplicons(alignments: Alignments, index: SiteIndex, molecules: Record
         molecule["sites"] = count_up_to(index.cpgs[first : first + (end - start) // 2], end - 2)
 
 
-@step
+@inlined_step
 def _find_ends(
     alignments: Alignments, origin: int, molecules: Records, m: int
 ) -> tuple[int, int, tuple[int, int]]:
@@ -99,7 +99,7 @@ def _find_ends(
     return start, end, (before, after)
 
 
-@step
+@inlined_step
 def _without_primers(
     amplicons: Records,
     chosen: int,
@@ -133,7 +133,7 @@ def _without_primers(
     return start, end
 
 
-@step
+@inlined_step
 def _likeliest_amplicon(amplicons: Records, starts: Ints, start: int, end: int, strand: int) -> int:
     """Choose the amplicon that holds the fragment and, like its PCR product, ends with it.
 

@@ -12,7 +12,7 @@ from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import COMPLEMENT, A, C, G, N, T, as_array
-from bisulfy.core.jit import step
+from bisulfy.core.jit import inlined_step, step
 from bisulfy.core.profile import LibraryKind, Profile, ReadLengths
 from bisulfy.molecules.records import LEFT_START, RIGHT_START
 from bisulfy.options.call import CallOptions
@@ -59,7 +59,7 @@ class Masks(NamedTuple):
         )
 
 
-@step
+@inlined_step
 def mask_read(
     given: Bytes,
     qualities: Bytes,
@@ -97,11 +97,11 @@ def mask_read(
         if qualities[i] < masks.min_quality:
             _hide_cytosines(bases[i : i + 1], strand)
     hopeless = min(_HOPELESS_QUALITY, int(np.int64(best)) - _HOPELESS_DROP)
-    if masks.hopeless and worst <= hopeless:
+    if masks.hopeless and worst <= hopeless and _may_be_hopeless(given, qualities, worst, strand):
         _hide_hopeless(given, qualities, hopeless, strand, bases)
 
 
-@step
+@inlined_step
 def mask_molecule(molecules: Records, m: int, masks: Masks, row: Bytes) -> None:
     """Hide a molecule's biased ends, whichever mate read them."""
     molecule = molecules[m]
@@ -114,7 +114,7 @@ def mask_molecule(molecules: Records, m: int, masks: Masks, row: Bytes) -> None:
         _hide_cytosines(row[max(molecule["right"] - right - start, 0) :], bottom)
 
 
-@step
+@inlined_step
 def _hide_cytosines(bases: Bytes, strand: int) -> None:
     letters = LETTERS[strand]
     for i in range(len(bases)):
@@ -144,6 +144,17 @@ def is_cut_site(reference: Bytes, cpg: int) -> bool:
     before, after = reference[cpg - 1], reference[cpg + 2]
     in_site = (before in (C, N) and after in (G, N)) or (before in (T, N) and after in (A, N))
     return bool(reference[cpg] == C and reference[cpg + 1] == G and in_site)
+
+
+@inlined_step
+def _may_be_hopeless(given: Bytes, qualities: Bytes, worst: np.uint8, strand: int) -> bool:
+    """Rule out most reads at vector speed: they have too few poor bases in all."""
+    cytosine, converted = np.uint8(LETTERS[strand].cytosine), np.uint8(LETTERS[strand].converted)
+    poor = np.int32(0)
+    for i in range(len(given)):
+        is_purine = (given[i] != cytosine) & (given[i] != converted)
+        poor = np.int32(poor + (is_purine & (qualities[i] <= _HOPELESS_QUALITY)))
+    return bool(poor * _ERROR_CHANCES[worst] >= _HOPELESS_ERRORS)
 
 
 @step
@@ -203,7 +214,7 @@ def adapter_follows(bases: Bytes, aligned: int, reverse: bool, strand: int) -> b
     return False
 
 
-@step
+@inlined_step
 def _reads_as(bases: Bytes, cycle: int, word: Bytes, reverse: bool, strand: int) -> bool:
     """Tell whether `word` is sequenced from `cycle` on, were each CpG in the state that fits."""
     letters = LETTERS[strand]

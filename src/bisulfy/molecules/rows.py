@@ -6,7 +6,7 @@ from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import PHRED_OFFSET, Alignments
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import DELETED, N
-from bisulfy.core.jit import kernel, step
+from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import Profile
 from bisulfy.molecules.amplicons import EDGE_SLACK, assign_amplicons
 from bisulfy.molecules.fates import decide_fates, mates_to_use
@@ -99,7 +99,7 @@ def _project(
         _count_classes(classes, molecules.records, m)
 
 
-@step
+@inlined_step
 def _may_hold_adapter(molecules: Records, m: int, amplicons: Records) -> bool:
     """Tell whether nothing shows where a molecule ends: neither a mate, nor its amplicon's edge."""
     molecule = molecules[m]
@@ -111,7 +111,7 @@ def _may_hold_adapter(molecules: Records, m: int, amplicons: Records) -> bool:
     return False
 
 
-@step
+@inlined_step
 def _add_blocks(
     bases: Bytes,
     qualities: Bytes,
@@ -154,7 +154,7 @@ def _add_gaps(
                 classes[column] = GAPPED
 
 
-@step
+@inlined_step
 def _ends_in_doubtful_cytosine(
     bases: Bytes, qualities: Bytes, blocks: Ints, i: int, bottom: int
 ) -> bool:
@@ -184,7 +184,7 @@ def _ends_in_doubtful_cytosine(
     return bool(inserted and bases[last + onward] != guanine)
 
 
-@step
+@inlined_step
 def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> None:
     """Add a mate to a row. The better quality wins a disagreement, and a tie leaves N."""
     for i in range(len(row)):
@@ -196,7 +196,7 @@ def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> 
         row_qualities[i] = quality if wins else old_quality
 
 
-@step
+@inlined_step
 def _byte_letters(strand: int) -> tuple[np.uint8, np.uint8, np.uint8, np.uint8]:
     # Loops compile to vector instructions only if they compare bytes with bytes.
     cytosine, thymine, guanine, adenine = LETTERS[strand]
