@@ -7,13 +7,14 @@ import pysam
 import pytest
 
 from bisulfy import CallOptions
-from bisulfy.align.foreign import is_ours, read_alignments
+from bisulfy.align.foreign import read_alignments
 from bisulfy.core import arrays
 from bisulfy.core.batches import NO_QUALITY, Fate
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.core.profile import Profile
 from bisulfy.formats.bam import collate, records
+from bisulfy.formats.bam.header import read_provenance
 from bisulfy.formats.reads.sources import is_aligned
 from bisulfy.molecules.fates import decide_fates
 from bisulfy.molecules.records import NO_AMPLICON
@@ -269,7 +270,7 @@ def test_cram_is_decoded_with_the_users_reference_alone(tmp_path):
     ours = tmp_path / "ours.fa.gz"
     ours.write_bytes(gzip.compress(f">chr1\r\n{GENOME.lower()}\r\n".encode()))
     assert is_aligned(cram)
-    assert not is_ours(cram)
+    assert not read_provenance(cram).is_ours
     assert fragments(cram, tmp_path, reference=ours) == fragments(tmp_path / "a.sam", tmp_path)
     assert not list(tmp_path.glob("ours*fai"))
 

@@ -1,117 +1,227 @@
+"""The BAM files that we write, against the reads that went in, and against samtools."""
+
 import random
 import re
+from collections import Counter
 
-import numpy as np
 import pysam
+import pytest
+from molecules import converted, counts, random_dna, reverse_complement, write_fasta, write_fastq
+from sheared import GENOME, misread, sequenced, sheared
 
-from bisulfy.align.foreign import is_ours
-from bisulfy.core.batches import NO_QUALITY
-from bisulfy.formats.bam.writer import BamRows, finish_bams, write_part
+import bisulfy
+from bisulfy.formats.bam import merge, writer
 from bisulfy.formats.names import safe_file_names
-from bisulfy.targets.panel import Locus, Targets
 
-GENOME = {name: "".join(random.Random(name).choices("ACGT", k=17000)) for name in ("b", "a")}
-PLACES = [("b", 0, 300), ("b", 16300, 16500), ("a", 50, 200)]
-TARGETS = Targets(
-    [Locus(name, start, GENOME[name][start:end].encode()) for name, start, end in PLACES],
-    [],
-    {name: len(bases) for name, bases in GENOME.items()},
-)
-SAMPLES = ["007", "../x", "empty"]
+GENE = random_dna(150, 8)
 
 
-def as_rows(molecules):
-    """From tuples of bases, quality, locus, start, strand, reverse, sample and number."""
-    bases = [molecule[0] for molecule in molecules]
-    lengths = np.array([len(text) for text in bases], np.int64)
-    numbers = np.array([molecule[1:] for molecule in molecules], np.int64).reshape(-1, 7).T.copy()
-    quality, loci, starts, strands, reverse, samples, ordinals = numbers
-    places = [(TARGETS.loci[locus], start) for locus, start in zip(loci, starts, strict=True)]
-    reference = [at.bases[start:][:size] for (at, start), size in zip(places, lengths, strict=True)]
-    return BamRows(
-        np.frombuffer("".join(bases).encode(), np.uint8).copy(),
-        quality.repeat(lengths).astype(np.uint8),
-        np.frombuffer(b"".join(reference), np.uint8).copy(),
-        np.full(lengths.sum(), ord("."), np.uint8),
-        *(lengths.cumsum() - lengths, lengths.cumsum()),
-        np.array([list(GENOME).index(at.contig) for at, _ in places], np.int64),
-        np.array([at.start + start for at, start in places], np.int64),
-        *(strands, reverse, samples, ordinals),
+def write_bam(folder, reference, reads, name="s", **options):
+    """Give the result, and the path of a sample's BAM."""
+    samples, threads = options.pop("samples", None), options.pop("threads", None)
+    options, output = bisulfy.CallOptions(bam=True, **options), folder / "out"
+    result = bisulfy.call(
+        reference, reads, samples=samples, output=output, options=options, threads=threads
+    )
+    return result, output / f"bam/{name}.bam"
+
+
+def records(path):
+    with pysam.AlignmentFile(path) as file:
+        return list(file)
+
+
+def with_gaps(molecule, rng):
+    at = rng.randrange(40, 70)
+    return molecule[:at] + rng.choice(["", "GA", "A"]) + molecule[at + rng.choice([0, 0, 3]) :]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """Pairs of all four strands, with copies, gaps, adapters, errors and lost mates."""
+    folder, rng = tmp_path_factory.mktemp("library"), random.Random(1)
+    molecules = [with_gaps(m, rng) for m in sheared(700, 0.5, 2, lengths=(80, 260))]
+    molecules = [reverse_complement(m) if rng.random() < 0.3 else m for m in molecules]
+    mates = [misread(reads, 0.004, 3) for reads in sequenced(molecules + molecules[:150])]
+    for i in range(200, 240):
+        mates[i % 2][i] = random_dna(100, i)
+    mates = [[(read, "".join(rng.choices("FF:,", k=100))) for read in reads] for reads in mates]
+    files = [write_fastq(folder / f"s_R{i + 1}.fq", reads) for i, reads in enumerate(mates)]
+    reference = write_fasta(folder / "ref.fa", b=GENOME[:9000], a=GENOME[9000:])
+    return reference, files, mates, *write_bam(folder, reference, files)
+
+
+def test_each_record_is_its_read(library):
+    _, _, mates, result, bam = library
+    written, row = records(bam), result.samples.iloc[0]
+    assert len(written) == 2 * (row.used + row.duplicate) > 1500
+    assert sum(record.is_duplicate for record in written) == 2 * row.duplicate > 200
+    for record in written:
+        left, right = (record.get_tag(t) if record.has_tag(t) else "" for t in ("ZL", "ZR"))
+        bases = left[: len(left) // 2] + record.query_sequence + right[: len(right) // 2]
+        scores = left[len(left) // 2 :] + record.query_qualities_str + right[len(right) // 2 :]
+        whole = (reverse_complement(bases), scores[::-1]) if record.is_reverse else (bases, scores)
+        assert whole == mates[record.is_read2][int(record.query_name[1:])]
+        assert record.get_tag("RG") == "s"
+    assert any(record.has_tag("ZL") for record in written)
+    assert any(record.is_unmapped for record in written)
+    assert {"I", "D"} < {letter for record in written for letter in record.cigarstring or ""}
+
+
+def test_every_record_has_what_methylkit_and_bismarks_extractor_demand(library):
+    conversions = set()
+    for record in records(library[-1]):
+        assert len(record.get_tag("XM")) == record.query_length
+        if not record.is_unmapped:
+            assert re.fullmatch(r"\d+M((\d+I)?(\d+D)?\d+M)*", record.cigarstring)
+            assert [tag for tag, _ in record.tags[:5]] == ["NM", "MD", "XM", "XR", "XG"]
+            assert (record.get_tag("XR") != record.get_tag("XG")) == record.is_reverse
+        conversions.add((record.is_read1, record.get_tag("XR"), record.get_tag("XG")))
+    assert len(conversions) == 8
+
+
+def test_samtools_finds_nothing_to_mend(library, tmp_path):
+    reference, bam = str(library[0]), str(library[-1])
+    bare, named, fixed = (str(tmp_path / name) for name in ("bare.bam", "named.bam", "fixed.bam"))
+    pysam.view("-b", "-x", "NM,MD", "-o", bare, bam, catch_stdout=False)
+    (tmp_path / "redone.sam").write_text(pysam.calmd(bare, reference))
+    redone = records(tmp_path / "redone.sam")
+    assert [(dict(r.tags), r.bin) for r in redone] == [(dict(r.tags), r.bin) for r in records(bam)]
+
+    pysam.sort("-n", "-o", named, bam)
+    pysam.fixmate("-m", named, fixed)
+    before, after = ([r.to_string().split()[:11] for r in records(p)] for p in (named, fixed))
+    assert before == after
+
+
+def test_samtools_marks_as_many_duplicates(library, tmp_path):
+    named, fixed, ordered, marked = (str(tmp_path / f"{i}.bam") for i in range(4))
+    pysam.sort("-n", "-o", named, str(library[-1]))
+    pysam.fixmate("-m", named, fixed)
+    pysam.sort("-o", ordered, fixed)
+    pysam.markdup("-c", ordered, marked)
+    theirs, ours = (sum(r.is_duplicate for r in records(path)) for path in (marked, named))
+    # An error at a read's start may leave it unaligned there, and then hides a copy from samtools.
+    assert 0.9 * ours < theirs <= ours
+
+
+def test_the_letters_are_our_calls(library):
+    bam = library[-1]
+    calls = {}
+    for record in records(bam):
+        bottom, letters = record.get_tag("XG") == "GA", record.get_tag("XM")
+        for offset, place in record.get_aligned_pairs(matches_only=True):
+            if letters[offset] in "Zz":
+                key = record.query_name, record.reference_name, place + 1 - bottom
+                assert calls.setdefault(key, letters[offset]) == letters[offset]
+    options = bisulfy.CallOptions(keep_duplicates=True)
+    sites = bisulfy.call(*library[:2], options=options).sites.set_index(["contig", "pos"])
+    found = Counter((*key[1:], letter) for key, letter in calls.items())
+    assert [(found[*site, "Z"], found[*site, "z"]) for site in sites.index] == list(
+        zip(sites.methylated, sites.unmethylated, strict=True)
     )
 
 
-def write_bams(folder, molecules, batch_size=1000):
-    (folder / "bam").mkdir(parents=True)
-    parts = []
-    for start in range(0, len(molecules) + batch_size, batch_size):
-        parts.append(folder / f"{start}.part")
-        write_part(as_rows(molecules[start : start + batch_size]), parts[-1])
-    finish_bams(parts, TARGETS.contig_lengths, SAMPLES, lambda name: folder / name, folder)
-    return {path.name: path for path in (folder / "bam").iterdir()}
+def test_calling_from_it_gives_the_same_tables(library):
+    reference, *_, direct, bam = library
+    again = bisulfy.call(reference, bam)
+    assert again.sites.equals(direct.sites)
+    assert again.cycles.equals(direct.cycles)
+    assert again.samples.duplicate.item() == direct.samples.duplicate.item()
 
 
-def random_molecules():
-    rng = random.Random(1)
-    molecules = []
-    for number in range(400):
-        locus, start = rng.randrange(3), rng.choice([0, 1, 2, 70])
-        plain = TARGETS.loci[locus].bases[start : start + rng.randrange(200)].decode()
-        bases = "".join(rng.choice("ACGTN---") if rng.random() < 0.3 else base for base in plain)
-        choices = [rng.randrange(2) for _ in range(3)]
-        molecules.append((bases, rng.choice([33, 70, NO_QUALITY]), locus, start, *choices, number))
-    return molecules
+def test_options_overrule_the_recorded_profile(library):
+    reference, files, *_, bam = library
+    options = bisulfy.CallOptions(keep_duplicates=True, ignore_5p_r2=20)
+    direct, again = (bisulfy.call(reference, reads, options=options) for reads in (files, bam))
+    assert again.sites.equals(direct.sites)
 
 
-def test_records_agree_with_the_molecules_and_with_samtools(tmp_path):
-    molecules = random_molecules()
-    files = write_bams(tmp_path, molecules)
-    assert sorted(files) == [f"{n}.bam{s}" for n in ("007", "_._x", "empty") for s in ("", ".bai")]
-    reference = tmp_path / "genome.fa"
-    reference.write_text("".join(f">{name}\n{bases}\n" for name, bases in GENOME.items()))
-    for sample, name in enumerate(["007.bam", "_._x.bam", "empty.bam"]):
-        pysam.quickcheck(str(files[name]))
-        assert is_ours(files[name])
-        with pysam.AlignmentFile(files[name]) as file:
-            records = [record for contig in GENOME for record in file.fetch(contig)]
-        assert sorted(int(record.query_name) - 1 for record in records) == [
-            molecule[-1]
-            for molecule in molecules
-            if molecule[-2] == sample and molecule[0].strip("-")
-        ]
-        for record in records:
-            bases, quality, locus, start, strand, reverse, _, _ = molecules[
-                int(record.query_name) - 1
-            ]
-            contig, origin, _ = PLACES[locus]
-            assert (record.reference_name, record.flag) == (contig, 16 * strand)
-            assert record.query_sequence == bases.replace("-", "")
-            assert record.get_reference_positions() == [
-                origin + start + column for column, base in enumerate(bases) if base != "-"
-            ]
-            assert re.fullmatch(r"\d+M(\d+D\d+M)*", record.cigarstring)
-            assert set(record.query_qualities or [NO_QUALITY - 33]) == {quality - 33}
-            assert [tag for tag, _ in record.tags] == ["NM", "MD", "XM", "XR", "XG"]
-            assert record.get_tag("XG") == ["CT", "GA"][strand]
-            assert (record.get_tag("XR") != record.get_tag("XG")) == reverse
-
-        pysam.view(
-            "-b",
-            "-x",
-            "NM,MD",
-            "-o",
-            str(tmp_path / "bare.bam"),
-            str(files[name]),
-            catch_stdout=False,
-        )
-        redone = tmp_path / "redone.sam"
-        redone.write_text(pysam.calmd(str(tmp_path / "bare.bam"), str(reference)))
-        with pysam.AlignmentFile(redone) as file:
-            assert [(dict(r.tags), r.bin) for r in file] == [(dict(r.tags), r.bin) for r in records]
+def test_a_bam_of_our_bam_has_the_same_records(library, tmp_path):
+    first, second = (
+        sorted(r.to_string() for r in records(path) if not r.is_duplicate and r.is_proper_pair)
+        for path in (library[-1], write_bam(tmp_path, library[0], library[-1])[1])
+    )
+    # Which copy stands for a family may change.
+    assert len(first) == len(second)
+    assert len(set(first) & set(second)) > 0.75 * len(first)
 
 
-def test_the_bytes_do_not_depend_on_the_batch_size(tmp_path):
-    one, many = (write_bams(tmp_path / str(size), random_molecules(), size) for size in (1000, 7))
-    assert all(one[name].read_bytes() == many[name].read_bytes() for name in one)
+def test_the_bytes_do_not_depend_on_how_the_work_is_cut(library, tmp_path, monkeypatch):
+    monkeypatch.setattr(merge, "PIECE_BYTES", 70_000)
+    _, whole = write_bam(tmp_path / "whole", *library[:2], threads=1)
+    monkeypatch.setattr(merge, "FAN_IN", 3)
+    monkeypatch.setattr(merge, "BUFFER_BYTES", 1)
+    _, cut = write_bam(tmp_path / "cut", *library[:2], threads=3, batch_size=37)
+    assert cut.read_bytes() == whole.read_bytes()
+    assert records(cut) == records(library[-1])
+
+
+@pytest.mark.parametrize(("reach", "index"), [(11_000, "s.bam.bai"), (10_999, "s.bam.csi")])
+def test_a_contig_beyond_the_reach_of_a_bai_gets_a_csi(
+    library, tmp_path, monkeypatch, reach, index
+):
+    monkeypatch.setattr(writer, "_BAI_REACH", reach)
+    _, bam = write_bam(tmp_path, *library[:2])
+    assert sorted(path.name for path in bam.parent.iterdir()) == ["s.bam", index]
+    with pysam.AlignmentFile(bam) as file:
+        assert [record for contig in "ba" for record in file.fetch(contig)] == records(bam)
+
+
+def test_lanes_keep_their_own_profiles_and_may_share_names(tmp_path):
+    reference = write_fasta(tmp_path / "ref.fa", a=GENOME)
+    lanes = {"x": sheared(300, 0.5, 5) * 2, "y": [converted(GENOME[500:650])] * 200}
+    for lane, molecules in lanes.items():
+        for mate, reads in enumerate(sequenced(molecules)):
+            write_fastq(tmp_path / f"{lane}{mate}.fq", reads)
+    sheet = tmp_path / "sheet.tsv"
+    rows = "".join(f"Zoë 1\t{lane}0.fq\t{lane}1.fq\n" for lane in lanes)
+    sheet.write_text(f"sample\treads\treads2\n{rows}", encoding="utf-8")
+    direct, bam = write_bam(tmp_path, reference, (), "Zoë 1", samples=sheet)
+    with pysam.AlignmentFile(bam) as file:
+        groups = {group["ID"]: group["SM"] for group in file.header["RG"]}
+    assert groups == {"Zo%C3%AB%201:1": "Zoë 1", "Zo%C3%AB%201:2": "Zoë 1"}
+    tags = Counter((record.get_tag("RG")[-1], record.is_duplicate) for record in records(bam))
+    assert (tags["2", False], tags["2", True]) == (400, 0)
+    assert tags["1", True] >= tags["1", False] > 550
+    assert counts(bisulfy.call(reference, bam)) == counts(direct)
+
+
+def test_names_are_the_first_word_in_the_letters_that_sam_allows(tmp_path):
+    names = {
+        "M1:7 1:N:0:2": "M1:7",
+        "pair/1\tx": "pair",
+        "movie/12/ccs": "movie/12/ccs",
+        "a@b": "a_b",
+        "x" * 300: "x" * 254,
+        "": "6",
+    }
+    reads = tmp_path / "s.fa"
+    reads.write_text("".join(f">{name}\n{converted(GENE)}\n" for name in names))
+    _, bam = write_bam(tmp_path, write_fasta(tmp_path / "ref.fa", gene=GENE), reads)
+    assert [record.query_name for record in records(bam)] == list(names.values())
+    # These reads had no qualities.
+    assert {(r.flag, r.query_qualities_str) for r in records(bam)} == {(0, "I" * 150)}
+
+
+def test_an_inline_umi_goes_to_rx(tmp_path):
+    umis = ["AAAAAA", "GATTCA", "GATTCA", "TTGCCG"]
+    reads = write_fastq(tmp_path / "s.fq", [umi + converted(GENE) for umi in umis])
+    reference = write_fasta(tmp_path / "ref.fa", gene=GENE)
+    direct, bam = write_bam(tmp_path, reference, reads, umi="NNNNNN")
+    assert [(r.get_tag("RX"), r.flag) for r in records(bam)] == list(
+        zip(umis, [0, 0, 0x400, 0], strict=True)
+    )
+    assert counts(bisulfy.call(reference, bam)) == counts(direct)
+
+
+def test_dropped_reads_are_left_out_and_an_empty_sample_has_its_file(tmp_path):
+    reads = write_fastq(tmp_path / "s.fq", [GENE, random_dna(150, 9)])
+    result, bam = write_bam(tmp_path, write_fasta(tmp_path / "ref.fa", gene=GENE), reads)
+    assert result.samples.unconverted.item() == 1
+    pysam.quickcheck(str(bam))
+    with pysam.AlignmentFile(bam) as file:
+        assert not list(file.fetch("gene"))
 
 
 def test_file_names_are_safe_and_differ_even_without_case():

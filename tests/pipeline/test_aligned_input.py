@@ -193,4 +193,5 @@ def test_our_bam_keeps_the_direction_of_read_1_whichever_mate_is_used(tmp_path, 
     reference = write_fasta(tmp_path / "ref.fa", gene=gene)
     bisulfy.call(reference, files, output=tmp_path / "out", options=CallOptions(bam=True))
     with pysam.AlignmentFile(tmp_path / "out/bam/s.bam") as file:
-        assert [(read.get_tag("XR"), read.get_tag("XG")) for read in file] == [("CT", "CT")]
+        found = [(read.is_unmapped, read.get_tag("XR"), read.get_tag("XG")) for read in file]
+    assert found == [(lost == 0, "CT", "CT"), (lost == 1, "GA", "CT")]

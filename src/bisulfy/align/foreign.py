@@ -40,7 +40,9 @@ from bisulfy.formats.bam.fields import (
     record_names,
     tag_values,
     unpack_sequences,
+    with_unaligned_ends,
 )
+from bisulfy.formats.bam.header import read_provenance
 from bisulfy.formats.bam.records import BamRecords, DamagedError, RecordStream, cram_reference
 from bisulfy.formats.contigs import match_contigs
 from bisulfy.targets.panel import Panel, Targets
@@ -65,8 +67,10 @@ def read_alignments(
     """Give a file's fragments in batches.
 
     Only CRAM needs `reference`. Batches of one file may differ in `mates`.
-    Without `min_mapq`, the threshold is the aligner's. `pooled` gives the batches `read_groups`.
+    Without `min_mapq`, the threshold is the aligner's. The batches have `read_groups` if the file
+    is `pooled`, or is our own.
     """
+    own_groups = len(read_provenance(path).profiles)
     with (
         TemporaryDirectory(dir=scratch) as folder,
         hts.open_hts(path, fasta := cram_reference(path, reference, Path(folder))) as file,
@@ -79,12 +83,12 @@ def read_alignments(
         stream = RecordStream(file, path, Path(folder))
         done, given = 0.0, 0
         try:
-            for records, fragments in collate(stream, Path(folder, "mates")):
+            for records, fragments in collate(stream, Path(folder, "mates"), own_groups > 1):
                 if records.lengths.max() > MAX_READ_LENGTH:
                     problem = f"has a read of over {MAX_READ_LENGTH:,} bases; filter such reads out"
                     raise InputError(path, problem)
                 locus_map = locus_map or LocusMap(targets, panel, contigs, path)
-                placed = PlacedRecords(records, locus_map, dialect, pooled)
+                placed = PlacedRecords(records, locus_map, dialect, pooled, own_groups > 0)
                 for start in range(0, len(fragments), batch_size):
                     some = fragments[start : start + batch_size]
                     given += int(np.count_nonzero(some != ABSENT))
@@ -92,12 +96,6 @@ def read_alignments(
                     yield Chunk(len(some), done - before, partial(placed.batch, some))
         except DamagedError as error:
             raise hts.damaged(path) from error
-
-
-def is_ours(path: Path) -> bool:
-    """Tell whether `call --bam` wrote these alignments, which then need no second look."""
-    with hts.open_hts(path) as file:
-        return f"\n@PG\tID:{hts.PROGRAM}\t" in str(file.header)
 
 
 class LocusMap:
@@ -155,7 +153,12 @@ class PlacedRecords:
     """A chunk of records, each with its range on the axis of loci, and its strand."""
 
     def __init__(
-        self, records: BamRecords, locus_map: LocusMap, dialect: Dialect, pooled: bool
+        self,
+        records: BamRecords,
+        locus_map: LocusMap,
+        dialect: Dialect,
+        pooled: bool,
+        is_ours: bool,
     ) -> None:
         self._records, self._map = records, locus_map
         contigs = records.fields["contig"]
@@ -168,7 +171,9 @@ class PlacedRecords:
         self._lefts = locus_map.origins[contigs] + records.fields["position"]
         self._rights = self._lefts + spans
         self._loci = locus_map.nearest(self._lefts, self._rights)
-        tags = tag_values(records, (*DIALECT_TAGS, "RX", "RG"))
+        tags = tag_values(
+            records, (*DIALECT_TAGS, "RX", "RG", *hts.UNALIGNED_END_TAGS[: 2 * is_ours])
+        )
         self._strands, self._reverse, self._unturned, low_mapq = dialect.interpret(records, tags)
         self._flags = (records.flags | hts.UNMAPPED * (read_lengths == 0)).astype(np.uint16)
         placements = {
@@ -181,7 +186,8 @@ class PlacedRecords:
         ).astype(np.uint8)
         self._usable = (self._placements == Placement.UNIQUE) & (self._flags & _SKIPPED == 0)
         self._names, self._umis = record_names(records), tags["RX"]
-        self._read_groups = tags["RG"] if pooled else None
+        self._read_groups = tags["RG"] if pooled or is_ours else None
+        self._unaligned_ends = [tags[tag] for tag in hts.UNALIGNED_END_TAGS if is_ours]
 
     def batch(self, fragments: Ints) -> Alignments:
         """Lay out some fragments, given as rows of their mates' records."""
@@ -207,6 +213,8 @@ class PlacedRecords:
             _of_either_mate(self._umis, fragments),
             self._read_groups and _of_either_mate(self._read_groups, fragments),
         )
+        if self._unaligned_ends:
+            batch = with_unaligned_ends(batch, reads, *self._unaligned_ends)
         if SAME in batch.bases:
             _restore_bases(batch, self._map.panel)
             batch.bases[batch.bases == SAME] = N

@@ -39,8 +39,8 @@ class Profile(NamedTuple):
 
     `umis` says where the UMIs are: "inline", "name" or "tag". `error_rate` is the share of the
     converted strand's A and G that are misread, and `false_cytosines` that of its T which are
-    read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is one that
-    we wrote, whose molecules need no correction.
+    read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is a BAM of
+    version 0.1.0, whose molecules need no correction.
     """
 
     kind: LibraryKind = LibraryKind.UNKNOWN

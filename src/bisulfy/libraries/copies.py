@@ -277,7 +277,7 @@ def _collapse(families: _Families, molecules: Records, calls: Calls, copies: Boo
 
 @step
 def _widest(members: Ints, molecules: Records) -> int:
-    """Choose the member that stands for a family. Only its span matters, but for a BAM file."""
+    """Choose the member that stands for a family. Only its span matters for the counts."""
     kept = members[0]
     least: tuple[Any, ...] = (1, 0, 0, 0, 0)
     for member in members:

@@ -11,7 +11,8 @@ from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel
-from bisulfy.core.profile import LibraryKind, Profile, ReadLengths
+from bisulfy.core.profile import HiddenEnds, LibraryKind, Profile, ReadLengths
+from bisulfy.formats.bam.header import Provenance
 from bisulfy.libraries.bins import CalledMolecules
 from bisulfy.libraries.copies import differs, read_starts
 from bisulfy.libraries.end_bias import measure_end_bias
@@ -26,7 +27,7 @@ from bisulfy.molecules.records import (
     RIGHT_START,
     THYMINE,
 )
-from bisulfy.options.call import CallOptions
+from bisulfy.options.call import NO_UMIS, CallOptions
 from bisulfy.prepare.umis import IN_TAG, INLINE, NO_UMI, Umis
 from bisulfy.targets.sites import SiteIndex
 
@@ -78,8 +79,10 @@ class Profiler(Generic[Held]):
     Batches may come in any order, from any thread. Only their fragments' order matters.
     """
 
-    def __init__(self, path: Path, index: SiteIndex, options: CallOptions, final: bool) -> None:
-        self.final = final
+    def __init__(
+        self, path: Path, index: SiteIndex, options: CallOptions, provenance: Provenance
+    ) -> None:
+        self.provenance = provenance
         self.profile: Profile | None = None
         self._path, self._index, self._options = path, index, options
         self._held: list[Held] = []
@@ -138,17 +141,14 @@ class Profiler(Generic[Held]):
         if not complete and (is_shotgun or not is_sure):
             return None
         profile = Profile(kind, error_rate=error_rate, false_cytosines=false_cytosines)
-        if self.final:
+        if self.provenance.is_merged:
             return profile._replace(final=True)
         if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
             distinct = called.take(_one_of_each_place(records))
             profile = profile._replace(hidden=measure_end_bias(distinct, self._index.cpgs))
         umis = self._umi_source(glimpse.umis)
-        return profile._replace(
-            read_lengths=_read_lengths(glimpse.lengths),
-            umis=umis,
-            seeks_copies=(is_shotgun or umis is not None) and not options.keep_duplicates,
-        )
+        profile = profile._replace(read_lengths=_read_lengths(glimpse.lengths), umis=umis)
+        return under_options(profile, options)
 
     def _umi_source(self, umis: Umis) -> str | None:
         if 2 * np.count_nonzero(umis.fits) < len(umis.fits):
@@ -169,6 +169,20 @@ class Profiler(Generic[Held]):
 def suffice_for_profile(fragments: int, bases: int) -> bool:
     """Tell whether a library's first fragments give its profile, whatever they turn out to be."""
     return max(fragments, bases // _BASES_PER_COST) >= _MOST_COST
+
+
+def under_options(profile: Profile, options: CallOptions) -> Profile:
+    """Give a profile, just measured or recorded in our BAM, with what the user has overruled."""
+    if profile.final:
+        return profile
+    kind = profile.kind if options.library == "auto" else LibraryKind[options.library.upper()]
+    is_shotgun, umis = kind == LibraryKind.SHOTGUN, None if options.umi == NO_UMIS else profile.umis
+    return profile._replace(
+        kind=kind,
+        umis=umis,
+        hidden=profile.hidden if is_shotgun and not options.ignores_ends else HiddenEnds(),
+        seeks_copies=(is_shotgun or umis is not None) and not options.keep_duplicates,
+    )
 
 
 def _error_rates(classes: Bytes) -> tuple[float | None, float]:

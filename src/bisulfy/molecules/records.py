@@ -27,7 +27,7 @@ CONTROL, GPC, THYMINE, PURINE, KEPT, MISREAD, MISMATCH, GAPPED = (1 << bit for b
 
 MOLECULE = np.dtype(
     [
-        # The fragment's number in its source, and its UMI as `prepare.umis` packs it.
+        # The fragment's number in the run, and its UMI as `prepare.umis` packs it.
         ("number", np.int64),
         ("umi", np.int64),
         # In the panel: the row's columns, and the molecule's ends with any unaligned read starts.

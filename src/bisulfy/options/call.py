@@ -62,7 +62,7 @@ class CallOptions(Options):
         True,
         "With --amplicons, let copies of the targets in the reference take their own reads.",
     )
-    bam: bool = option(False, "Also write each sample's used reads as a sorted, indexed BAM.")
+    bam: bool = option(False, "Also write each sample's aligned reads as a sorted, indexed BAM.")
     batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,6 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OptionError
 from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
-from bisulfy.formats.bam.writer import finish_bams
 from bisulfy.formats.tables.reader import TableSource
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.call import CallOptions, QualityOptions
@@ -111,12 +110,8 @@ def call_inputs(
         del settings["batch_size"]
         folder.describe(STEP, settings, inputs.paths)
         folder.write(STEP, results)
-        if options.bam:
-            names = [sample.name for sample in run.samples]
-            stage = partial(folder.stage, STEP)
-            finish_bams(
-                job.stages.bam_parts(), targets.contig_lengths, names, stage, folder.scratch
-            )
+        if job.stages.bams:
+            job.stages.bams.finish(tally.profiles, partial(folder.stage, STEP), threads)
     return CallResult(results, describe_calls(tables, called_cpgs))
 
 

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, TypeVar
 from bisulfy.core.errors import BisulfyError, MissingExtraError
 from bisulfy.core.profile import Profile
 from bisulfy.core.threads import ThreadPool
+from bisulfy.formats.bam.header import Provenance
 from bisulfy.libraries.profiling import suffice_for_profile
 from bisulfy.pipeline.job import Job
 from bisulfy.pipeline.stages import PackedTotals, Totals
@@ -46,7 +47,7 @@ class _Parcel(NamedTuple):
     """A file of some batches of a source, which are this `share` of it."""
 
     source: int
-    final: bool
+    provenance: Provenance
     path: Path
     share: float
 
@@ -169,7 +170,7 @@ def _cut(job: Job, source: int, width: int) -> Generator[_Parcel, None, None]:
     They grow with what went before, so that a small source has many, and a large one few.
     """
     shares: list[float] = []
-    final, written, bases = job.is_final(source), 0, 0
+    provenance, written, bases = job.provenance(source), 0, 0
     with closing(job.batches(source, shares.append)) as batches:
         for first in batches:
             path = job.stages.scratch / f"parcel-{source}-{first.first}.part"
@@ -184,7 +185,7 @@ def _cut(job: Job, source: int, width: int) -> Generator[_Parcel, None, None]:
                     if file.tell() >= enough and suffice_for_profile(batch.end, bases):
                         break
                 written += file.tell()
-            yield _Parcel(source, final, path, sum(shares))
+            yield _Parcel(source, provenance, path, sum(shares))
             shares.clear()
 
 
@@ -198,7 +199,7 @@ def _count_sources(job: Job, sources: Sequence[int]) -> PackedTotals:
 
 def _count_parcel(job: Job, parcel: _Parcel, profile: Profile | None) -> PackedTotals:
     totals = job.stages.new_totals()
-    profiler = job.profiler(parcel.source, parcel.final, profile)
+    profiler = job.profiler(parcel.source, parcel.provenance, profile)
     with parcel.path.open("rb") as file:
         while file.peek(1):
             job.stages.process(pickle.load(file), profiler, totals)

@@ -12,7 +12,7 @@ from bisulfy.core.dna import reverse_complement
 from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.samples import Run, Source
 from bisulfy.formats.bam.dialects import refuse_untreated_with_calls
-from bisulfy.formats.bam.writer import MAX_INDEXED_POSITION
+from bisulfy.formats.bam.writer import MAX_CONTIG_LENGTH
 from bisulfy.formats.pipes import STANDARD_INPUT, admit_pipes
 from bisulfy.formats.reads.sources import HTS_KINDS, ReadsSource, count_mixed_traces, is_aligned
 from bisulfy.formats.tables.reader import TableSource, files_among
@@ -103,10 +103,10 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
         _name_identical(targets)
     if (name := options.conversion_control) is not None and not any(targets.named(name)):
         raise OptionError(f"--conversion-control {name!r} names no sequence or amplicon")
-    for locus in targets.loci if options.bam else ():
-        if locus.start + len(locus.bases) > MAX_INDEXED_POSITION:
-            problem = f"a BAM index cannot reach past base {MAX_INDEXED_POSITION:,}"
-            raise OptionError(f"{problem} of {locus.contig}; leave out --bam")
+    for contig, length in targets.contig_lengths.items() if options.bam else ():
+        if length > MAX_CONTIG_LENGTH:
+            problem = f"{contig} is longer than the {MAX_CONTIG_LENGTH:,} bases that BAM can count"
+            raise OptionError(f"{problem}; split it, or leave out --bam")
     if options.decoys and not aligned:
         targets = add_decoys(targets, inputs.reference)
     return replace(targets, survey=survey)

@@ -7,11 +7,12 @@ from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
-from bisulfy.align.foreign import is_ours, read_alignments
+from bisulfy.align.foreign import read_alignments
 from bisulfy.calling.tally import Tally
 from bisulfy.core.batches import Alignments, Chunk, Reads
 from bisulfy.core.profile import Profile
 from bisulfy.core.threads import work_through
+from bisulfy.formats.bam.header import Provenance, read_provenance
 from bisulfy.formats.pipes import Pipe, pipe_at
 from bisulfy.formats.reads.batching import read_chunks
 from bisulfy.libraries.profiling import Profiler
@@ -60,15 +61,15 @@ class Job:
     def pipes(self, source: int) -> list[Pipe]:
         return [*filter(None, map(pipe_at, self.stages.run.sources[source].paths))]
 
-    def is_final(self, source: int) -> bool:
-        """Tell whether a source holds our own alignments, which need no second look."""
-        return self.aligned[source] and is_ours(self.stages.run.sources[source].path)
+    def provenance(self, source: int) -> Provenance:
+        path = self.stages.run.sources[source].path
+        return read_provenance(path) if self.aligned[source] else Provenance()
 
     def profiler(
-        self, source: int, final: bool, known: Profile | None = None
+        self, source: int, provenance: Provenance, known: Profile | None = None
     ) -> Profiler[AlignedBatch]:
         path = self.stages.run.sources[source].path
-        profiler = Profiler[AlignedBatch](path, self.stages.index, self.stages.options, final)
+        profiler = Profiler[AlignedBatch](path, self.stages.index, self.stages.options, provenance)
         profiler.profile = known
         return profiler
 
@@ -76,7 +77,7 @@ class Job:
         self, sources: Sequence[int], advance: Callable[[float], None]
     ) -> Generator[tuple[Batch, Profiler[AlignedBatch]], None, None]:
         for source in sources:
-            profiler = self.profiler(source, self.is_final(source))
+            profiler = self.profiler(source, self.provenance(source))
             for batch in self.batches(source, advance):
                 yield batch, profiler
 

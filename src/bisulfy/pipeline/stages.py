@@ -1,33 +1,37 @@
 """The stages that take a run's batches from their files to a tally."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from bisulfy.align.aligner import align
 from bisulfy.align.realign import realign
 from bisulfy.align.seeds import SeedIndex
-from bisulfy.calling.bam_rows import bam_rows
+from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_cycles, call_molecules
 from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.arrays import Ints, Records, records
-from bisulfy.core.batches import Alignments, Reads
+from bisulfy.core.batches import NO_STRINGS, Alignments, Fate, Reads, Strings
 from bisulfy.core.chemistry import BISULFITE
 from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.core.samples import Run
-from bisulfy.formats.bam.writer import write_part
+from bisulfy.formats.bam.writer import BamWriter
+from bisulfy.formats.keys import Vocabulary
 from bisulfy.libraries.bins import Bins, CalledMolecules, Spilled
 from bisulfy.libraries.copies import collapse_copies, seeks_copies
-from bisulfy.libraries.profiling import Glimpse, Profiler
+from bisulfy.libraries.profiling import Glimpse, Profiler, under_options
 from bisulfy.molecules.rows import build_molecules
 from bisulfy.options.call import CallOptions
 from bisulfy.prepare.pools import pool_splitters
 from bisulfy.prepare.umis import NO_UMI, Umis, find_umis
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
+
+# A fragment's number in the run is its source's above these bits, and its own in the source.
+_NUMBER_BITS = 40
 
 PackedTotals: TypeAlias = tuple[PackedTally, list[Spilled]]
 
@@ -51,6 +55,16 @@ class AlignedBatch(NamedTuple):
     origins: Records
     umis: Umis
     lengths: Ints
+    read_groups: Strings
+
+    def select(self, chosen: Ints) -> Self:
+        return self._replace(
+            alignments=self.alignments.select(chosen),
+            origins=self.origins[chosen],
+            umis=Umis._make(column[chosen] for column in self.umis),
+            lengths=self.lengths[chosen],
+            read_groups=self.read_groups.select(chosen),
+        )
 
 
 class Totals:
@@ -73,12 +87,16 @@ class Stages:
     def __init__(self, run: Run, targets: Targets, options: CallOptions, scratch: Path) -> None:
         self.run, self.targets, self.options, self.scratch = run, targets, options, scratch
         self.index = SiteIndex.of(targets)
+        self.bams = BamWriter(run, targets.contig_lengths, scratch) if options.bam else None
         self._seeds: SeedIndex | None = None
         self._splitters = pool_splitters(run, options.barcode_errors)
 
     def process(self, batch: Batch, profiler: "Profiler[AlignedBatch]", totals: Totals) -> None:
         """Take a batch through every stage. Until its library's profile is known, it is held."""
-        aligned = self._align(batch, profiler.final, totals.tally)
+        if recorded := profiler.provenance.profiles:
+            self._process_again(batch, recorded, totals)
+            return
+        aligned = self._align(batch, profiler.provenance.is_ours, totals.tally)
         glimpse = None if profiler.profile else self._glimpse(aligned)
         for ready, profile in profiler.release(
             aligned, glimpse, batch.first, batch.end, batch.last
@@ -88,9 +106,12 @@ class Stages:
 
     def finish_bins(self, parts: Iterator[tuple[str, CalledMolecules]], tally: Tally) -> None:
         """Count the molecules that have waited for their copies."""
-        for name, called in parts:
+        for _, called in parts:
             collapse_copies(called, self.index.panel)
-            self._count(called, f"bins{name}", tally)
+            molecules = called.molecules.records
+            tally.add(molecules, called.calls)
+            if self.bams:
+                self.bams.flag_copies(molecules["number"][molecules["fate"] == Fate.DUPLICATE])
 
     def new_totals(self) -> Totals:
         return Totals(
@@ -104,23 +125,35 @@ class Stages:
             self._seeds = SeedIndex.of(self.index.panel, self.targets)
         return self._seeds
 
-    def bam_parts(self) -> list[Path]:
-        """Give the pieces of BAM that counting left, in an order that batches do not change."""
-        return sorted(self.scratch.glob("bam-*.part"))
+    def _process_again(self, batch: Batch, recorded: Mapping[str, Profile], totals: Totals) -> None:
+        """Count a batch of our own BAM under the profiles that its read groups had."""
+        profiles = [under_options(profile, self.options) for profile in recorded.values()]
+        distinct = list(dict.fromkeys(profiles))
+        totals.tally.profiles[batch.source] = distinct[0]
+        aligned = self._align(batch, True, totals.tally)
+        ranks = dict(zip(recorded, map(distinct.index, profiles), strict=True))
+        own = Vocabulary(ranks, 0).look_up(aligned.read_groups)
+        for rank in np.unique(own):
+            self._call(aligned.select(np.flatnonzero(own == rank)), distinct[rank], totals)
 
-    def _align(self, batch: Batch, final: bool, tally: Tally) -> AlignedBatch:
-        given = batch.load()
+    def _align(self, batch: Batch, is_ours: bool, tally: Tally) -> AlignedBatch:
+        given, groups = batch.load(), NO_STRINGS
         content, samples, chosen = self._demultiplex(given, batch, tally)
         content, umis = find_umis(content, self.options)
         if isinstance(content, Reads):
-            content = align(content, self.seed_index())
-        elif not final:
+            reads, content = content, align(content, self.seed_index())
+            if self.bams:
+                complete_pairs(reads, content)
+        elif isinstance(given, Alignments) and is_ours:
+            content, groups = content._replace(read_groups=None), given.read_groups or groups
+        else:
             content = realign(content, self.index.panel)
         origins = records(len(chosen), "sample number umi")
-        origins["sample"], origins["number"] = samples, batch.first + chosen
+        origins["sample"] = samples
+        origins["number"] = batch.source << _NUMBER_BITS | batch.first + chosen
         lengths = np.zeros((len(chosen), 2), np.int64)
         lengths[:, : given.mates] = (given.ends - given.starts).reshape(-1, given.mates)[chosen]
-        return AlignedBatch(batch, content, origins, umis, lengths)
+        return AlignedBatch(batch, content, origins, umis, lengths, groups.select(chosen))
 
     def _demultiplex(
         self, content: Reads | Alignments, batch: Batch, tally: Tally
@@ -151,13 +184,11 @@ class Stages:
         called = self._molecules(aligned, profile)
         cycles = call_cycles(aligned.alignments, called.molecules, self.index, BISULFITE)
         totals.tally.add_reads(called.molecules, cycles)
+        if self.bams:
+            groups = self.bams.read_groups(aligned.batch.source)
+            self.bams.add(bam_rows(aligned.alignments, *called, self.index, BISULFITE, groups))
         if profile.seeks_copies:
             waiting = seeks_copies(called.molecules.records)
-            totals.bins.add(called.take(np.flatnonzero(waiting), rows=self.options.bam))
+            totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))
             called = called.take(np.flatnonzero(~waiting))
-        self._count(called, f"{aligned.batch.source:08}-{aligned.batch.first:015}", totals.tally)
-
-    def _count(self, called: CalledMolecules, name: str, tally: Tally) -> None:
-        tally.add(called.molecules.records, called.calls)
-        if self.options.bam:
-            write_part(bam_rows(*called, self.index, BISULFITE), self.scratch / f"bam-{name}.part")
+        totals.tally.add(called.molecules.records, called.calls)

@@ -13,7 +13,7 @@ import numpy as np
 
 from bisulfy.core.arrays import Bools, Bytes, Ints
 from bisulfy.core.batches import Alignments, Reads, Strings
-from bisulfy.core.dna import CODE, N, as_array
+from bisulfy.core.dna import BASES, CODE, N, as_array
 from bisulfy.core.jit import kernel, step
 from bisulfy.options.call import NO_UMIS, CallOptions
 
@@ -48,6 +48,15 @@ def find_umis(content: Reads | Alignments, options: CallOptions) -> tuple[Reads 
         if isinstance(content, Alignments):
             _read_tags(content.umis, umis)
     return content, umis
+
+
+def spell_umis(codes: Ints) -> Strings:
+    """Give the bases of each UMI, and none where there is none."""
+    longest = int(codes.max(initial=NO_UMI)).bit_length() // 2
+    shifted = codes[:, None] >> 2 * np.arange(longest)[::-1]
+    ends = longest * np.arange(1, len(codes) + 1)
+    text = as_array(as_array(BASES.encode())[shifted & 3].tobytes())
+    return Strings(text, ends - (shifted >= 4).sum(axis=1), ends)
 
 
 def _cut_inline(reads: Reads, layouts: tuple[str, str], umis: Umis) -> Reads:

@@ -14,7 +14,7 @@ import numpy as np
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.jit import kernel
 from bisulfy.formats.bam import hts
-from bisulfy.formats.bam.fields import record_names
+from bisulfy.formats.bam.fields import record_names, tag_values
 from bisulfy.formats.bam.records import CHUNK_BYTES, BamRecords, read_records
 from bisulfy.formats.keys import text_keys
 
@@ -27,13 +27,18 @@ _SLASH = ord("/")
 
 
 def collate(
-    chunks: Iterable[BamRecords], prefix: Path, depth: int = 0
+    chunks: Iterable[BamRecords], prefix: Path, by_group: bool = False, depth: int = 0
 ) -> Iterator[tuple[BamRecords, Ints]]:
-    """Give chunks with their fragments: rows of read 1's and read 2's record, or `ABSENT`."""
+    """Give chunks with their fragments: rows of read 1's and read 2's record, or `ABSENT`.
+
+    `by_group` is for files in which both mates have their RG tag, as lanes may share names.
+    """
     pile_path = cache(lambda number: Path(f"{prefix}-{number}"))
     piles: set[int] = set()
     for records in chunks:
         keys = _name_keys(records)
+        if by_group:
+            keys += 3 * text_keys(tag_values(records, ["RG"])["RG"])
         fragments, waiting = _fragments(records, keys, last_chance=depth == MAX_DEPTH)
         if len(fragments):
             yield records, fragments
@@ -45,7 +50,8 @@ def collate(
     for path in map(pile_path, sorted(piles)):
         is_one_chunk = path.stat().st_size <= CHUNK_BYTES
         with path.open("rb") as stream:
-            yield from collate(read_records(stream), path, MAX_DEPTH if is_one_chunk else depth + 1)
+            deeper = MAX_DEPTH if is_one_chunk else depth + 1
+            yield from collate(read_records(stream), path, by_group, deeper)
         path.unlink()
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET, Strings
-from bisulfy.core.dna import as_array
+from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET, Alignments, Strings
+from bisulfy.core.dna import CLEAN, as_array
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam.hts import MAX_PHRED, MISSING_QUALITY
 from bisulfy.formats.bam.records import BamRecords, read_u32
@@ -80,6 +80,19 @@ def cigar_blocks(
     blocks = np.empty(((ends - starts).sum() // 4, 3), np.int64)
     _cut_blocks(records.data, starts, ends, offsets, limits, first_block, blocks)
     return first_block, blocks[: first_block[-1]]
+
+
+def with_unaligned_ends(
+    batch: Alignments, reads: Ints, left: Strings, right: Strings
+) -> Alignments:
+    """Put back the ends that our own BAM keeps in tags. `reads` are the batch's records."""
+    lengths = batch.ends - batch.starts
+    before, after = ((end.ends - end.starts)[reads] // 2 * (lengths > 0) for end in (left, right))
+    ends = np.cumsum(before + lengths + after)
+    whole = Sequences(*np.empty((2, ends[-1]), np.uint8), ends - before - lengths - after, ends)
+    _join_ends(Sequences(*batch[:4]), left.select(reads), right.select(reads), whole)
+    batch.blocks[:, 0] += before.repeat(np.diff(batch.first_block))
+    return batch._replace(**whole._asdict())
 
 
 def _text_of(records: BamRecords) -> Bytes:
@@ -160,6 +173,26 @@ def _unpack(
         for place in range(lengths[read]):
             missing = scores[place] == MISSING_QUALITY
             codes[place] = NO_QUALITY if missing else min(scores[place], MAX_PHRED) + PHRED_OFFSET
+
+
+@kernel
+def _join_ends(aligned: Sequences, left: Strings, right: Strings, whole: Sequences) -> None:
+    for read in range(len(whole.starts)):
+        start, end, at = aligned.starts[read], aligned.ends[read], whole.starts[read]
+        if start < end:
+            at = _unpack_end(left.text[left.starts[read] : left.ends[read]], whole, at)
+            for i in range(end - start):
+                whole.bases[at + i] = aligned.bases[start + i]
+                whole.qualities[at + i] = aligned.qualities[start + i]
+            _unpack_end(right.text[right.starts[read] : right.ends[read]], whole, at + end - start)
+
+
+@step
+def _unpack_end(text: Bytes, whole: Sequences, at: int) -> int:
+    length = len(text) // 2
+    for i in range(length):
+        whole.bases[at + i], whole.qualities[at + i] = CLEAN[text[i]], text[length + i]
+    return at + length
 
 
 @kernel

@@ -17,10 +17,16 @@ if TYPE_CHECKING:
 
 # Our name in the @PG line of the files that we write.
 PROGRAM = "bisulfy"
+# There, these tags hold the unaligned left and right end of a read: its bases, then its qualities.
+UNALIGNED_END_TAGS = ("ZL", "ZR")
 
 # Bits of a record's flag.
+PAIRED = 0x1
+PROPER_PAIR = 0x2
 UNMAPPED = 0x4
+MATE_UNMAPPED = 0x8
 REVERSE = 0x10
+MATE_REVERSE = 0x20
 FIRST = 0x40
 SECOND = 0x80
 SECONDARY = 0x100
