@@ -16,7 +16,7 @@ import numpy as np
 from bisulfy.calling.calls import Calls
 from bisulfy.core.arrays import Ints, Records
 from bisulfy.core.indexing import mix, take_rows
-from bisulfy.molecules.records import LEFT_START, Molecules
+from bisulfy.molecules.records import LEFT_START, MOLECULE, Molecules
 from bisulfy.targets.panel import Panel
 
 _WINDOW_BITS = 16
@@ -39,7 +39,8 @@ class CalledMolecules(NamedTuple):
             lengths = np.concatenate([[0], *(np.diff(arrays[0]) for arrays in own)])
             return [lengths.cumsum(), *map(np.concatenate, zip(*(a[1:] for a in own), strict=True))]
 
-        records = np.concatenate([part.molecules.records for part in parts])
+        # As bytes, since NumPy would copy records field by field.
+        records = np.concatenate([p.molecules.records.view(np.uint8) for p in parts]).view(MOLECULE)
         rows = join([part.molecules[1:] for part in parts])
         return cls(Molecules(records, *rows), Calls(*join([part.calls for part in parts])))
 

@@ -7,13 +7,14 @@ place are a family. With them, a place has a family for each UMI and its misread
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bisulfy.calling.calls import CLEAR, DESTROYED, Calls
 from bisulfy.core.arrays import Bools, Floats, Ints, Records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.indexing import mix, scale_hash
-from bisulfy.core.jit import kernel, step
+from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import LibraryKind
 from bisulfy.libraries.bins import CalledMolecules, bins_of
 from bisulfy.molecules.fates import mark_copies
@@ -31,7 +32,7 @@ _SATURATED = 0.5
 _FEW_MIXED = 1.02
 # A stack of reads that disagree is a PCR product, if it is this many times its bin's families.
 _STACK_READS, _STACK_DISSENT = 20, 0.05
-_FREE = -1
+_FREE, _SLOTS_PER_UMI = -1, 16
 _BOTH_STARTS = LEFT_START | RIGHT_START
 
 
@@ -143,7 +144,8 @@ def _group(keys: Ints, umis: Ints, order: Ints) -> _Families:
     leaders = np.arange(len(firsts))
     if has_umi.any():
         by_size = np.lexsort([-reads, places])
-        slots = np.full(2 * len(firsts) + 1, _FREE)
+        # Nearly every search is for a UMI that is not there, which a sparse table answers at once.
+        slots = np.full(_SLOTS_PER_UMI * len(firsts), _FREE, np.int32)
         _follow_umis(by_size, places, umis, reads, taken, slots, np.empty_like(leaders), leaders)
     rows = np.flatnonzero(collapsed)
     rows = rows[np.lexsort([rows != leaders[rows], leaders[rows]])]
@@ -200,7 +202,7 @@ def _follow_umis(
     umis: Ints,
     reads: Ints,
     taken: Floats,
-    slots: Ints,
+    slots: NDArray[np.int32],
     queue: Ints,
     leaders: Ints,
 ) -> None:
@@ -211,7 +213,7 @@ def _follow_umis(
 
         ACGT 40  ->  ACGA 3  ->  TCGA 1         CCGT 35 stays apart
 
-    A UMI enters the `queue` once at most, and there are over twice as many `slots` as UMIs.
+    A UMI enters the `queue` once at most, and most `slots` stay free.
     """
     for row in range(len(umis)):
         slots[_slot_of(places[row], umis[row], places, umis, slots)] = row
@@ -229,8 +231,8 @@ def _follow_umis(
         margin = 1 if 3 * bases * taken[head] > 1 else -1
         while done < waiting:
             row, done = queue[done], done + 1
-            for change in range(3 * bases):
-                umi = umis[row] ^ (change % 3 + 1) << 2 * (change // 3)
+            for change in range(4 * bases):
+                umi = umis[row] ^ (change & 3) << 2 * (change >> 2)
                 other = slots[_slot_of(place, umi, places, umis, slots)]
                 if (
                     other != _FREE
@@ -248,8 +250,8 @@ def _length_of(umi: int) -> int:
     return bases
 
 
-@step
-def _slot_of(place: int, umi: int, places: Ints, umis: Ints, slots: Ints) -> int:
+@inlined_step
+def _slot_of(place: int, umi: int, places: Ints, umis: Ints, slots: NDArray[np.int32]) -> int:
     """Find the slot that holds a place's UMI, or the free one that would."""
     slot = scale_hash(mix(mix(np.uint64(place), np.uint64(1)), np.uint64(umi)), len(slots))
     while slots[slot] != _FREE and (umis[slots[slot]] != umi or places[slots[slot]] != place):
@@ -294,7 +296,7 @@ def _widest(members: Ints, molecules: Records) -> int:
     return int(kept)
 
 
-@step
+@inlined_step
 def _vote_of(member: int, site: int, molecules: Records, calls: Calls) -> tuple[int, int]:
     """Give what a member shows at a site: its state, or 3 for no CpG; and its evidence."""
     i = site - molecules[member]["first_site"]
@@ -305,7 +307,7 @@ def _vote_of(member: int, site: int, molecules: Records, calls: Calls) -> tuple[
     return (3 if evidence & DESTROYED else int(calls.states[call])), evidence
 
 
-@step
+@inlined_step
 def _count_votes(site: int, voters: Ints, molecules: Records, calls: Calls) -> tuple[int, int, int]:
     methylated = unmethylated = destroyed = 0
     for member in voters:
@@ -316,7 +318,7 @@ def _count_votes(site: int, voters: Ints, molecules: Records, calls: Calls) -> t
     return methylated, unmethylated, destroyed
 
 
-@step
+@inlined_step
 def _agree_on(
     site: int, voters: Ints, kept: int, lot: float, molecules: Records, calls: Calls
 ) -> None:
