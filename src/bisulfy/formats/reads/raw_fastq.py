@@ -6,10 +6,12 @@ bases and qualities. Cutting stops before the first that is not, or that is not 
 
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from llvmlite import ir
+from numba import int64, uint64
+from numba.extending import intrinsic
 
 from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.batches import MAX_READ_LENGTH, Reads, Strings
@@ -22,8 +24,9 @@ MAX_CHUNK_BYTES = 1 << 23
 LONGEST_RECORD_BYTES = 2 * MAX_READ_LENGTH + (1 << 16)
 
 _AT, _PLUS, _CR, _LF, _SPACE, _TAB, _SLASH, _ONE, _TWO = b"@+\r\n \t/12"
-_PADDING = 16
-_BLANKS, _HIGH_BITS = np.uint64(0x2121212121212121), np.uint64(0x8080808080808080)
+# The bytes that are searched at once, and the zeros that follow a buffer's text.
+_SPAN = 32
+_PADDING = _SPAN + 1
 
 
 class _Lines(NamedTuple):
@@ -103,12 +106,11 @@ class _Buffer:
         for size in (likely, needed * LONGEST_RECORD_BYTES):
             self._fill(size)
             text = self._text
-            words = np.ndarray(len(text) - 7, np.uint64, text.data, strides=(1,))
             # No record is shorter than seven bytes.
             places = records(
                 min(wanted, len(text) // 7), "name id_end name_end bases length qualities end"
             )
-            if (count := _find_records(text, words, places)) >= needed:
+            if (count := _find_records(text, places)) >= needed:
                 break
         return _Lines(text, places[:count])
 
@@ -139,7 +141,7 @@ class _Buffer:
 
 
 @kernel
-def _find_records(text: Bytes, words: NDArray[np.uint64], places: Records) -> int:
+def _find_records(text: Bytes, places: Records) -> int:
     r"""Note where the parts of records lie, and count them up to one that is irregular or cut off.
 
         @r7 1:N:0\nACGT\n+\nII5I\n@r8
@@ -147,25 +149,25 @@ def _find_records(text: Bytes, words: NDArray[np.uint64], places: Records) -> in
          | id_end| bases    |     end
          name    name_end   qualities
 
-    `words[i]` is the eight bytes from `text[i]`. No step passes a zero, and `text` ends in 16.
+    No step passes a zero, and `text` ends in enough of them for a span that starts at the first.
     """
     at = 0
     for count in range(len(places)):
         if text[at] != _AT:
             return count
         name = at + 1
-        id_end = name_end = _visible_end(words, name)
+        id_end = name_end = _visible_end(text, name)
         while text[name_end] == _SPACE or text[name_end] == _TAB:
-            name_end = _visible_end(words, name_end + 1)
+            name_end = _visible_end(text, name_end + 1)
         bases = _next_line(text, name_end)
-        length = _visible_end(words, bases) - bases
+        length = _visible_end(text, bases) - bases
         plus = _next_line(text, bases + length)
         if id_end == name or not bases or not plus or text[plus] != _PLUS:
             return count
         # The third line may repeat the name.
         repeated = _shared(text, name, text, plus + 1, name_end - name)
         qualities = _next_line(text, plus + 1 + (repeated if repeated == name_end - name else 0))
-        if not qualities or _visible_end(words, qualities) - qualities != length:
+        if not qualities or _visible_end(text, qualities) - qualities != length:
             return count
         at = _next_line(text, qualities + length)
         if not at or length > MAX_READ_LENGTH:
@@ -178,17 +180,30 @@ def _find_records(text: Bytes, words: NDArray[np.uint64], places: Records) -> in
 
 
 @step
-def _visible_end(words: NDArray[np.uint64], at: int) -> int:
-    """Find the next byte below 33 or above 127, trying eight at a time.
-
-    Taking 33 from each byte sets the high bit of the former, and the latter has it already.
-    """
+def _visible_end(text: Bytes, at: int) -> int:
+    """Find the next byte below 33 or above 127."""
     flags = np.uint64(0)
     while not flags:
-        word = words[np.uint64(at)]
-        flags = (word - _BLANKS | word) & _HIGH_BITS
-        at += 8
-    return at - 8 + int(np.int64(trailing_zeros(flags))) // 8
+        flags = _invisible(text, at)
+        at += _SPAN
+    return at - _SPAN + int(np.int64(trailing_zeros(flags)))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _invisible(_: Any, text: Any, at: Any) -> tuple[Any, Any]:
+    """Give a bit for each of the `_SPAN` bytes from `text[at]` that is below 33 or above 127.
+
+    That is one comparison of signed bytes. numba does not vectorise a search by itself.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        span = ir.VectorType(ir.IntType(8), _SPAN)
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        place = builder.bitcast(builder.gep(array.data, [arguments[1]]), span.as_pointer())
+        flags = builder.icmp_signed("<=", builder.load(place, align=1), span([_SPACE] * _SPAN))
+        return builder.zext(builder.bitcast(flags, ir.IntType(_SPAN)), ir.IntType(64))
+
+    return uint64(text, int64), generate
 
 
 @step
