@@ -7,13 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from benchmarks import calling, commands, table, tools
+from benchmarks import calling, commands, genomes, table, tools
 from benchmarks.bench import Benchmark
 from benchmarks.measuring import CommandError, Entry, measure
 
 from bisulfy.options.base import DEFAULT_SEED, usable_cpus
 
-CASES = {case.__name__.replace("_", "-"): case for case in (*calling.CASES, *commands.CASES)}
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (*calling.CASES, *genomes.CASES, *commands.CASES)
+}
 _CASE_LIST = "\n".join(f"  {name:<16}{inspect.getdoc(case)}" for name, case in CASES.items())
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -26,6 +29,12 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="Take the pyro and paired cases' reads from here: reference.fa, pyro.fastq, "
     "paired_R1.fastq and paired_R2.fastq, compressed or not, and a NAME.truth.tsv for each.",
+)
+@click.option(
+    "--genome",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="Simulate the whole-genome cases' reads from this plain FASTA, of up to 100 Mb.  "
+    "[default: a random genome of 50 Mb]",
 )
 @click.option(
     "--peer",
@@ -51,6 +60,7 @@ def main(
     cases: tuple[str, ...],
     work: Path | None,
     workloads: Path | None,
+    genome: Path | None,
     peers: tuple[str, ...],
     skip: tuple[str, ...],
     repeats: int,
@@ -74,7 +84,7 @@ def main(
     with TemporaryDirectory() as name:
         scratch = Path(name)
         bench = Benchmark(
-            work or scratch, scratch, workloads, scale, seed, threads, peers or installed
+            work or scratch, scratch, workloads, scale, seed, threads, peers or installed, genome
         )
         failures = 0
         if not prepare:

@@ -19,6 +19,7 @@ class Benchmark:
     seed: int
     threads: int
     peers: tuple[str, ...]
+    genome: Path | None = None
 
     def scaled(self, size: int, least: int = 1) -> int:
         return max(least, round(size * self.scale))

@@ -50,7 +50,7 @@ def serial_share(bench: Benchmark) -> Iterator[Entry]:
     """The share of the pairs' time that only one thread can spend at once."""
     workload = standard(bench, "paired")
     command = [sys.executable, _SERIAL, workload.reference, *workload.reads]
-    yield Entry("bisulfy, twice on 1 thread", [command], itemized=True)
+    yield Entry("bisulfy, ten times on 1 thread", [command], itemized=True)
 
 
 def capture(bench: Benchmark) -> Iterator[Entry]:

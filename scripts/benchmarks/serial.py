@@ -4,21 +4,28 @@ The clock is the thread's own, so other work on the machine does not count. The 
 whole pass over the reads, and the others are parts of it, which overlap.
 """
 
+import ctypes
+import signal
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
-from numba.extending import is_jitted
+import numba
+import numpy as np
+from numba.extending import intrinsic
 
 import bisulfy
 from bisulfy.core.threads import work_through
 from bisulfy.formats.reads.raw_fastq import _Buffer
 from bisulfy.pipeline import job
 from bisulfy.pipeline.stages import Stages, Totals
+
+# The system's clock may tick only every 4 ms, so one pass gives few samples.
+_SAMPLED_PASSES = 8
+_INT = numba.intc
 
 
 class Timer:
@@ -43,7 +50,7 @@ class Timer:
 def serial_seconds(reference: str, *reads: str) -> dict[str, float]:
     """Time the second of two runs. The first imports the modules and loads their kernels."""
     bisulfy.call(reference, reads, threads=1)
-    whole, drawing, reading, kernels = Timer(), Timer(), Timer(), Timer()
+    whole, drawing, reading = Timer(), Timer(), Timer()
     locks: dict[str, Timer] = defaultdict(Timer)
     new_totals = Stages.new_totals
 
@@ -53,11 +60,8 @@ def serial_seconds(reference: str, *reads: str) -> dict[str, float]:
         return totals
 
     def timed_work(items: Iterator[Any], work: Callable[[Any], object], threads: int) -> None:
-        with ExitStack() as stack:
-            for module, name, kernel in _kernels():
-                stack.enter_context(patch.object(module, name, kernels.around(kernel)))
-            with whole:
-                work_through(iter(drawing.around(lambda: next(items, None)), None), work, threads)
+        with whole:
+            work_through(iter(drawing.around(lambda: next(items, None)), None), work, threads)
 
     with (
         patch.object(job, "work_through", timed_work),
@@ -70,18 +74,43 @@ def serial_seconds(reference: str, *reads: str) -> dict[str, float]:
         "drawing the next chunk": drawing.seconds,
         "of that, reading the files": reading.seconds,
         **{f"the lock on {part}": timer.seconds for part, timer in locks.items()},
-        "Python and numpy: the GIL at most": whole.seconds - kernels.seconds - reading.seconds,
+        "holding the GIL": whole.seconds * gil_share(reference, *reads),
     }
 
 
-def _kernels() -> list[tuple[object, str, Callable[..., Any]]]:
-    return [
-        (module, name, value)
-        for module_name, module in list(sys.modules.items())
-        if module_name.startswith("bisulfy.")
-        for name, value in vars(module).items()
-        if is_jitted(value) and value.targetoptions.get("nogil")
-    ]
+def gil_share(reference: str, *reads: str) -> float:
+    """Interrupt the pass at even steps of CPU time, and give how often it held the GIL.
+
+    The handler is compiled, as one in Python would run only later, and with the GIL.
+    """
+    samples = np.zeros(2, np.int64)
+    address, holds_gil = (
+        samples.ctypes.data,
+        numba.types.ExternalFunction("PyGILState_Check", _INT()),
+    )
+
+    def sample(_: int) -> None:
+        numba.carray(_pointer(address), 2, np.int64)[holds_gil()] += 1
+
+    def sampled_work(*arguments: Any) -> None:
+        signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+        work_through(*arguments)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+    handler = numba.cfunc(numba.void(_INT))(sample)
+    ctypes.CDLL(None).signal(signal.SIGPROF, handler.ctypes)
+    with patch.object(job, "work_through", sampled_work):
+        for _ in range(_SAMPLED_PASSES):
+            bisulfy.call(reference, reads, threads=1)
+    return float(samples[1] / max(samples.sum(), 1))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_: Any, address: Any) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return numba.types.voidptr(address), generate
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """How bisulfy and each peer go from reads to counts. Indexes are built beforehand, untimed."""
 
+import shlex
 import shutil
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+import pysam
 
 from benchmarks.bench import Benchmark, made_once
 from benchmarks.measuring import BISULFY, Command, Entry, execute
@@ -14,8 +17,10 @@ from benchmarks.workloads import Workload, read_table
 # The programs that each peer needs.
 PEERS = {
     "abismal": ("abismal", "dnmtools", "samtools"),
+    "bitmapperbs": ("bitmapperBS", "psascan", "samtools", "MethylDackel"),
     "bsbolt": ("bsbolt", "samtools"),
     "methyldackel": ("MethylDackel",),
+    "minibwa": ("minibwa", "samtools", "MethylDackel"),
 }
 
 
@@ -43,11 +48,36 @@ def aligners(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
             yield entry(bench, workload)
 
 
+def genome_aligners(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
+    """Give the chosen peers that are quick on a genome. They take only directional libraries."""
+    if "bitmapperbs" in bench.peers:
+        index = _index(bench, workload, "bitmapperbs", ["bitmapperBS", "--index", "reference.fa"])
+        align: Command = ["bitmapperBS", "--search", index / "reference.fa", "--max", 1000]
+        align = [*align, "-t", bench.threads, *_flagged(workload, "--seq1", "--seq2")]
+        yield _sorted_and_counted(bench, workload, "BitMapperBS", align, index)
+    if "minibwa" in bench.peers:
+        index = _index(bench, workload, "minibwa", ["minibwa", "index", "--meth", "reference.fa"])
+        align = ["minibwa", "map", "--meth", "-t", bench.threads, index / "reference.fa"]
+        yield _sorted_and_counted(bench, workload, "minibwa", [*align, *workload.reads], index)
+
+
 def extractors(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
     """Give the chosen peers that start from BAM."""
-    if "methyldackel" not in bench.peers:
-        return
+    if "methyldackel" in bench.peers:
+        yield _methyldackel(bench, workload)
 
+
+def _sorted_and_counted(
+    bench: Benchmark, workload: Workload, name: str, align: Command, index: Path
+) -> Entry:
+    pipeline = " | ".join(shlex.join(map(str, part)) for part in (align, _sort(bench, "-")))
+    aligned = replace(workload, reference=index / "reference.fa", reads=[Path("s.bam")])
+    counting = _methyldackel(bench, aligned)
+    sorting = [["bash", "-o", "pipefail", "-c", pipeline], ["samtools", "index", "s.bam"]]
+    return Entry(f"{name} + MethylDackel", [*sorting, *counting.commands], counting.score)
+
+
+def _methyldackel(bench: Benchmark, workload: Workload) -> Entry:
     def calls(folder: Path) -> pl.DataFrame:
         names = ["contig", "start", "pos", "percent", "methylated", "unmethylated"]
         table = _read(folder / "out_CpG.bedGraph", names, skip_rows=1)
@@ -55,7 +85,7 @@ def extractors(bench: Benchmark, workload: Workload) -> Iterator[Entry]:
 
     extract: Command = ["MethylDackel", "extract", "--mergeContext", "-@", bench.threads]
     command = [*extract, "-o", "out", workload.reference, *workload.reads]
-    yield Entry("MethylDackel", [command], lambda folder: workload.score(calls(folder)))
+    return Entry("MethylDackel", [command], lambda folder: workload.score(calls(folder)))
 
 
 def _abismal(bench: Benchmark, workload: Workload) -> Entry:
@@ -117,6 +147,7 @@ def _bsbolt(bench: Benchmark, workload: Workload) -> Entry:
 def _index(bench: Benchmark, workload: Workload, peer: str, command: Command) -> Path:
     def build(folder: Path) -> None:
         shutil.copyfile(workload.reference, folder / "reference.fa")
+        pysam.faidx(str(folder / "reference.fa"))
         execute(command, folder)
 
     digest = zlib.crc32(workload.reference.read_bytes())

@@ -29,6 +29,17 @@ def test_a_given_workload_is_called_and_scored(tmp_path):
     assert float(floor["Memory ratio"]) < 0.5
 
 
+def test_reads_from_a_given_genome_are_called_and_scored(tmp_path):
+    fasta = tmp_path / "genome.fa"
+    fasta.write_bytes(b">chr1\n" + random_sequence(np.random.default_rng(1), 50_000) + b"\n")
+    command = [sys.executable, SCRIPTS / "benchmark.py", "genome", "--genome", fasta]
+    command += ["--scale", "0.001", "--repeats", "1", "--peer", "none"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines[2:]]
+    kept = {row[2]: float(row[-2].rstrip("%")) for row in rows}
+    assert kept == pytest.approx({"bisulfy": 100, "bisulfy --bam": 100}, abs=3)
+
+
 def test_peak_memory_is_the_commands_own(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
     from benchmarks.measuring import CommandError, execute
@@ -48,7 +59,7 @@ def test_each_serial_step_is_found_and_given_its_share():
     rows = [[cell.strip() for cell in line.split("|")] for line in done.stdout.splitlines()[3:]]
     shares = {row[2]: float(row[6].rstrip("%")) for row in rows}
     assert shares.pop("the pass over the reads") == 100
-    assert {"drawing the next chunk", "the lock on sites"} < set(shares)
+    assert {"drawing the next chunk", "the lock on patterns", "holding the GIL"} < set(shares)
     assert max(shares.values()) < 100
 
 
