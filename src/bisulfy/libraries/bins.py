@@ -77,9 +77,8 @@ class Spilled(NamedTuple):
 class Bins:
     """Molecules that wait for their neighbours. Threads may add to them at once."""
 
-    def __init__(self, panel: Panel, scratch: Path, name: str = "") -> None:
-        self.name = name
-        self._panel, self._scratch = panel, scratch
+    def __init__(self, panel: Panel, scratch: Path, depth: int = 0) -> None:
+        self._panel, self._scratch, self._depth = panel, scratch, depth
         self._held: list[CalledMolecules] = []
         self._held_bytes = 0
         self._spilled: list[Spilled] = []
@@ -102,30 +101,27 @@ class Bins:
     def absorb(self, spilled: list[Spilled]) -> None:
         self._spilled += spilled
 
-    def piles(self) -> Iterator[Iterator[tuple[str, CalledMolecules]]]:
-        """Give work for threads. Each item gives some whole bins at a time, with a name for them.
-
-        Neither depends on the order or the batches in which the molecules came.
-        """
+    def piles(self) -> Iterator[Iterator[CalledMolecules]]:
+        """Give work for threads. Each item gives some whole bins at a time."""
         small = not self._spilled and self._held_bytes <= _PILE_BYTES
         held = self._release()
         if small:
-            yield iter([(self.name, CalledMolecules.joined(held))] if held else [])
+            yield iter([CalledMolecules.joined(held)] if held else [])
             return
         dealt = dict(self._deal(held))
         del held
         numbers = sorted({*dealt, *(piece.pile for piece in self._spilled)})
         for number in numbers:
             pieces = self._pieces(number, [dealt.pop(number)] if number in dealt else [])
-            yield self._finish(f"{self.name}.{number:02}", pieces, divisible=len(numbers) > 1)
+            yield self._finish(pieces, divisible=len(numbers) > 1)
 
     def _finish(
-        self, name: str, pieces: Iterator[CalledMolecules], divisible: bool
-    ) -> Iterator[tuple[str, CalledMolecules]]:
+        self, pieces: Iterator[CalledMolecules], divisible: bool
+    ) -> Iterator[CalledMolecules]:
         if not divisible:
-            yield name, CalledMolecules.joined(list(pieces))
+            yield CalledMolecules.joined(list(pieces))
             return
-        pile = Bins(self._panel, self._scratch, name)
+        pile = Bins(self._panel, self._scratch, self._depth + 1)
         for piece in pieces:
             pile.add(piece)
         for part in pile.piles():
@@ -150,7 +146,7 @@ class Bins:
             return
         called = CalledMolecules.joined(parts)
         bins = bins_of(called.molecules.records, self._panel).astype(np.uint64)
-        piles = (mix(mix(bins, np.uint64(len(self.name))), np.uint64(1)) % _PILES).astype(np.uint8)
+        piles = (mix(mix(bins, np.uint64(self._depth)), np.uint64(1)) % _PILES).astype(np.uint8)
         order = piles.argsort(kind="stable")
         for number, chosen in enumerate(np.split(order, np.bincount(piles).cumsum()[:-1])):
             if len(chosen):

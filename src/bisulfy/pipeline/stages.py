@@ -104,9 +104,9 @@ class Stages:
             totals.tally.profiles[batch.source] = profile
             self._call(ready, profile, totals)
 
-    def finish_bins(self, parts: Iterator[tuple[str, CalledMolecules]], tally: Tally) -> None:
+    def finish_bins(self, parts: Iterator[CalledMolecules], tally: Tally) -> None:
         """Count the molecules that have waited for their copies."""
-        for _, called in parts:
+        for called in parts:
             collapse_copies(called, self.index.panel)
             molecules = called.molecules.records
             tally.add(molecules, called.calls)
