@@ -3,7 +3,9 @@
 import random
 import re
 from collections import Counter
+from pathlib import Path
 
+import pandas as pd
 import pysam
 import pytest
 from molecules import converted, counts, random_dna, reverse_complement, write_fasta, write_fastq
@@ -12,6 +14,8 @@ from sheared import GENOME, misread, sequenced, sheared
 import bisulfy
 from bisulfy.formats.bam import merge, writer
 from bisulfy.formats.names import safe_file_names
+from bisulfy.pipeline import inputs
+from bisulfy.targets.panel import Amplicon, Locus, Targets
 
 GENE = random_dna(150, 8)
 
@@ -166,6 +170,54 @@ def test_a_contig_beyond_the_reach_of_a_bai_gets_a_csi(
     assert sorted(path.name for path in bam.parent.iterdir()) == ["s.bam", index]
     with pysam.AlignmentFile(bam) as file:
         assert [record for contig in "ba" for record in file.fetch(contig)] == records(bam)
+
+
+def test_reads_far_along_a_long_contig_are_found_by_the_index(tmp_path, monkeypatch):
+    start = 2_000_000_000
+    amplicon = Amplicon("gene", 0, start, start + 150, start, start + 150)
+    far = Targets([Locus("gene", start, GENE.encode())], [amplicon], {"gene": 2**31 - 1})
+    monkeypatch.setattr(inputs, "load_targets", lambda *_, **__: far)
+    reference = write_fasta(tmp_path / "ref.fa", gene=GENE)
+    reads = write_fastq(tmp_path / "s.fq", [converted(GENE)])
+    _, bam = write_bam(tmp_path, reference, reads, decoys=False)
+    with pysam.AlignmentFile(bam) as file:
+        assert [r.reference_start for r in file.fetch("gene", start + 149, start + 150)] == [start]
+        assert not list(file.fetch("gene", 0, start))
+
+    far.contig_lengths["gene"] += 1
+    with pytest.raises(bisulfy.OptionError, match="leave out --bam"):
+        write_bam(tmp_path / "longer", reference, reads)
+
+
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_another_aligners_reads_keep_their_mapq_and_their_roles(tmp_path, batch_size):
+    read, lines = converted(GENE), ["@SQ\tSN:gene\tLN:150"]
+    for name, flag, mapq, start, cigar, bases in [
+        ("single", 0, 33, 1, "3S100M", "GAG" + read[:100]),
+        ("first", 0x49, 44, 11, "100M", read[10:110]),
+        ("second", 0x99, 55, 21, "100M", read[20:120]),
+    ]:
+        lines.append(f"{name}\t{flag}\tgene\t{start}\t{mapq}\t{cigar}\t*\t0\t0\t{bases}\t*")
+    (tmp_path / "s.sam").write_text("\n".join(lines) + "\n")
+    reference = write_fasta(tmp_path / "ref.fa", gene=GENE)
+    direct, bam = write_bam(tmp_path, reference, tmp_path / "s.sam", batch_size=batch_size)
+    assert [(r.query_name, r.flag, r.mapping_quality, r.query_length) for r in records(bam)] == [
+        ("single", 0, 33, 100),
+        ("first", 0x49, 44, 100),
+        ("first", 0x85, 0, 0),
+        ("second", 0x65, 0, 0),
+        ("second", 0x99, 55, 100),
+    ]
+    assert records(bam)[0].get_tag("ZL") == "GAGIII"
+    assert counts(bisulfy.call(reference, bam)) == counts(direct)
+
+
+def test_a_bam_of_the_first_release_gives_the_counts_that_it_gave():
+    stored = Path(__file__).parents[1] / "examples/format-1-bam"
+    sites = pd.read_table(stored / "sites.tsv")
+    again = bisulfy.call(stored / "reference.fa", stored / "s.bam").sites
+    columns = ["pos", "methylated", "unmethylated"]
+    assert again[columns].to_numpy().tolist() == sites[columns].to_numpy().tolist()
 
 
 def test_lanes_keep_their_own_profiles_and_may_share_names(tmp_path):

@@ -56,6 +56,9 @@ def build_molecules(
     molecules = Molecules(records, offsets, *columns)
     masked = np.empty((alignments.ends - alignments.starts).max(initial=0), np.uint8)
     _project(alignments, index, Masks.of(profile, options), masked, molecules)
+    if profile.final:
+        # Such records have lost their reads' ends and insertions, and so the evidence of both.
+        records["left_margin"] = records["right_margin"] = records["gapped"] = 0
     records["fate"] = decide_fates(alignments, records, profile, options)
     return molecules
 

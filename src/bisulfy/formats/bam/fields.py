@@ -89,7 +89,8 @@ def with_unaligned_ends(
     lengths = batch.ends - batch.starts
     before, after = ((end.ends - end.starts)[reads] // 2 * (lengths > 0) for end in (left, right))
     ends = np.cumsum(before + lengths + after)
-    whole = Sequences(*np.empty((2, ends[-1]), np.uint8), ends - before - lengths - after, ends)
+    bases, qualities = np.empty((2, ends[-1]), np.uint8)
+    whole = Sequences(bases, qualities, ends - before - lengths - after, ends)
     _join_ends(Sequences(*batch[:4]), left.select(reads), right.select(reads), whole)
     batch.blocks[:, 0] += before.repeat(np.diff(batch.first_block))
     return batch._replace(**whole._asdict())

@@ -7,7 +7,6 @@ batches, and is noted apart. The end merges the parts, flags the copies, and com
 import struct
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -80,7 +79,7 @@ class BamWriter:
 
         finish_piece = partial(_finish_piece, _Copies(list(self._scratch.glob("copies-*.part"))))
         pieces = merge_parts(list(self._scratch.glob("bam-*.part")))
-        with ThreadPool(threads) as pool, closing(pieces):
+        with ThreadPool(threads) as pool:
             for sample, own in groupby(pool.map(finish_piece, pieces, threads), itemgetter(0)):
                 with paths[sample].open("ab") as file:
                     file.writelines(blocks for _, blocks in own)
