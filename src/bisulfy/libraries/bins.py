@@ -1,13 +1,15 @@
 """Brings together the molecules of each place, in bounded memory.
 
 A bin is a sample's molecules in one window of a locus. Bins are dealt into piles by their hash,
-and a pile that is too large is dealt again. What does not fit in memory waits on disk.
+and piles are finished together while they are small. One that is too large is dealt again.
+What does not fit in memory waits on disk.
 """
 
 import pickle
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -24,7 +26,7 @@ _WINDOW_BITS = 16
 _POSITION_BITS = 40
 _PILES = 64
 # The bytes held before they go to disk, and those of a pile that is finished in one piece.
-_HELD_BYTES, _PILE_BYTES = 1 << 25, 1 << 23
+_HELD_BYTES, _PILE_BYTES = 1 << 24, 1 << 23
 
 
 class CalledMolecules(NamedTuple):
@@ -67,9 +69,10 @@ def bins_of(molecules: Records, panel: Panel) -> Ints:
 
 
 class Spilled(NamedTuple):
-    """Where a piece of a pile lies on disk."""
+    """Where a piece of a pile lies on disk, and its `CalledMolecules.size`."""
 
     pile: int
+    size: int
     path: Path
     offset: int
 
@@ -109,16 +112,21 @@ class Bins:
             yield iter([CalledMolecules.joined(held)] if held else [])
             return
         dealt = dict(self._deal(held))
-        del held
-        numbers = sorted({*dealt, *(piece.pile for piece in self._spilled)})
-        for number in numbers:
-            pieces = self._pieces(number, [dealt.pop(number)] if number in dealt else [])
-            yield self._finish(pieces, divisible=len(numbers) > 1)
+        sizes = Counter({number: piece.size for number, piece in dealt.items()})
+        for piece in self._spilled:
+            sizes[piece.pile] += piece.size
+        for numbers, size in _fitting_together(sizes):
+            pieces = self._pieces(numbers, [dealt.pop(n) for n in numbers if n in dealt])
+            yield self._finish(pieces, divide=size > _PILE_BYTES and len(sizes) > 1)
 
-    def _finish(
-        self, pieces: Iterator[CalledMolecules], divisible: bool
-    ) -> Iterator[CalledMolecules]:
-        if not divisible:
+    def clear(self) -> None:
+        """Free the disk, once all piles are finished."""
+        for path in {piece.path for piece in self._spilled}:
+            path.unlink()
+        self._spilled = []
+
+    def _finish(self, pieces: Iterator[CalledMolecules], divide: bool) -> Iterator[CalledMolecules]:
+        if not divide:
             yield CalledMolecules.joined(list(pieces))
             return
         pile = Bins(self._panel, self._scratch, self._depth + 1)
@@ -126,13 +134,12 @@ class Bins:
             pile.add(piece)
         for part in pile.piles():
             yield from part
-        for path in {piece.path for piece in pile._spilled}:
-            path.unlink()
+        pile.clear()
 
-    def _pieces(self, number: int, held: list[CalledMolecules]) -> Iterator[CalledMolecules]:
+    def _pieces(self, numbers: set[int], held: list[CalledMolecules]) -> Iterator[CalledMolecules]:
         yield from held
-        for pile, path, offset in self._spilled:
-            if pile == number:
+        for pile, _, path, offset in self._spilled:
+            if pile in numbers:
                 with path.open("rb") as file:
                     file.seek(offset)
                     yield pickle.load(file)
@@ -145,6 +152,7 @@ class Bins:
         if not parts:
             return
         called = CalledMolecules.joined(parts)
+        parts.clear()
         bins = bins_of(called.molecules.records, self._panel).astype(np.uint64)
         piles = (mix(mix(bins, np.uint64(self._depth)), np.uint64(1)) % _PILES).astype(np.uint8)
         order = piles.argsort(kind="stable")
@@ -158,5 +166,17 @@ class Bins:
         path = self._scratch / f"{uuid.uuid4().hex}.part"
         with path.open("wb") as file:
             for number, piece in self._deal(parts):
-                self._spilled.append(Spilled(number, path, file.tell()))
+                self._spilled.append(Spilled(number, piece.size, path, file.tell()))
                 pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)
+
+
+def _fitting_together(sizes: Mapping[int, int]) -> Iterator[tuple[set[int], int]]:
+    """Give sets of piles with their bytes. Only a single pile may be too large for one piece."""
+    numbers, total = set[int](), 0
+    for number, size in sorted(sizes.items()):
+        if numbers and total + size > _PILE_BYTES:
+            yield numbers, total
+            numbers, total = set(), 0
+        numbers.add(number)
+        total += size
+    yield numbers, total

@@ -186,7 +186,9 @@ def under_options(profile: Profile, options: CallOptions) -> Profile:
 
 
 def _error_rates(classes: Bytes) -> tuple[float | None, float]:
-    columns = np.bincount(classes, minlength=256)
+    # In pieces, as bincount first makes eight bytes of each.
+    pieces = np.array_split(classes, len(classes) // 100_000 + 1)
+    columns = np.sum([np.bincount(piece, minlength=256) for piece in pieces], axis=0)
 
     def share(kind: int, shown: int) -> float:
         bits = np.arange(256)

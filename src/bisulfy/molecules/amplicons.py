@@ -8,7 +8,7 @@ from bisulfy.core.jit import inlined_step, kernel
 from bisulfy.core.profile import LibraryKind
 from bisulfy.molecules.masks import adapter_follows
 from bisulfy.molecules.records import LEFT_PRIMER, LEFT_START, NO_AMPLICON, RIGHT_START
-from bisulfy.targets.sites import SiteIndex
+from bisulfy.targets.sites import BLOCK_BITS, SiteIndex
 
 # An end lies at an amplicon's edge if it is this near.
 EDGE_SLACK = 4
@@ -50,7 +50,9 @@ def assign_amplicons(alignments: Alignments, index: SiteIndex, molecules: Record
             molecule["only_primer"] = True
             continue
         molecule["amplicon"], molecule["start"], molecule["end"] = chosen, start, end
-        first = count_up_to(index.cpgs, start - 1)
+        block = start >> BLOCK_BITS
+        first, beyond = index.first_in_block[block], index.first_in_block[block + 1]
+        first += count_up_to(index.cpgs[first:beyond], start - 1)
         molecule["first_site"] = first
         molecule["sites"] = count_up_to(index.cpgs[first : first + (end - start) // 2], end - 2)
 

@@ -125,10 +125,7 @@ def _scratch(folder: ResultFolder | None) -> Iterator[Path]:
 
 
 def _count(job: Job, threads: int, scheduler: str | None) -> Tally:
-    sources = len(job.aligned)
-    with progress("Calling", sources) as advance:
+    with progress("Calling", len(job.aligned)) as advance:
         if scheduler is None:
-            totals = job.gather(range(sources), threads, advance)
-        else:
-            totals = count_on_cluster(job, scheduler, threads, advance)
-        return job.finish(totals, threads)
+            return job.count(threads, advance)
+        return job.finish(count_on_cluster(job, scheduler, threads, advance), threads)

@@ -27,23 +27,35 @@ class Job:
     reference: Path
     aligned: list[bool]
 
+    def count(self, threads: int, advance: Callable[[float], None]) -> Tally:
+        """Count the whole run here. A genome's samples are finished one after another."""
+        totals = self.stages.new_totals()
+        for sources in self._turns():
+            self.finish(self.gather(sources, threads, advance, totals), threads)
+        return totals.tally
+
     def gather(
-        self, sources: Sequence[int], threads: int, advance: Callable[[float], None]
+        self,
+        sources: Sequence[int],
+        threads: int,
+        advance: Callable[[float], None],
+        totals: Totals | None = None,
     ) -> Totals:
         """Take whole sources through the stages. `advance` hears of progress, in sources."""
         if not all(self.aligned[source] for source in sources):
             # Built now, it is built once and not by each thread.
             self.stages.seed_index()
-        totals = self.stages.new_totals()
+        totals = totals or self.stages.new_totals()
         with closing(self._work(sources, advance)) as batches:
             work_through(batches, lambda work: self.stages.process(*work, totals), threads)
         return totals
 
     def finish(self, totals: Totals, threads: int) -> Tally:
-        """Count what had to wait until all sources were gathered."""
+        """Count what had to wait until all sources of its sample were gathered."""
         work_through(
             totals.bins.piles(), partial(self.stages.finish_bins, tally=totals.tally), threads
         )
+        totals.bins.clear()
         return totals.tally
 
     def batches(
@@ -72,6 +84,16 @@ class Job:
         profiler = Profiler[AlignedBatch](path, self.stages.index, self.stages.options, provenance)
         profiler.profile = known
         return profiler
+
+    def _turns(self) -> Iterator[range]:
+        """Cut a genome's sources, in their order, wherever no sample has some on both sides."""
+        sources, first = self.stages.run.sources, 0
+        last = {member.sample: n for n, source in enumerate(sources) for member in source.members}
+        reach = 0 if self.stages.targets.survey else len(sources) - 1
+        for number, source in enumerate(sources):
+            reach = max([reach, *(last[member.sample] for member in source.members)])
+            if reach <= number:
+                yield range(first, first := number + 1)
 
     def _work(
         self, sources: Sequence[int], advance: Callable[[float], None]

@@ -3,12 +3,15 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.dna import are_cpgs, find_cpgs
 from bisulfy.targets.panel import Panel, Targets
 
 MAX_PATTERN_CPGS = 512
+# A block has `1 << BLOCK_BITS` bases, and so few CpGs that they are fetched from memory at once.
+BLOCK_BITS = 9
 _PIECE_BASES = 1 << 18
 
 
@@ -18,11 +21,13 @@ class SiteIndex(NamedTuple):
     `cpgs` holds the C of every CpG within an amplicon. A site is an index into it. An
     amplicon's insert holds `cpgs` sites from `first_site` on, and so do its patterns unless
     `pattern_cpgs` is 0. Its `reach` is the furthest end of it and those before it, and its
-    `strand` is -1 unless its primers tell.
+    `strand` is -1 unless its primers tell. `first_in_block` counts the sites before each block of
+    the panel, and before its end.
     """
 
     panel: Panel
     cpgs: Ints
+    first_in_block: NDArray[np.int32]
     amplicons: Records
     amplicon_starts: Ints
 
@@ -49,7 +54,8 @@ class SiteIndex(NamedTuple):
         amplicons["cpgs"] = np.maximum(last - amplicons["first_site"], 0)
         if not targets.survey:
             amplicons["pattern_cpgs"] = amplicons["cpgs"] * (amplicons["cpgs"] <= MAX_PATTERN_CPGS)
-        return cls(panel, cpgs, amplicons, amplicons["start"].copy())
+        firsts = _count_before_blocks(cpgs, len(panel.bases))
+        return cls(panel, cpgs, firsts, amplicons, amplicons["start"].copy())
 
 
 def _find_sites(bases: Bytes, coded: Ints) -> Ints:
@@ -65,3 +71,7 @@ def _find_sites(bases: Bytes, coded: Ints) -> Ints:
         cpgs[filled : filled + len(found)] = found
         filled += len(found)
     return cpgs
+
+
+def _count_before_blocks(cpgs: Ints, bases: int) -> NDArray[np.int32]:
+    return cpgs.searchsorted(np.arange((bases >> BLOCK_BITS) + 2) << BLOCK_BITS).astype(np.int32)
