@@ -1,6 +1,8 @@
 import gzip
+import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -60,7 +62,14 @@ def test_a_cluster_gives_the_same_bytes_even_if_a_worker_dies(cluster, tmp_path)
     address = client.scheduler.address
     pool = bisulfy.SimulateOptions(reads=1_000, samples=2, targets=3, barcodes=1)
     run = bisulfy.simulate(output=tmp_path / "pool", options=pool)
-    assert results(run, tmp_path / "split", address) == results(run, tmp_path / "whole")
+    whole = results(run, tmp_path / "whole")
+    assert results(run, tmp_path / "split", address) == whole
+
+    content = run.reads[0].read_bytes()
+    run.reads[0].unlink()
+    os.mkfifo(run.reads[0])
+    threading.Thread(target=run.reads[0].write_bytes, args=[content], daemon=True).start()
+    assert results(run, tmp_path / "piped", address) == whole
 
     files = bisulfy.SimulateOptions(reads=3_000, samples=5, targets=3)
     run = bisulfy.simulate(output=tmp_path / "files", options=files)
@@ -101,8 +110,7 @@ def test_workers_share_a_pair_of_files_that_they_never_open(cluster, tmp_path, m
     monkeypatch.setattr(dispatching, "_cut", cut_and_kill)
     monkeypatch.setattr(dispatching, "_MOST_PARCEL_BYTES", 1)
     found = results(run, tmp_path / "remote", client.scheduler.address, batch_size=2_000)
-    for name in expected:
-        assert name.suffix != ".tsv" or found[name] == expected[name]
+    assert found == expected
     assert len(on_disk) > 20
     assert max(on_disk) <= 4
 
