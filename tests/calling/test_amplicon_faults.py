@@ -137,3 +137,43 @@ def test_misread_ts_are_not_failed_conversion(call):
     assert sample(result).error_rate == pytest.approx(0.06, abs=0.01)
     assert sample(result).background > 0.015
     assert sample(result).conversion > 0.997
+
+
+def test_a_run_of_ts_is_no_evidence_of_a_long_deletion(call):
+    left = between_primers(random_dna(60, 62)) + "GATAGGAG"
+    reference = (
+        left + "T" * 14 + "GA" + random_dna(14, 63) + "ACGA" + "GAGTAG" + "T" * 17 + AMPLICON
+    )
+    read = converted(left[:-3]) + "TAG" + "T" * 14
+    result = call(reference, [read] * 6)
+    assert flagged(result, "variant") == []
+
+
+@pytest.mark.parametrize(("others", "expected"), [(0, False), (40, True)])
+def test_cpgs_where_one_alleles_reads_break_off_are_flagged(call, others, expected):
+    left, right = AMPLICON[:120] + "ACGTA", "GATGAGACGT" + random_dna(90, 64)
+    broken = converted(left) + "GGATTAGTGAAGTTAGGATGAT"
+    result = call(left + right, [converted(left + right, 0)] * others + [broken] * 20)
+    assert (len(left) + 8 in flagged(result, "variant")) == expected
+    assert min(flagged(result, "variant"), default=999) > len(left) - 45
+
+
+def test_cpgs_in_a_repeat_of_two_lengths_are_flagged(call):
+    left, right = AMPLICON[:100] + "TA", "AT" + AMPLICON[100:]
+    reads = [converted(left + "CGG" * units + right) for units in (8, 11)] * 10
+    found = flagged(call(left + "CGG" * 8 + right, reads), "variant")
+    assert found == list(range(len(left) + 1, len(left) + 24, 3))
+
+
+def test_reads_that_are_lost_at_one_place_flag_only_its_cpgs(call):
+    rng, genome = random.Random(65), GENOME[:6_000]
+    lost = [
+        partly_converted(genome[rng.randrange(3_000, 3_100) :][:120], 0.4, rng) for _ in range(40)
+    ]
+    result = call(
+        genome,
+        sequenced(sheared(1_800, 0, 66, genome), paired=False)[0] + lost,
+        keep_duplicates=True,
+    )
+    assert abs(result.amplicons.lost_shift[0]) < 0.05
+    assert 3_000 < min(flagged(result, "lost_reads")) < max(flagged(result, "lost_reads")) < 3_220

@@ -13,7 +13,7 @@ from bisulfy.align.blocks import extent, gap_cost
 from bisulfy.align.letters import WORD, ThreeLetters, is_simple, is_whole, match_end
 from bisulfy.align.parasail import LONG_GAP, MATCH, MISMATCH
 from bisulfy.align.seeds import MIN_SEED, SeedIndex, bucket_of
-from bisulfy.core.arrays import Ints, Records, records
+from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import step
 
@@ -166,6 +166,10 @@ def add_anchor(
         added = min(end - start, end - other["end"] + min(gap, 0))
         cost = gap_cost(abs(gap)) if gap else MISMATCH
         joined = other["score"] + MATCH * added - cost
+        if abs(gap) >= LONG_GAP and joined > score:
+            joined -= MATCH * _mere_run(read.letters[end - added : end])
+            if other["previous"] == NONE:
+                joined -= MATCH * _mere_run(read.letters[other["start"] : other["end"]])
         if added > 0 and start - other["end"] <= MAX_UNANCHORED and joined > score:
             score, previous = joined, i
 
@@ -177,6 +181,18 @@ def add_anchor(
     root = anchors[anchor["root"]]
     if score > anchors[root["tip"]]["score"]:
         root["tip"] = slot
+
+
+@step
+def _mere_run(letters: Bytes) -> int:
+    """Count the letters that are no evidence for a long gap: a run of Ts can be found anywhere.
+
+    Ordinary converted DNA changes its letter at over half of its bases.
+    """
+    changes = 0
+    for i in range(1, len(letters)):
+        changes += letters[i] != letters[i - 1]
+    return max(len(letters) - 3 * changes, 0) if changes < MIN_SEED else 0
 
 
 @step

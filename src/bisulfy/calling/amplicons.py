@@ -5,14 +5,13 @@ import polars as pl
 
 from bisulfy.calling.differences import commonest_differences
 from bisulfy.calling.heterogeneity import summarise_patterns
+from bisulfy.calling.local_losses import LEAST_Z, MOST_SHIFT
 from bisulfy.calling.patterns import without_flagged
 from bisulfy.calling.sites import NOT_A_LEVEL, Flag, level_of, names
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Records, records
 from bisulfy.targets.panel import Targets
 
-# Lost reads bias a level that they would move by this much, if they differ by more than chance.
-_MOST_SHIFT, _LEAST_Z = 0.05, 3.5
 # So many reads, and this share of those that span a place, are many.
 _MANY_READS, _MANY_SHARE = 5, 0.03
 _CALLS = ("methylated", "unmethylated")
@@ -119,7 +118,7 @@ def _judge_losses() -> dict[str, pl.Expr]:
     # A molecule's CpGs go together, so molecules, not calls, set what chance can do.
     pooled = level_of() + shift
     chance = (pooled * (1 - pooled) * (1 / used + 1 / lost)).sqrt()
-    biased = (shift.abs() > _MOST_SHIFT) & (difference.abs() > _LEAST_Z * chance) & (lost > 1)
+    biased = (shift.abs() > MOST_SHIFT) & (difference.abs() > LEAST_Z * chance) & (lost > 1)
     return {"lost_shift": shift, "biased": biased.fill_null(False)}
 
 

@@ -11,6 +11,7 @@ import polars as pl
 from bisulfy.calling.amplicons import AmpliconTables, frame_of
 from bisulfy.calling.calls import MAX_CYCLE
 from bisulfy.calling.distributions import Distributions
+from bisulfy.calling.local_losses import LocalLosses
 from bisulfy.calling.sites import (
     complete_sites,
     condense_sites,
@@ -62,12 +63,13 @@ def tabulate(
     footprinted = samples["footprinted"].to_numpy()
     known = known_flags(index, targets, variants, spike_in)
     by_amplicon = AmpliconTables(tally, targets)
+    losses = LocalLosses(tally.losses, counts.fates, len(index.cpgs))
     distributions = Distributions(counts.inserts, len(index.cpgs))
 
     def pieces() -> Iterator[pl.DataFrame]:
         for stretch in tally.sites.stretches():
             rows = count_sites(stretch, index, footprinted, not targets.survey)
-            flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()]
+            flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()] | losses.flags(rows)
             rows = by_amplicon.add(rows.with_columns(flags=flags))
             distributions.add(rows)
             yield condense_sites(rows, index, contig_names)

@@ -12,10 +12,11 @@ from bisulfy.calling.calls import (
     CycleCalls,
 )
 from bisulfy.calling.differences import difference_keys
+from bisulfy.calling.local_losses import is_lost, loss_keys
 from bisulfy.calling.patterns import PatternCounter, pattern_keys
 from bisulfy.calling.site_counts import FiledRun, SiteCounter
 from bisulfy.core.arrays import Ints, Records, records
-from bisulfy.core.batches import Fate
+from bisulfy.core.batches import Alignments, Fate
 from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.profile import Profile
@@ -24,9 +25,6 @@ from bisulfy.molecules.records import LEFT_START, NO_AMPLICON, RIGHT_START, Mole
 from bisulfy.prepare.demultiplex import AMBIGUOUS_BARCODE, NO_BARCODE
 from bisulfy.results.tables import MAX_INSERT_SIZE
 from bisulfy.targets.sites import SiteIndex
-
-# A molecule that keeps more of its control cytosines has escaped conversion altogether.
-_WHOLLY_UNCONVERTED = 0.8
 
 
 class Counts(NamedTuple):
@@ -71,6 +69,7 @@ class PackedTally(NamedTuple):
     runs: list[FiledRun]
     patterns: PatternCounter
     differences: PatternCounter
+    losses: PatternCounter
     profiles: dict[int, Profile]
 
 
@@ -82,6 +81,7 @@ class Tally:
         self.sites = SiteCounter(len(run.samples), len(index.cpgs), scratch, survey)
         self.patterns = PatternCounter.of(index, scratch)
         self.differences = PatternCounter(2, scratch)
+        self.losses = PatternCounter(1, scratch)
         self.profiles: dict[int, Profile] = {}
         self.run, self.index, self._survey = run, index, survey
         self._locks = {part: threading.Lock() for part in ("totals", "patterns", "reads", "pools")}
@@ -96,15 +96,19 @@ class Tally:
             with self._locks["patterns"]:
                 self.patterns.add(keys)
 
-    def add_reads(self, molecules: Molecules, cycles: CycleCalls) -> None:
+    def add_reads(
+        self, alignments: Alignments, molecules: Molecules, calls: Calls, cycles: CycleCalls
+    ) -> None:
         """Count what goes by reads, and so is counted before copies are known."""
         with self._locks["reads"]:
             _count_cycles(cycles, self.counts.cycles)
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
         if not self._survey:
             keys = difference_keys(molecules, len(self.index.amplicons))
+            losses = loss_keys(alignments, molecules.records, calls, self.index)
             with self._locks["reads"]:
                 self.differences.add(keys)
+                self.losses.add(losses)
 
     def add_pooled(self, source: int, samples: Ints) -> None:
         """Count how a batch of a pool was split."""
@@ -119,7 +123,13 @@ class Tally:
         places = [np.flatnonzero(array) for array in arrays]
         values = [array[where] for array, where in zip(arrays, places, strict=True)]
         return PackedTally(
-            places, values, self.sites.pack(), self.patterns, self.differences, self.profiles
+            places,
+            values,
+            self.sites.pack(),
+            self.patterns,
+            self.differences,
+            self.losses,
+            self.profiles,
         )
 
     def absorb(self, other: PackedTally) -> None:
@@ -128,6 +138,7 @@ class Tally:
         self.sites.absorb(other.runs)
         self.patterns.absorb(other.patterns)
         self.differences.absorb(other.differences)
+        self.losses.absorb(other.losses)
         self.profiles |= other.profiles
 
     def _flat(self) -> list[Ints]:
@@ -178,7 +189,7 @@ def _count_amplicon(
         totals["dropped"] += 1
         totals["dropped_methylated"] += methylated
         totals["dropped_unmethylated"] += unmethylated
-        if molecule["unconverted"] <= _WHOLLY_UNCONVERTED * molecule["controls"]:
+        if is_lost(molecules, m):
             totals["lost_unconverted"] += fate == Fate.UNCONVERTED
             totals["lost_low_identity"] += fate == Fate.LOW_IDENTITY
             totals["lost_methylated"] += methylated

@@ -60,11 +60,12 @@ def _biased_bases(
     records: Records, owners: Ints, places: Ints, values: Floats, tolerated: float
 ) -> list[int]:
     """Give how far from each of the `HiddenEnds` the values differ from the inner ones."""
+    within = (places >= records["left"][owners]) & (places < records["right"][owners])
+    owners, places, values = owners[within], places[within], values[within]
     if not len(values):
         return [0] * len(HiddenEnds._fields)
     from_left, from_right = places - records["left"][owners], records["right"][owners] - 1 - places
     on_right = from_right < from_left
-    # A mate may run past the other's start, into what can only be the very end.
     distances = np.minimum(from_left, from_right).clip(0, _FURTHEST)
     is_far = records["ends"][owners] & np.where(on_right, RIGHT_START, LEFT_START) == 0
     ends = (on_right ^ records["strand"][owners]) + 2 * is_far

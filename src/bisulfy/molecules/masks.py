@@ -108,9 +108,10 @@ def mask_molecule(molecules: Records, m: int, masks: Masks, row: Bytes) -> None:
     bottom, start = molecule["strand"], molecule["start"]
     left = masks.molecule_ends[bottom + 2 * (molecule["ends"] & LEFT_START == 0)]
     right = masks.molecule_ends[1 - bottom + 2 * (molecule["ends"] & RIGHT_START == 0)]
-    if left:
+    # A few bases past the other mate's start are adapter. More are a mate whose start was trimmed.
+    if left or (masks.adapters and molecule["left"] - start < LEAST_ADAPTER):
         _hide_cytosines(row[: max(molecule["left"] + left - start, 0)], bottom)
-    if right:
+    if right or (masks.adapters and molecule["end"] - molecule["right"] < LEAST_ADAPTER):
         _hide_cytosines(row[max(molecule["right"] - right - start, 0) :], bottom)
 
 

@@ -183,7 +183,7 @@ class Stages:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
         called = self._molecules(aligned, profile)
         cycles = call_cycles(aligned.alignments, called.molecules, self.index, BISULFITE)
-        totals.tally.add_reads(called.molecules, cycles)
+        totals.tally.add_reads(aligned.alignments, *called, cycles)
         if self.bams:
             groups = self.bams.read_groups(aligned.batch.source)
             self.bams.add(bam_rows(aligned.alignments, *called, self.index, BISULFITE, groups))

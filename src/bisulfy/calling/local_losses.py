@@ -1,0 +1,210 @@
+"""Finds the CpGs at which some of a sample's molecules go unheard, as one allele's may.
+
+Reads of a long indel or a changed repeat align only as far as it, and reads that a filter drops
+may all come from one place. The molecules that are left need not be like the others.
+
+    reference   ======================================================
+    allele 1         ==========================================
+    allele 2         ====================.................       unaligned, but converted DNA
+                               BESIDE_BREAK|PAST_BREAK
+"""
+
+import numpy as np
+import polars as pl
+
+from bisulfy.calling.calls import Calls
+from bisulfy.calling.patterns import Keys, PatternCounter
+from bisulfy.calling.sites import Flag
+from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.batches import Alignments, Fate
+from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.dna import N
+from bisulfy.core.indexing import count_up_to
+from bisulfy.core.jit import inlined_step, kernel, step
+from bisulfy.core.profile import LibraryKind
+from bisulfy.molecules.masks import adapter_follows
+from bisulfy.targets.sites import SiteIndex
+
+# Lost reads bias a level that they would move by this much, if they differ by more than chance.
+MOST_SHIFT, LEAST_Z = 0.05, 3.5
+# A molecule that keeps more of its control cytosines has escaped conversion altogether.
+_WHOLLY_UNCONVERTED = 0.8
+
+# A key is `cell * _KINDS + kind`, where the cell is `sample * sites + site`. A lost molecule's
+# call has its state for its kind.
+_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _KINDS = 0, 3, 4, 5
+# An unaligned end this long tells converted DNA from other bases, by at most this many of them.
+_LEAST_BREAK, _TELLING_BASES = 18, 28
+# An aligner needs about this many bases on either side of a break.
+_BREAK_REACH = 30
+_LONGEST_PERIOD, _SHORTEST_REPEAT = 6, 10
+# So many reads, and this share of a CpG's, are an allele's. With nearly all, there is no other.
+_LEAST_READS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.1, 0.85
+
+
+@inlined_step
+def is_lost(molecules: Records, m: int) -> bool:
+    """Tell whether a filter has dropped a molecule that may well be the sample's."""
+    molecule = molecules[m]
+    dropped = molecule["fate"] in (Fate.UNCONVERTED.value, Fate.LOW_IDENTITY.value)
+    return bool(dropped and molecule["unconverted"] <= _WHOLLY_UNCONVERTED * molecule["controls"])
+
+
+def loss_keys(alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex) -> Keys:
+    """Give a key for each loss at each CpG."""
+    # A key that does not fit is only counted, and then there is room for all.
+    keys = np.empty((len(molecules), 1), np.uint64)
+    while (count := _write_keys(alignments, molecules, calls, index, keys)) > len(keys):
+        keys = np.empty((count, 1), np.uint64)
+    return keys[:count]
+
+
+class LocalLosses:
+    """Flags the rows of the table of sites at which too much was lost."""
+
+    def __init__(self, counter: PatternCounter, fates: Ints, sites: int) -> None:
+        rows = np.concatenate([piece.astype(np.int64) for piece in counter.totals()])
+        self._sites = sites
+        self._cells, own = np.unique(rows[:, 0] // _KINDS, return_inverse=True)
+        # Losses are counted in reads, which have as many copies as the used ones.
+        used, copies = fates[self._cells // max(sites, 1)][:, [Fate.USED, Fate.DUPLICATE]].T
+        self._losses = np.zeros((len(self._cells), _KINDS))
+        self._losses[own, rows[:, 0] % _KINDS] = (
+            rows[:, 1] * (used / np.maximum(used + copies, 1))[own]
+        )
+
+    def flags(self, rows: pl.DataFrame) -> Ints:
+        cells = rows["sample"].to_numpy() * self._sites + rows["site"].to_numpy()
+        methylated, unmethylated = rows["methylated"].to_numpy(), rows["unmethylated"].to_numpy()
+        chosen = np.flatnonzero(np.isin(cells, self._cells) & (methylated + unmethylated > 0))
+        losses = self._losses[self._cells.searchsorted(cells[chosen])].T
+        methylated, depth = methylated[chosen], (methylated + unmethylated)[chosen]
+
+        many = losses >= np.maximum(_LEAST_READS, _LEAST_SHARE * depth)
+        beside_break = many[_BESIDE_BREAK] & (losses[_BESIDE_BREAK] < _NEARLY_ALL * depth)
+        lost = losses[METHYLATED] + losses[UNMETHYLATED]
+        pooled = (methylated + losses[METHYLATED]) / (depth + lost)
+        shift = np.abs(pooled - methylated / depth)
+        # This is the two-sample test of the lost calls against the used ones.
+        variance = pooled * (1 - pooled) * lost / depth / (depth + lost)
+        biased = (shift > MOST_SHIFT) & (shift**2 > LEAST_Z**2 * variance) & (lost > 1)
+
+        flags = np.zeros(len(rows), np.int64)
+        flags[chosen] = Flag.VARIANT * (many[_IN_CHANGED_REPEAT] | many[_PAST_BREAK] | beside_break)
+        flags[chosen] |= Flag.LOST_READS * biased
+        return flags
+
+
+@kernel
+def _write_keys(
+    alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex, keys: Keys
+) -> int:
+    count, panel = 0, index.panel
+    for m, molecule in enumerate(molecules):
+        first_cell = molecule["sample"] * len(index.cpgs)
+        for call in range(calls.offsets[m], calls.offsets[m + 1] if is_lost(molecules, m) else 0):
+            if calls.states[call] != NO_CALL:
+                count = _put(first_cell + calls.sites[call], calls.states[call], keys, count)
+        # Primers prime elsewhere too, and those products match only in part.
+        if molecule["library"] == LibraryKind.AMPLICON and molecule["fate"] != Fate.USED:
+            continue
+        origin, limit = panel.starts[alignments.loci[m]], panel.ends[alignments.loci[m]]
+        strand, marked = molecule["strand"], 0
+        for read in range(m * alignments.mates, (m + 1) * alignments.mates):
+            blocks = alignments.blocks[
+                alignments.first_block[read] : alignments.first_block[read + 1]
+            ]
+            bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
+            for i in range(1, len(blocks)):
+                start, end = _changed_repeat(blocks, i, panel.bases, origin, strand)
+                if start < end and start != marked:
+                    count, marked = (
+                        _put_span(
+                            start, end, first_cell, _IN_CHANGED_REPEAT, index.cpgs, keys, count
+                        ),
+                        start,
+                    )
+            for side in range(2 if len(blocks) else 0):
+                at = origin + (blocks[-1, 1] + blocks[-1, 2] if side else blocks[0, 1])
+                room = limit - at if side else at - origin
+                # Where mates overlap, both may show one break.
+                if (
+                    room >= _LEAST_BREAK
+                    and at != marked
+                    and _is_break(bases, blocks, side, alignments.reverse[read] == 1, strand)
+                ):
+                    before, after = (
+                        (_BESIDE_BREAK, _PAST_BREAK) if side else (_PAST_BREAK, _BESIDE_BREAK)
+                    )
+                    count = _put_span(
+                        at - _BREAK_REACH, at, first_cell, before, index.cpgs, keys, count
+                    )
+                    count, marked = (
+                        _put_span(
+                            at, at + _BREAK_REACH, first_cell, after, index.cpgs, keys, count
+                        ),
+                        at,
+                    )
+    return count
+
+
+@step
+def _put(cell: int, kind: int, keys: Keys, count: int) -> int:
+    if count < len(keys):
+        keys[count, 0] = cell * _KINDS + kind
+    return count + 1
+
+
+@step
+def _put_span(
+    start: int, end: int, first_cell: int, kind: int, cpgs: Ints, keys: Keys, count: int
+) -> int:
+    for site in range(count_up_to(cpgs, start - 1), count_up_to(cpgs, end - 1)):
+        count = _put(first_cell + site, kind, keys, count)
+    return count
+
+
+@inlined_step
+def _is_break(bases: Bytes, blocks: Ints, side: int, reverse: bool, strand: int) -> bool:
+    """Tell whether a read goes on to its left or right `side` as converted DNA, and no adapter."""
+    edge = blocks[-1, 0] + blocks[-1, 2] if side else blocks[0, 0]
+    unaligned = len(bases) - edge if side else edge
+    if unaligned < _LEAST_BREAK:
+        return False
+    letters, telling = LETTERS[strand], min(unaligned, _TELLING_BASES)
+    first, thymines = edge if side else edge - telling, 0
+    for i in range(first + strand, first + telling - 1 + strand):
+        if bases[i] == letters.cytosine and bases[i + 1 - 2 * strand] != letters.guanine:
+            return False
+        thymines += bases[i] == letters.converted
+    for skipped in range(telling if side != reverse else 0):
+        if adapter_follows(bases, len(bases) - unaligned + skipped, reverse, strand):
+            return False
+    return thymines > 1
+
+
+@inlined_step
+def _changed_repeat(
+    blocks: Ints, i: int, panel: Bytes, origin: int, strand: int
+) -> tuple[int, int]:
+    """Give the tandem repeat to which the gap before block `i` adds, or from which it takes."""
+    change = abs(blocks[i, 1] - blocks[i - 1, 1] - blocks[i, 0] + blocks[i - 1, 0])
+    at = origin + blocks[i, 1]
+    for period in range(2, min(change, _LONGEST_PERIOD) + 1):
+        if change % period == 0:
+            start = end = at
+            while _repeats(panel, start - 1 - period, period, strand):
+                start -= 1
+            while _repeats(panel, end, period, strand):
+                end += 1
+            if end - start + period >= _SHORTEST_REPEAT:
+                return start - period, end + period
+    return 0, 0
+
+
+@step
+def _repeats(panel: Bytes, at: int, period: int, strand: int) -> bool:
+    """Tell whether a base recurs a period later, in three letters. The panel's spacers never do."""
+    letters, one, other = LETTERS[strand], panel[at], panel[at + period]
+    either = letters.cytosine, letters.converted
+    return bool((one in either and other in either) or one == other != N)
