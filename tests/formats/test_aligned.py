@@ -1,5 +1,6 @@
 import gzip
 import random
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -273,6 +274,9 @@ def test_cram_is_decoded_with_the_users_reference_alone(tmp_path):
     assert not read_provenance(cram).is_ours
     assert fragments(cram, tmp_path, reference=ours) == fragments(tmp_path / "a.sam", tmp_path)
     assert not list(tmp_path.glob("ours*fai"))
+    second = shutil.copy(cram, tmp_path / "b.cram")
+    assert fragments(second, tmp_path, reference=ours) == fragments(cram, tmp_path, reference=ours)
+    assert len(list(tmp_path.glob("**/reference.fa"))) == 1
 
     ours.write_text(f">chr1\n{GENOME[::-1]}\n")
     with pytest.raises(InputError, match="very reference"):

@@ -73,7 +73,7 @@ def read_alignments(
     own_groups = len(read_provenance(path).profiles)
     with (
         TemporaryDirectory(dir=scratch) as folder,
-        hts.open_hts(path, fasta := cram_reference(path, reference, Path(folder))) as file,
+        hts.open_hts(path, fasta := cram_reference(path, reference, scratch)) as file,
     ):
         refuse_untreated_with_calls(path, fasta)
         dialect = Dialect(file, min_mapq)

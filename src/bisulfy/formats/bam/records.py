@@ -3,10 +3,12 @@
 Through pysam, each record would cost several times as much as calling it, and hold the GIL.
 """
 
+import hashlib
 import struct
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.guards import file_state
 from bisulfy.core.indexing import gather
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam import hts
@@ -153,19 +156,39 @@ def _read_bam(stream: BinaryIO) -> Iterator[BamRecords]:
 def cram_reference(path: Path, reference: Path | None, scratch: Path) -> Path | None:
     """Give a FASTA file with the contigs of `path`, if that is CRAM.
 
-    It is a copy, as htslib takes fewer forms than we do, and writes an index beside the file.
+    It is a copy, as htslib takes fewer forms than we do, and needs an index beside the file. Files
+    with the same contigs share one, which stays in `scratch`.
     """
     with hts.open_hts(path) as file:
         if not file.is_cram:
             return None
-        names = set(file.references)
-    spellings = {contig_key(name): name for name in sorted(names)}
-    copy = scratch / "reference.fa"
-    with copy.open("wb") as fasta:
-        for contig in read_fasta(reference) if reference else ():
-            theirs = spellings.get(contig_key(contig.name), contig.name)
-            name = contig.name if contig.name in names else theirs
-            fasta.write(f">{name}\n".encode())
-            fasta.writelines(contig.pieces)
-            fasta.write(b"\n")
+        names = sorted(file.references)
+    key = repr((names, reference and file_state(reference)))
+    folder = scratch / f"reference-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    copy = folder / "reference.fa"
+    if not copy.exists():
+        with TemporaryDirectory(dir=scratch) as own:
+            unfinished = Path(own, "unfinished")
+            unfinished.mkdir()
+            _copy_reference(reference, names, unfinished / copy.name)
+            try:
+                unfinished.rename(folder)
+            except OSError:
+                # Another worker may have been quicker.
+                if not copy.exists():
+                    raise
     return copy
+
+
+def _copy_reference(reference: Path | None, names: list[str], copy: Path) -> None:
+    """Write each contig on one line, under the spelling that `names` has, and index them."""
+    known, spellings = set(names), {contig_key(name): name for name in names}
+    with copy.open("wb") as fasta, Path(f"{copy}.fai").open("w", encoding="utf-8") as index:
+        for ours, pieces in read_fasta(reference) if reference else ():
+            name = ours if ours in known else spellings.get(contig_key(ours), ours)
+            fasta.write(f">{name}\n".encode())
+            start = fasta.tell()
+            fasta.writelines(pieces)
+            length = fasta.tell() - start
+            fasta.write(b"\n")
+            print(name, length, start, length, length + 1, sep="\t", file=index)
