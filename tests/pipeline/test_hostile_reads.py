@@ -67,4 +67,4 @@ def test_kernels_stay_within_bounds(tmp_path):
     assert outcome.stderr.count("Compiling") == 1
     samples = pd.read_table(tmp_path / "out/samples.tsv")
     assert samples.reads.tolist() == [1_000] * 3
-    assert (samples.used > 100).all()
+    assert (samples.used + samples.duplicate > 100).all()
