@@ -1,26 +1,48 @@
 """Aligns a batch of reads: gives each fragment its place, and its mates their blocks."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from bisulfy.align.adapters import adapter_length, clip_doubtful_ends
 from bisulfy.align.anchors import NONE
-from bisulfy.align.blocks import copy_blocks, identity, max_blocks, unrelated_errors
-from bisulfy.align.candidates import FragmentBuffers, align_candidates, propose, unseen_rivals
+from bisulfy.align.blocks import copy_blocks, identity, max_blocks, move_blocks, unrelated_errors
+from bisulfy.align.candidates import (
+    FragmentBuffers,
+    align_candidates,
+    is_too_short,
+    propose,
+    unseen_rivals,
+)
 from bisulfy.align.choice import pair_up, target_reaches, unambiguous_mates
+from bisulfy.align.genome import GenomeIndex
 from bisulfy.align.letters import copy_strand
-from bisulfy.align.seeds import SeedIndex, opposite_segment
+from bisulfy.align.odds import LEAST_MAPQ
+from bisulfy.align.search import find_leads
+from bisulfy.align.seeds import SeedIndex, Strands
+from bisulfy.align.windows import Genome, Searched, propose_in_windows
 from bisulfy.core.arrays import Bytes, Records
 from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.dna import C, N
 from bisulfy.core.jit import inlined_step, kernel, step
+from bisulfy.targets.panel import Panel, Targets
 
+# A panel of more bases than this is seeded as a genome is.
+_LARGEST_DENSE_PANEL = 30_000_000
 # A mate that aligns this far beyond the other shows that the locus goes on in the molecule.
 _FOUND_AGAIN = 16
 
-_UNIQUE_MAPQ = 60
+AlignmentIndex: TypeAlias = SeedIndex | Genome
 
 
-def align(reads: Reads, index: SeedIndex) -> Alignments:
+def build_index(panel: Panel, targets: Targets, threads: int) -> AlignmentIndex:
+    """Index every seed of a panel, or a sample of a genome's."""
+    if not targets.survey and len(panel.bases) <= _LARGEST_DENSE_PANEL:
+        return SeedIndex.of(panel, targets)
+    return Genome(panel.bases, Strands.of(panel, targets), GenomeIndex.of(panel.bases, threads))
+
+
+def align(reads: Reads, index: AlignmentIndex) -> Alignments:
     """Align each fragment to whichever converted strand, of whichever locus, it fits best.
 
     A `PARTIAL` match keeps its blocks, so that the caller can check that it lies at a primer.
@@ -44,60 +66,86 @@ def align(reads: Reads, index: SeedIndex) -> Alignments:
         mates=reads.mates,
         names=reads.names,
     )
-    buffers = FragmentBuffers.for_reads(int(lengths.max(initial=0)))
+    longest = int(lengths.max(initial=0))
+    buffers = FragmentBuffers.for_reads(longest)
     # Steps are passed every field of a tuple, and the names would slow them by a third.
     nameless = reads._replace(names=None)  # type: ignore[arg-type]
-    _align_fragments(nameless, index, buffers, alignments)
-    alignments.mapqs[alignments.placements == Placement.UNIQUE] = _UNIQUE_MAPQ
+    if isinstance(index, SeedIndex):
+        _align_to_panel(nameless, index, buffers, alignments)
+    else:
+        searched = Searched.of(index, find_leads(nameless, index.index))
+        _align_to_genome(nameless, searched, index.room_for_windows(longest), buffers, alignments)
     return alignments
 
 
 @kernel
-def _align_fragments(
+def _align_to_panel(
     reads: Reads, index: SeedIndex, buffers: FragmentBuffers, out: Alignments
 ) -> None:
     for fragment in range(len(out.placements)):
         first = fragment * reads.mates
+        placement, kept, mapq = Placement.TOO_SHORT, (NONE, NONE), 0
         for thorough in (False, True):
-            placement, kept = _place(reads, first, index, buffers, thorough)
+            if is_too_short(reads, first):
+                break
+            proposed = propose(reads, first, index, buffers, thorough)
+            placement, kept, mapq = _place(reads, first, proposed, index, buffers, thorough)
             if placement != Placement.UNIQUE:
                 break
             is_crowded, is_unsure = _doubts(index, buffers, kept)
             if not is_crowded:
                 break
             if thorough and is_unsure:
-                placement, kept = Placement.TIED, (NONE, NONE)
-        out.placements[fragment] = placement.value
-        for mate in range(reads.mates):
-            out.first_block[first + mate + 1] = out.first_block[first + mate]
-            for i in kept:
-                if i != NONE and buffers.candidates[i]["mate"] == mate:
-                    _write_read(reads, fragment, index, buffers, i, out)
+                placement, kept, mapq = Placement.TIED, (NONE, NONE), 0
+        out.placements[fragment], out.mapqs[fragment] = placement.value, mapq
+        _write_fragment(reads, fragment, kept, index, buffers, out)
+
+
+@kernel
+def _align_to_genome(
+    reads: Reads, searched: Searched, windows: SeedIndex, buffers: FragmentBuffers, out: Alignments
+) -> None:
+    for fragment in range(len(out.placements)):
+        first, allowed = fragment * reads.mates, searched.leads.mapqs[fragment]
+        if is_too_short(reads, first):
+            placement, kept, mapq = Placement.TOO_SHORT, (NONE, NONE), 0
+        elif allowed < LEAST_MAPQ:
+            placement, kept, mapq = Placement.TIED, (NONE, NONE), 0
+        else:
+            proposed = propose_in_windows(reads, fragment, searched, windows, buffers)
+            placement, kept, mapq = _place(reads, first, proposed, windows, buffers, False)
+        out.placements[fragment], out.mapqs[fragment] = placement.value, min(mapq, allowed)
+        _write_fragment(reads, fragment, kept, windows, buffers, out)
 
 
 @inlined_step
 def _place(
-    reads: Reads, first: int, index: SeedIndex, buffers: FragmentBuffers, thorough: bool
-) -> tuple[Placement, tuple[int, int]]:
-    """Give a fragment's placement, and the candidates that are kept of its mates."""
-    count, placement = propose(reads, first, index, buffers, thorough)
+    reads: Reads,
+    first: int,
+    proposed: tuple[int, Placement],
+    index: SeedIndex,
+    buffers: FragmentBuffers,
+    thorough: bool,
+) -> tuple[Placement, tuple[int, int], int]:
+    """Give a fragment's placement, the candidates that are kept of its mates, and their MAPQ."""
+    count, placement = proposed
     if count == 0:
-        return placement, (NONE, NONE)
+        return placement, (NONE, NONE), 0
     candidates = buffers.candidates[:count]
     # Which of the decoys fits best is of no interest.
     if not target_reaches(candidates, 0, index):
-        return Placement.NOWHERE, (NONE, NONE)
+        return Placement.NOWHERE, (NONE, NONE), 0
     primer, is_repeat = align_candidates(reads, first, index, buffers, candidates, thorough)
     best = pair_up(candidates)
     if best != NONE and not target_reaches(candidates, candidates[best]["pair_score"], index):
-        return Placement.NOWHERE, (NONE, NONE)
+        return Placement.NOWHERE, (NONE, NONE), 0
     if best != NONE:
-        kept = unambiguous_mates(candidates, best, index)
-        return (Placement.TIED if kept[0] == NONE else Placement.UNIQUE), kept
+        kept, mapq = unambiguous_mates(candidates, best, index)
+        return (Placement.TIED if kept[0] == NONE else Placement.UNIQUE), kept, mapq
     if primer != NONE and not is_repeat:
         candidates[primer]["score"] = 0
-        return Placement.PARTIAL, (primer, NONE)
-    return (Placement.TIED if is_repeat else placement), (NONE, NONE)
+        return Placement.PARTIAL, (primer, NONE), 0
+    return (Placement.TIED if is_repeat else placement), (NONE, NONE), 0
 
 
 @inlined_step
@@ -111,16 +159,32 @@ def _doubts(index: SeedIndex, buffers: FragmentBuffers, kept: tuple[int, int]) -
 
 
 @inlined_step
+def _write_fragment(
+    reads: Reads,
+    fragment: int,
+    kept: tuple[int, int],
+    index: SeedIndex,
+    buffers: FragmentBuffers,
+    out: Alignments,
+) -> None:
+    for mate in range(reads.mates):
+        read = fragment * reads.mates + mate
+        out.first_block[read + 1] = out.first_block[read]
+        for i in kept:
+            if i != NONE and buffers.candidates[i]["mate"] == mate:
+                _write_read(reads, fragment, index, buffers, i, out)
+
+
+@inlined_step
 def _write_read(
     reads: Reads, fragment: int, index: SeedIndex, buffers: FragmentBuffers, i: int, out: Alignments
 ) -> None:
     """Turn an aligned mate from the direction of its converted strand to the plus strand."""
     candidate = buffers.candidates[i]
-    read, segment = fragment * reads.mates + candidate["mate"], candidate["segment"]
-    opposite = opposite_segment(index, segment)
-    bottom, flipped = opposite < segment, candidate["flipped"] == 1
+    read, segment = fragment * reads.mates + candidate["mate"], index.segments[candidate["segment"]]
+    bottom, flipped = segment["bottom"] == 1, candidate["flipped"] == 1
     reverse = flipped != bottom
-    out.loci[fragment], out.strands[fragment] = min(segment, opposite), bottom
+    out.loci[fragment], out.strands[fragment] = segment["locus"], bottom
     out.reverse[read] = reverse
     out.identities[read] = _identity(buffers.candidates, i)
 
@@ -131,13 +195,14 @@ def _write_read(
     for j in range(len(source)):
         copy[j] = source[np.uint64(len(source) - 1 - j if reverse else j)]
 
-    origin, count = index.starts[segment], candidate["blocks"]
+    origin, count = segment["origin"], candidate["blocks"]
     if candidate["score"]:
         adapter = candidate["adapter"] or _overrun(sequenced, buffers.candidates, i)
         left, right = (adapter, len(sequenced)) if flipped else (0, len(sequenced) - adapter)
         count = clip_doubtful_ends(buffers.blocks[i, :count], left, right, index.edges, origin)
-    first, locus_length = out.first_block[read], index.ends[segment] - origin
-    copy_blocks(buffers.blocks[i, :count], bottom, len(sequenced), locus_length, out.blocks[first:])
+    first, blocks = out.first_block[read], buffers.blocks[i, :count]
+    move_blocks(blocks, 0, segment["offset"])
+    copy_blocks(blocks, bottom, len(sequenced), segment["locus_length"], out.blocks[first:])
     out.first_block[read + 1] = first + count
 
 

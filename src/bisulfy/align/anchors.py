@@ -196,6 +196,28 @@ def _mere_run(letters: Bytes) -> int:
 
 
 @step
+def anchor_shift(
+    read: ThreeLetters,
+    span: tuple[int, int],
+    shortest: int,
+    reference: ThreeLetters,
+    shift: int,
+    segment: int,
+    anchors: Records,
+    count: int,
+) -> int:
+    """Add the exact matches that start in a span of the read, at one shift. Give the new count."""
+    start, stop = span
+    while start < stop and count < anchor_limit(stop):
+        end = match_end(read, start, reference, shift)
+        if end - start >= shortest:
+            add_anchor(read, start, end, reference, shift, segment, anchors, count)
+            count += 1
+        start = end + 1
+    return count
+
+
+@step
 def _match_start(read: ThreeLetters, start: int, reference: ThreeLetters, shift: int) -> int:
     while start > 0 and read.letters[start - 1] == reference.letters[start - 1 + shift]:
         start -= 1

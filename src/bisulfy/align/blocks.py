@@ -133,6 +133,14 @@ def clip_blocks(blocks: Ints, start: int, end: int) -> int:
 
 
 @step
+def move_blocks(blocks: Ints, rows: int, columns: int) -> None:
+    """Add to each block's offsets in the read and in the reference."""
+    for i in range(len(blocks)):
+        blocks[i, 0] += rows
+        blocks[i, 1] += columns
+
+
+@step
 def copy_blocks(
     blocks: Ints, mirror: bool, read_length: int, reference_length: int, copy: Ints
 ) -> None:

@@ -21,7 +21,7 @@ from bisulfy.align.anchors import (
     room_for_anchors,
 )
 from bisulfy.align.blocks import clip_blocks, extent, max_blocks, measure, piece_end
-from bisulfy.align.choice import pair_up
+from bisulfy.align.choice import is_on_decoy, pair_up
 from bisulfy.align.letters import (
     WORD,
     ThreeLetters,
@@ -29,8 +29,9 @@ from bisulfy.align.letters import (
     count_blanks,
     is_simple,
     is_whole,
-    stray_cytosines,
+    likelier_orientation,
 )
+from bisulfy.align.odds import end_cost
 from bisulfy.align.parasail import MATCH
 from bisulfy.align.seeds import SeedIndex
 from bisulfy.align.stitch import StitchBuffers, stitch
@@ -50,8 +51,6 @@ _LONGEST_PRIMER, _SHORTEST_INSERT = 40, 30
 _ESTIMATE_SLACK_IN_SEEDS = 3
 # Most off-target reads have a seed that matches by chance, but few match this much further.
 _BEYOND_CHANCE = 3
-# Seeds grow with the panel. Hardly any unrelated read scores this many matches more than one.
-_SIGNIFICANT = 12
 # Each of two mates, as sequenced and reverse-complemented.
 _VIEWS = 4
 _MAX_CANDIDATES = 256
@@ -98,50 +97,60 @@ class FragmentBuffers(NamedTuple):
 
 
 @inlined_step
+def is_too_short(reads: Reads, first: int) -> bool:
+    """Tell whether no mate of a fragment is long enough to align."""
+    last = first + reads.mates - 1
+    lengths = reads.ends[first] - reads.starts[first], reads.ends[last] - reads.starts[last]
+    return bool(max(lengths) < _LEAST_COLUMNS)
+
+
+@inlined_step
 def propose(
     reads: Reads, first: int, index: SeedIndex, buffers: FragmentBuffers, thorough: bool
 ) -> tuple[int, Placement]:
     """Fill in the candidates. Give their number, and the placement if none proves good."""
-    bases = longest = as_read = flipped = 0
-    for mate in range(reads.mates):
-        read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
-        strays = stray_cytosines(read)
-        as_read, flipped = as_read + strays[mate], flipped + strays[1 - mate]
-        bases, longest = bases + len(read), max(longest, len(read))
-    if longest < _LEAST_COLUMNS:
-        return 0, Placement.TOO_SHORT
-
     count, placement = 0, Placement.NOWHERE
-    # The converted strand is the orientation that has lost its cytosines, so that one goes first.
-    for orientation in (flipped < as_read, flipped >= as_read):
+    bases = 0
+    for mate in range(reads.mates):
+        bases += reads.ends[first + mate] - reads.starts[first + mate]
+    likelier, is_clear = likelier_orientation(reads, first)
+    for orientation in (likelier, 1 - likelier):
         anchored = 0
         for mate in range(reads.mates):
             read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
             view = 2 * orientation + mate
-            letters, anchors = _view(buffers, view), buffers.anchors[view]
-            convert_read(read, letters.letters, orientation != (mate == 1))
+            letters, anchors = view_of(buffers, view), buffers.anchors[view]
+            convert_read(read, letters.letters, orientation != mate)
             found, skipped, is_repeat = find_anchors(letters, len(read), index, anchors, thorough)
             placement = Placement.TIED if is_repeat else placement
-            best = 0
-            for anchor in anchors[:found]:
-                best = max(best, anchor["score"])
             least = MATCH * min(index.seed_length + _BEYOND_CHANCE, len(read) // 3)
+            best = best_chain(anchors[:found])
             least = least if thorough else max(least, best // 2)
-            count = _add_chains(anchors[:found], view, least, skipped, buffers.candidates, count)
+            count = add_chains(anchors[:found], view, least, skipped, buffers.candidates, count)
             anchored += best // MATCH
-        if 2 * anchored > bases and 4 * min(as_read, flipped) < max(as_read, flipped):
+        if is_clear and 2 * anchored > bases:
             break
     return count, placement
 
 
 @inlined_step
-def _view(buffers: FragmentBuffers, view: int) -> ThreeLetters:
+def view_of(buffers: FragmentBuffers, view: int) -> ThreeLetters:
+    """Give the letters of one of a fragment's four views."""
     offset = view * buffers.view_size
     return ThreeLetters(buffers.views.letters[offset:], buffers.views.words[offset:])
 
 
 @step
-def _add_chains(
+def best_chain(anchors: Records) -> int:
+    """Give the best score of any chain."""
+    best = 0
+    for anchor in anchors:
+        best = max(best, anchor["score"])
+    return best
+
+
+@step
+def add_chains(
     anchors: Records, view: int, least: int, skipped_seeds: bool, candidates: Records, count: int
 ) -> int:
     """Add each chain that scores `least`, and give the number of candidates."""
@@ -201,7 +210,7 @@ def align_candidates(
             continue
         if not _align_candidate(sequenced, index, buffers, i):
             continue
-        letters, length = _view(buffers, candidate["view"]).letters, len(sequenced)
+        letters, length = view_of(buffers, candidate["view"]).letters, len(sequenced)
         start, end = candidate["read_start"], candidate["read_end"]
         starts_read = (length - end if candidate["flipped"] else start) <= _END_SLACK
         trimmed = length - candidate["adapter"]
@@ -209,7 +218,7 @@ def align_candidates(
         if is_simple(letters[start:end], trimmed, candidate["errors"]):
             candidate["weak"] = True
             is_repeat |= candidate["score"] > 0 and is_whole(end - start, trimmed)
-        if may_be_primer and not index.is_decoy[candidate["segment"]]:
+        if may_be_primer and not is_on_decoy(candidates, i, index):
             primer = i if primer == NONE else _likelier_primer(candidates, primer, i)
         if candidate["weak"] and not starts_read:
             candidate["score"] = 0
@@ -236,7 +245,7 @@ def _blanks_near(candidates: Records, i: int, length: int, index: SeedIndex) -> 
 def _align_candidate(sequenced: Bytes, index: SeedIndex, buffers: FragmentBuffers, i: int) -> bool:
     """Align one candidate, and score it if it is beyond chance. Tell whether anything aligned."""
     candidate, blocks, length = buffers.candidates[i], buffers.blocks[i], len(sequenced)
-    view, flipped = _view(buffers, candidate["view"]), candidate["flipped"] == 1
+    view, flipped = view_of(buffers, candidate["view"]), candidate["flipped"] == 1
     anchors, tip = buffers.anchors[candidate["view"]], candidate["tip"]
     origin = index.starts[candidate["segment"]]
     reference = index.scored[origin : index.ends[candidate["segment"]]]
@@ -262,19 +271,21 @@ def _align_candidate(sequenced: Bytes, index: SeedIndex, buffers: FragmentBuffer
     candidate["read_start"], candidate["read_end"] = read_start, read_end
     candidate["start"], candidate["from"] = start, start - read_start
     candidate["end"], candidate["to"] = end, end + length - read_end
-    candidate["flush_ends"] = (start <= _END_SLACK) + (len(reference) - end <= _END_SLACK)
+    if not index.segments[candidate["segment"]]["is_window"]:
+        candidate["flush_ends"] = (start <= _END_SLACK) + (len(reference) - end <= _END_SLACK)
     candidate["divergent_before"], candidate["divergent_after"] = divergent_bases(
         sequenced, letters, len(reference), blocks, flipped
     )
 
     of_read = max((length - adapter - unknown) * 4 // 5, _LEAST_COLUMNS)
     needed = min(_ENOUGH_COLUMNS, of_read, (len(reference) - unknown) * 4 // 5)
-    is_significant = score >= MATCH * (index.seed_length + _SIGNIFICANT)
+    is_significant = score >= index.least_score
     candidate["weak"] = matches + errors < needed or not is_significant or _is_dimer(blocks)
     if is_significant:
         # Against other places, unknown bases count as matches, or a masked target would lose its
         # reads to a copy. Without the bound, a long run of N would win every read that touches it.
         candidate["score"] = score + MATCH * min(unknown, matches // 2)
+        candidate["score"] -= end_cost(read_start - first) + end_cost(last - read_end)
     return True
 
 
@@ -312,6 +323,6 @@ def unseen_rivals(index: SeedIndex, buffers: FragmentBuffers, i: int) -> tuple[b
     if not (candidate["skipped_seeds"] and candidate["errors"]):
         return False, False
     start, end = candidate["read_start"], candidate["read_end"]
-    common, usable = count_seeds(_view(buffers, candidate["view"]), start, end, index)
+    common, usable = count_seeds(view_of(buffers, candidate["view"]), start, end, index)
     is_crowded = 4 * common >= end - start
     return is_crowded, is_crowded and usable <= candidate["errors"]

@@ -1,7 +1,8 @@
 """The choice among a fragment's candidates, by both mates together."""
 
 from bisulfy.align.anchors import NONE
-from bisulfy.align.seeds import SeedIndex, opposite_segment
+from bisulfy.align.odds import LEAST_MAPQ, MAX_MAPQ, insert_cost, mapq_of, rival_odds
+from bisulfy.align.seeds import SeedIndex
 from bisulfy.core.arrays import Records
 from bisulfy.core.batches import MAX_MATE_DISTANCE
 from bisulfy.core.jit import inlined_step, step
@@ -23,9 +24,15 @@ def pair_up(candidates: Records) -> int:
                 and other["orientation"] == candidate["orientation"]
                 and max(other["start"] - candidate["end"], candidate["start"] - other["end"])
                 <= MAX_MATE_DISTANCE
-                and (other["score"], other["flush_ends"]) > (score, flush_ends)
             ):
-                partner, score, flush_ends = j, other["score"], other["flush_ends"]
+                left, right = (other, candidate) if candidate["flipped"] else (candidate, other)
+                # A pair that spans its whole target has the length that was designed.
+                is_whole = left["flush_ends"] and right["flush_ends"]
+                added = other["score"] - (
+                    0 if is_whole else insert_cost(right["end"] - left["start"])
+                )
+                if other["score"] and (added, other["flush_ends"]) > (score, flush_ends):
+                    partner, score, flush_ends = j, added, other["flush_ends"]
         candidate["partner"] = partner
         candidate["pair_score"] = candidate["score"] + score if candidate["score"] else 0
         candidate["pair_flush_ends"] = candidate["flush_ends"] + flush_ends
@@ -36,64 +43,83 @@ def pair_up(candidates: Records) -> int:
 
 
 @inlined_step
+def is_on_decoy(candidates: Records, i: int, index: SeedIndex) -> bool:
+    """Tell whether a candidate lies on a copy of a target."""
+    return bool(index.segments[candidates[i]["segment"]]["is_decoy"])
+
+
+@inlined_step
 def target_reaches(candidates: Records, pair_score: int, index: SeedIndex) -> bool:
     """Tell whether any candidate that is not on a decoy has this score or more."""
-    for candidate in candidates:
-        if candidate["pair_score"] >= pair_score and not index.is_decoy[candidate["segment"]]:
+    for i, candidate in enumerate(candidates):
+        if candidate["pair_score"] >= pair_score and not is_on_decoy(candidates, i, index):
             return True
     return False
 
 
 @inlined_step
-def unambiguous_mates(candidates: Records, best: int, index: SeedIndex) -> tuple[int, int]:
-    """Give the best candidate and its partner, with `NONE` for each that has no one place.
+def unambiguous_mates(
+    candidates: Records, best: int, index: SeedIndex
+) -> tuple[tuple[int, int], int]:
+    """Give the best candidate and its partner, or `NONE` if it has no one place, and their MAPQ.
 
     A mate that lies wholly in a repeat of its locus is dropped, and the other is kept if it can
     place the fragment by itself.
     """
     partner = candidates[best]["partner"]
     if len(candidates) == 1 + (partner != NONE):
-        return best, partner
-    if _fits_another_locus(candidates, best, index):
-        return NONE, NONE
-    if partner != NONE and _fits_its_locus_twice(candidates, partner):
-        partner = NONE
-    if not _fits_its_locus_twice(candidates, best):
-        return best, partner
-    return (NONE if partner == NONE or candidates[partner]["weak"] else partner), NONE
+        return (best, partner), MAX_MAPQ
+    elsewhere = _odds_elsewhere(candidates, best, index)
+    mapq, partner_mapq = mapq_of(elsewhere + _odds_nearby(candidates, best)), 0
+    if partner != NONE:
+        partner_mapq = mapq_of(elsewhere + _odds_nearby(candidates, partner))
+    if mapq >= LEAST_MAPQ and partner_mapq >= LEAST_MAPQ:
+        return (best, partner), min(mapq, partner_mapq)
+    if mapq >= LEAST_MAPQ:
+        return (best, NONE), mapq
+    if partner_mapq >= LEAST_MAPQ and not candidates[partner]["weak"]:
+        return (partner, NONE), partner_mapq
+    return (NONE, NONE), 0
 
 
 @step
-def _fits_another_locus(candidates: Records, best: int, index: SeedIndex) -> bool:
-    """Tell whether the fragment fits another locus just as well.
+def _odds_elsewhere(candidates: Records, best: int, index: SeedIndex) -> float:
+    """Give the odds that the fragment is from another segment.
 
     read            ========
     target A     ---========---      a rival of B, as the read ends with neither
     target B    ----========-----
     target C        ========         takes the read from both, if all three spell the same
     """
-    chosen = candidates[best]
-    # An unconverted read fits both strands of its one locus.
-    own_segments = chosen["segment"], opposite_segment(index, chosen["segment"])
+    chosen, odds = candidates[best], 0.0
     for i, other in enumerate(candidates):
-        if other["pair_score"] != chosen["pair_score"] or other["segment"] in own_segments:
+        if not other["score"] or other["weak"] or other["segment"] == chosen["segment"]:
             continue
         own = best if other["mate"] == chosen["mate"] else chosen["partner"]
-        if other["weak"] or (own != NONE and _are_two_parts(candidates, own, i)):
+        # The mates of a chimera are no rivals, and a pair counts once.
+        if other["partner"] == NONE:
+            if own == NONE:
+                continue
+        elif own != best and not candidates[other["partner"]]["weak"]:
             continue
-        is_decoy = index.is_decoy[chosen["segment"]] or index.is_decoy[other["segment"]]
+        if own != NONE and _are_two_parts(candidates, own, i):
+            continue
+        if _are_mirrored(candidates, best, i, index):
+            continue
+        is_decoy = is_on_decoy(candidates, best, index) or is_on_decoy(candidates, i, index)
         is_as_flush = other["pair_flush_ends"] == chosen["pair_flush_ends"]
         if is_decoy or is_as_flush or not _same_bases(candidates, own, i, index):
-            return True
-    return False
+            odds += rival_odds(chosen["pair_score"] - other["pair_score"])
+    return odds
 
 
 @step
-def _fits_its_locus_twice(candidates: Records, own: int) -> bool:
-    chosen = candidates[own]
+def _odds_nearby(candidates: Records, own: int) -> float:
+    """Give the odds that a mate is from another place in its segment."""
+    chosen, odds = candidates[own], 0.0
     for i, other in enumerate(candidates):
         if (
-            other["pair_score"] == chosen["pair_score"]
+            other["score"]
             and other["segment"] == chosen["segment"]
             and other["mate"] == chosen["mate"]
             # A read that holds its amplicon twice has two candidates, but one place.
@@ -101,8 +127,22 @@ def _fits_its_locus_twice(candidates: Records, own: int) -> bool:
             and other["end"] != chosen["end"]
             and not _are_two_parts(candidates, own, i)
         ):
-            return True
-    return False
+            odds += rival_odds(chosen["pair_score"] - other["pair_score"])
+    return odds
+
+
+@inlined_step
+def _are_mirrored(candidates: Records, first: int, second: int, index: SeedIndex) -> bool:
+    """Tell whether two candidates are the two strands of one place, as of an unconverted read."""
+    one, other = candidates[first], candidates[second]
+    here, there = index.segments[one["segment"]], index.segments[other["segment"]]
+    mirrored_start = there["locus_length"] - there["offset"] - other["end"]
+    return bool(
+        here["locus"] == there["locus"]
+        and here["bottom"] != there["bottom"]
+        and one["orientation"] != other["orientation"]
+        and abs(here["offset"] + one["start"] - mirrored_start) <= MAX_MATE_DISTANCE
+    )
 
 
 @step

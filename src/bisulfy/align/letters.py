@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes
+from bisulfy.core.batches import Reads
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import A, C, G, N, Strand, T
-from bisulfy.core.jit import step, trailing_zeros
+from bisulfy.core.jit import inlined_step, step, trailing_zeros
 
 # The aligner lays everything along the converted strand, where conversion reads as on the top one.
 CYTOSINE, CONVERTED, _GUANINE, _ = LETTERS[Strand.TOP]
@@ -72,6 +73,34 @@ def stray_cytosines(read: Bytes) -> tuple[int, int]:
         then_g = (following[i] & _UPPER_CASE) == _GUANINE
         forward = np.int32(forward + (is_c & ~then_g))
         backward = np.int32(backward + (then_g & ~is_c))
+    return int(forward), int(backward)
+
+
+@inlined_step
+def likelier_orientation(reads: Reads, first: int) -> tuple[int, bool]:
+    """Give the orientation in which a fragment has lost its cytosines, and whether that is clear.
+
+    It is 0 if read 1 runs along the converted strand, and 1 if read 2 does.
+    """
+    as_read = flipped = 0
+    for mate in range(reads.mates):
+        kept = _kept_cytosines(reads.bases[reads.starts[first + mate] : reads.ends[first + mate]])
+        as_read, flipped = as_read + kept[mate], flipped + kept[1 - mate]
+    return int(flipped < as_read), 4 * min(as_read, flipped) < max(as_read, flipped)
+
+
+@step
+def _kept_cytosines(read: Bytes) -> tuple[int, int]:
+    """Count the Cs before a pyrimidine, in a read and in its reverse complement.
+
+    Unlike those before an A, they are as many whichever strand's CpGs were converted.
+    """
+    forward = backward = np.int32(0)
+    following = read[1:]
+    for i in range(len(following)):
+        base, then = np.uint8(read[i] & _UPPER_CASE), np.uint8(following[i] & _UPPER_CASE)
+        forward = np.int32(forward + ((base == C) & ((then == C) | (then == T))))
+        backward = np.int32(backward + ((then == G) & ((base == G) | (base == A))))
     return int(forward), int(backward)
 
 

@@ -9,15 +9,22 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bisulfy.align.anchors import NONE, add_anchor, anchor_limit, room_for_anchors
-from bisulfy.align.blocks import copy_blocks, extent, identity, max_blocks, measure, piece_end
+from bisulfy.align.anchors import NONE, anchor_shift, room_for_anchors
+from bisulfy.align.blocks import (
+    copy_blocks,
+    extent,
+    identity,
+    max_blocks,
+    measure,
+    move_blocks,
+    piece_end,
+)
 from bisulfy.align.letters import (
     BLANK,
     CONVERTED,
     ThreeLetters,
     convert_read,
     copy_strand,
-    match_end,
 )
 from bisulfy.align.parasail import LONG_GAP
 from bisulfy.align.seeds import MIN_SEED
@@ -120,17 +127,10 @@ def _realign_piece(
         return count
     left = max(left - margins[0], 0)
     window = reference[left : right + margins[1]]
-    _move(blocks[:count], -start, -left)
+    move_blocks(blocks[:count], -start, -left)
     count = _realign_in_window(bases[start:end], window, bottom, blocks, count, buffers)
-    _move(blocks[:count], start, left)
+    move_blocks(blocks[:count], start, left)
     return count
-
-
-@step
-def _move(blocks: Ints, rows: int, columns: int) -> None:
-    for i in range(len(blocks)):
-        blocks[i, 0] += rows
-        blocks[i, 1] += columns
 
 
 @step
@@ -164,15 +164,10 @@ def _realign_in_window(
 def _anchor_blocks(blocks: Ints, read: ThreeLetters, window: ThreeLetters, anchors: Records) -> int:
     """Make anchors of the exact matches in the given blocks. Give the tip of the best chain."""
     count, tip = 0, NONE
-    for i in range(len(blocks)):
-        start, stop = blocks[i, 0], blocks[i, 0] + blocks[i, 2]
-        shift = _ORIGIN + blocks[i, 1] - start
-        while start < stop and count < anchor_limit(blocks[-1, 0] + blocks[-1, 2]):
-            end = match_end(read, start, window, shift)
-            if end - start >= MIN_SEED:
-                add_anchor(read, start, end, window, shift, 0, anchors, count)
-                if tip == NONE or anchors[count]["score"] > anchors[tip]["score"]:
-                    tip = count
-                count += 1
-            start = end + 1
+    for block in blocks:
+        span, shift = (block[0], block[0] + block[2]), _ORIGIN + block[1] - block[0]
+        count = anchor_shift(read, span, MIN_SEED, window, shift, 0, anchors, count)
+    for i in range(count):
+        if tip == NONE or anchors[i]["score"] > anchors[tip]["score"]:
+            tip = i
     return tip

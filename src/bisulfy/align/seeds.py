@@ -8,29 +8,68 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, copy_strand
-from bisulfy.core.arrays import Bools, Bytes, Ints
+from bisulfy.align.parasail import MATCH
+from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.dna import C, G, Strand
 from bisulfy.core.indexing import mix, scale_hash
-from bisulfy.core.jit import inlined_step, kernel, step
+from bisulfy.core.jit import kernel, step
 from bisulfy.targets.panel import Panel, Targets
 
 # How often two unrelated letters agree, given that half of all letters are T.
-_CHANCE_MATCH = 0.375
+CHANCE_MATCH = 0.375
 _CHANCE_HITS_PER_SEED = 0.02
 MIN_SEED, _MAX_SEED = 12, 3 * WORD
 _LEAST_BUCKETS = 1 << 16
 _PIECE = 1 << 21
+# Seeds grow with the panel. Hardly any unrelated read scores this many matches more than one.
+_SIGNIFICANT = 12
+
+_SEGMENT_FIELDS = (
+    "locus bottom locus_length",
+    "offset origin",  # where it starts along its converted strand, and among all `Strands`
+    "is_window",  # it is only a stretch of that strand
+    "is_decoy",
+    "is_lost",  # a converted reference has only the other strand
+)
+
+
+class Strands(NamedTuple):
+    """Where the converted strands lie, in the panel followed by its reverse complement.
+
+    With n loci, `starts[i]:ends[i]` is the top strand of locus `i`, and its bottom strand has the
+    number `2n - 1 - i`. `edges` are the starts and ends of all strands and amplicons, in order.
+
+        ..[top 0]..[top 1]....[bottom 1]..[bottom 0]..
+             0        1            2           3
+    """
+
+    segments: Records
+    starts: Ints
+    ends: Ints
+    edges: Ints
+
+    @classmethod
+    def of(cls, panel: Panel, targets: Targets) -> Self:
+        size, loci = 2 * len(panel.bases), np.arange(len(targets.loci))
+        starts = np.concatenate([panel.starts, size - panel.ends[::-1]])
+        ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
+        bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
+        edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
+        segments = records(len(starts), " ".join(_SEGMENT_FIELDS))
+        segments["locus"], segments["bottom"][len(loci) :] = np.append(loci, loci[::-1]), True
+        segments["locus_length"], segments["origin"] = ends - starts, starts
+        segments["is_decoy"] = ~np.isin(segments["locus"], [a.locus for a in targets.amplicons])
+        for top, locus in enumerate(targets.loci):
+            if locus.converted is not None:
+                segments["is_lost"][-1 - top if locus.converted is Strand.TOP else top] = True
+        return cls(segments, starts, ends, edges)
 
 
 class SeedIndex(NamedTuple):
-    """The panel in three letters, then its reverse complement likewise, and where seeds lie.
+    """Converted strands in three letters, and where their seeds lie.
 
-    A segment, `starts[s]:ends[s]`, is one converted strand of one locus. With n loci, segment
-    `i` is the top strand of locus `i`, and segment `2n - 1 - i` is its bottom strand. `edges` are
-    the starts and ends of all segments and amplicons, in order.
-
-        reference   ..[top 0]..[top 1]....[bottom 1]..[bottom 0]..
-        segment          0        1            2           3
+    A segment, `starts[s]:ends[s]`, is one of a panel's `Strands`, or a window of a genome's.
+    An alignment that scores under `least_score` may be a match by chance.
 
     The seeds that hash to bucket `b` start at `positions[first_in_bucket[b] : ...[b + 1]]`.
     At most one seed starts at each letter, so `positions` is as long as the reference.
@@ -41,63 +80,48 @@ class SeedIndex(NamedTuple):
 
     reference: ThreeLetters
     scored: Bytes
-    is_decoy: Bools
+    segments: Records
     starts: Ints
     ends: Ints
     edges: Ints
     seed_length: int
+    least_score: int
     first_in_bucket: NDArray[np.uint32]
     positions: NDArray[np.uint32]
 
     @classmethod
     def of(cls, panel: Panel, targets: Targets) -> Self:
-        size = 2 * len(panel.bases)
-        starts = np.concatenate([panel.starts, size - panel.ends[::-1]])
-        ends = np.concatenate([panel.ends, size - panel.starts[::-1]])
-        bounds = panel.locate(targets, "start"), panel.locate(targets, "end")
-        edges = np.sort(np.concatenate([starts, ends, *bounds, *(size - np.array(bounds))]))
-        reference = scored = _three_letters(panel.bases, targets, starts, ends)
+        size, strands = 2 * len(panel.bases), Strands.of(panel, targets)
+        reference = scored = _three_letters(panel.bases, strands)
         if len(coded := panel.coded_cpgs(targets)):
             bases = panel.bases.copy()
             bases[coded], bases[coded + 1] = C, G
-            reference = _three_letters(bases, targets, starts, ends)
-        is_decoy = np.ones(len(targets.loci), np.bool_)
-        is_decoy[[amplicon.locus for amplicon in targets.amplicons]] = False
+            reference = _three_letters(bases, strands)
 
         # Decoys are left out, so that they do not make a target's own reads harder to find.
-        searched = size - 2 * int((panel.ends - panel.starts)[is_decoy].sum())
-        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / searched, _CHANCE_MATCH))
+        searched = size - int(strands.segments["locus_length"] @ strands.segments["is_decoy"])
+        length = math.ceil(math.log(_CHANCE_HITS_PER_SEED / searched, CHANCE_MATCH))
         firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
         length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
-        is_decoy = np.concatenate([is_decoy, is_decoy[::-1]])
-        index = cls(
-            reference, scored.letters, is_decoy, starts, ends, edges, length, firsts, positions
-        )
+        least_score = MATCH * (length + _SIGNIFICANT)
+        index = cls(reference, scored.letters, *strands, length, least_score, firsts, positions)
         # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
         pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
         for start, end in pieces:
-            _sort_seeds(index, start, end, False)
+            _sort_piece(index, start, end, False)
         np.cumsum(firsts, out=firsts)
         for start, end in pieces:
-            _sort_seeds(index, start, end, True)
+            _sort_piece(index, start, end, True)
         return index
 
 
-def _three_letters(bases: Bytes, targets: Targets, starts: Ints, ends: Ints) -> ThreeLetters:
+def _three_letters(bases: Bytes, strands: Strands) -> ThreeLetters:
     """Convert both strands, but for those that a converted reference has lost."""
     both = ThreeLetters.blank(2 * len(bases))
     _convert(bases, both.letters)
-    for top, locus in enumerate(targets.loci):
-        if locus.converted is not None:
-            lost = -1 - top if locus.converted is Strand.TOP else top
-            both.letters[starts[lost] : ends[lost]] = BLANK
+    for lost in np.flatnonzero(strands.segments["is_lost"]):
+        both.letters[strands.starts[lost] : strands.ends[lost]] = BLANK
     return both
-
-
-@inlined_step
-def opposite_segment(index: SeedIndex, segment: int) -> int:
-    """Give the other converted strand of a segment's locus."""
-    return len(index.starts) - 1 - segment
 
 
 @step
@@ -116,7 +140,12 @@ def _convert(bases: Bytes, letters: Bytes) -> None:
 
 
 @kernel
-def _sort_seeds(index: SeedIndex, first: int, end: int, placing: bool) -> None:
+def _sort_piece(index: SeedIndex, first: int, end: int, placing: bool) -> None:
+    sort_seeds(index, first, end, placing)
+
+
+@step
+def sort_seeds(index: SeedIndex, first: int, end: int, placing: bool) -> None:
     """Count the seeds of each bucket or, in a second pass, put them in their places.
 
     One array holds the counts, then the next free places, and at last the buckets' starts.

@@ -31,6 +31,7 @@ from bisulfy.align.parasail import (
     scoring_matrix,
 )
 from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.dna import N
 from bisulfy.core.jit import step
 
 _MAX_WINDOW = 2 * MAX_UNANCHORED
@@ -221,7 +222,11 @@ def _extend(
 
     The `reach` doubles for as long as the tail aligns over half of it.
     """
-    longest = min(len(read), len(reference), MAX_UNANCHORED)
+    # Unknown bases at the read's end, such as those put for an adapter, can gain nothing.
+    known = len(read)
+    while known and read[len(read) - known if leftwards else known - 1] == N:
+        known -= 1
+    longest = min(known, len(reference), MAX_UNANCHORED)
     if longest <= _HOPELESS_TAIL:
         return count, len(read), len(reference)
     while True:

@@ -1,10 +1,10 @@
-"""What every command guards against: inputs that change under it, and a forked process."""
+"""What every command guards against: changing inputs, a forked process, and too little memory."""
 
 import functools
 import os
 import stat
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -60,6 +60,17 @@ def guarded(command: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
 def after_command(cleanup: Callable[..., object], *arguments: object) -> None:
     """Have a function called when the running command ends, however it does."""
     _cleanups.get().callback(cleanup, *arguments)
+
+
+def usable_memory() -> int:
+    """Give the bytes of the machine's memory, or the fewer that a container or a job may use."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        files = [Path("/sys/fs/cgroup", part, "memory.max") for part in (group, *group.parents)]
+        texts = [file.read_text().strip() for file in files if file.exists()]
+        limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)
 
 
 def watch_inputs(paths: Iterable[StrPath]) -> None:

@@ -91,7 +91,7 @@ def with_absolute_paths(run: Run) -> Run:
 
 
 def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> Targets:
-    """Load the targets. Only if every source is `aligned` may they be a whole genome."""
+    """Load the targets. If every source is `aligned`, they need no index and may be of any size."""
     targets = load_targets(
         inputs.reference,
         inputs.amplicons,

@@ -44,7 +44,7 @@ class Job:
         """Take whole sources through the stages. `advance` hears of progress, in sources."""
         if not all(self.aligned[source] for source in sources):
             # Built now, it is built once and not by each thread.
-            self.stages.seed_index()
+            self.stages.seed_index(threads)
         totals = totals or self.stages.new_totals()
         with closing(self._work(sources, advance)) as batches:
             work_through(batches, lambda work: self.stages.process(*work, totals), threads)

@@ -7,9 +7,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from bisulfy.align.aligner import align
+from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
-from bisulfy.align.seeds import SeedIndex
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_cycles, call_molecules
 from bisulfy.calling.tally import PackedTally, Tally
@@ -88,7 +87,7 @@ class Stages:
         self.run, self.targets, self.options, self.scratch = run, targets, options, scratch
         self.index = SiteIndex.of(targets)
         self.bams = BamWriter(run, targets.contig_lengths, scratch) if options.bam else None
-        self._seeds: SeedIndex | None = None
+        self._seeds: AlignmentIndex | None = None
         self._splitters = pool_splitters(run, options.barcode_errors)
 
     def process(self, batch: Batch, profiler: "Profiler[AlignedBatch]", totals: Totals) -> None:
@@ -119,10 +118,10 @@ class Stages:
             Bins(self.index.panel, self.scratch),
         )
 
-    def seed_index(self) -> SeedIndex:
+    def seed_index(self, threads: int = 1) -> AlignmentIndex:
         """Give the index, built on first use: aligned input and a cluster's client do without."""
         if self._seeds is None:
-            self._seeds = SeedIndex.of(self.index.panel, self.targets)
+            self._seeds = build_index(self.index.panel, self.targets, threads)
         return self._seeds
 
     def _process_again(self, batch: Batch, recorded: Mapping[str, Profile], totals: Totals) -> None:

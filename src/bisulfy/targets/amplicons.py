@@ -15,8 +15,9 @@ from typing import NamedTuple
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
+from bisulfy.core.guards import usable_memory
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs, show_names
-from bisulfy.formats.reference import Span
+from bisulfy.formats.reference import Span, read_records
 from bisulfy.formats.tables.amplicons import Region, read_amplicons
 from bisulfy.formats.tables.reader import TableSource, row_error, source_name
 from bisulfy.targets.panel import Amplicon, Locus, Targets
@@ -30,7 +31,10 @@ from bisulfy.targets.primers import (
 )
 from bisulfy.targets.reference import read_contigs, read_regions, read_whole
 
-MAX_TARGET_BASES = 100_000_000
+# The index has 34 bits for a position on either strand.
+MAX_TARGET_BASES = 8_000_000_000
+# What a run takes in any case, and for each base: 1 for itself, 2.2 for its index, and its CpGs.
+_BASE_BYTES, _BYTES_PER_BASE = 500_000_000, 3.5
 # Reads may overhang their amplicon by this much and still align.
 PADDING = 150
 # Primers may lie this far outside the coordinates that come with them.
@@ -106,16 +110,33 @@ def load_targets(
 
 
 def _whole_sequences(reference: StrPath, limit: int | None) -> Targets:
+    fitting = _most_bases_in_memory()
+
     def check_size(bases: int) -> None:
-        if limit is not None and bases > limit:
+        if limit is not None and bases > min(limit, fitting):
+            # The rest is counted, and not kept, so as to say how much is needed.
+            total = sum(len(piece) for _, pieces in read_records(reference) for piece in pieces)
             raise InputError(
                 reference,
-                f"has over {limit:,} bases, too many to align to; give the regions that you "
-                "sequenced as a BED file with --amplicons, or give reads that are already "
-                "aligned, as a BAM file",
+                f"has {_too_many_bases(total, limit)}; give the regions that you sequenced as a "
+                "BED file with --amplicons, or give reads that are already aligned, as a BAM file",
             )
 
     return read_whole(reference, check_size)
+
+
+def _most_bases_in_memory() -> int:
+    return int((usable_memory() - _BASE_BYTES) / _BYTES_PER_BASE)
+
+
+def _too_many_bases(bases: int, limit: int) -> str:
+    if bases > limit:
+        return f"{bases:,} bases, over the limit of {limit:,}"
+    needed = _BASE_BYTES + _BYTES_PER_BASE * bases
+    return (
+        f"{bases:,} bases, which take {needed / 1e9:.1f} GB of memory to align to, "
+        f"and there are {usable_memory() / 1e9:.1f}"
+    )
 
 
 def _place_regions(
@@ -226,14 +247,15 @@ def _only_product(
 
 
 def _check_size(regions: list[_PlacedRegion], limit: int, source: TableSource) -> None:
-    if sum(region.end - region.start for region in regions) <= limit:
+    largest = min(limit, _most_bases_in_memory())
+    if sum(region.end - region.start for region in regions) <= largest:
         return
     spans = merge_spans((region.contig, region.start, region.end) for region in regions)
     total = sum(end - start for merged in spans.values() for start, end in merged)
-    if total > limit:
+    if total > largest:
         raise InputError(
             source_name(source),
-            f"covers {total:,} bases, over the limit of {limit:,}; list fewer regions, or give "
+            f"covers {_too_many_bases(total, limit)}; list fewer regions, or give "
             "reads that are already aligned, as a BAM file",
         )
 
