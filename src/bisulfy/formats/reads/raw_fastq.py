@@ -25,7 +25,7 @@ LONGEST_RECORD_BYTES = 2 * MAX_READ_LENGTH + (1 << 16)
 
 _AT, _PLUS, _CR, _LF, _SPACE, _TAB, _SLASH, _ONE, _TWO = b"@+\r\n \t/12"
 # The bytes that are searched at once, and the zeros that follow a buffer's text.
-_SPAN = 32
+_SPAN = 64
 _PADDING = _SPAN + 1
 
 
@@ -128,13 +128,15 @@ class _Buffer:
         if self._at_end or kept >= size:
             return
         # Chunks still point into the old array.
-        text = np.empty(size + _PADDING, np.uint8)
+        text = np.empty(size + 2 + _PADDING, np.uint8)
         text[:kept] = self._text[:kept]
         end = kept + self._file.readinto(text[kept:size].data)
         self._at_end = end < size
         if self._at_end and end and text[end - 1] != _LF:
-            text[end] = _LF
-            end += 1
+            ending = b"\r\n" if _CR in text[: end - 1][-LONGEST_RECORD_BYTES:] else b"\n"
+            ending = ending.removeprefix(text[end - 1 : end].tobytes())
+            text[end : end + len(ending)] = as_array(ending)
+            end += len(ending)
         text[end : end + _PADDING] = 0
         self._text = text[: end + _PADDING]
         self._text.flags.writeable = False
@@ -149,28 +151,38 @@ def _find_records(text: Bytes, places: Records) -> int:
          | id_end| bases    |     end
          name    name_end   qualities
 
+    Each line must end as the first does. Then no place waits for a look at the byte before it.
     No step passes a zero, and `text` ends in enough of them for a span that starts at the first.
     """
-    at = 0
+    at = first_end = 0
+    while text[first_end] and text[first_end] != _LF:
+        first_end += 1
+    ending = 1 + int(first_end > 0 and text[first_end - 1] == _CR)
     for count in range(len(places)):
-        if text[at] != _AT:
+        if text[np.uint64(at)] != _AT:
             return count
         name = at + 1
         id_end = name_end = _visible_end(text, name)
-        while text[name_end] == _SPACE or text[name_end] == _TAB:
+        while text[np.uint64(name_end)] in (_SPACE, _TAB):
             name_end = _visible_end(text, name_end + 1)
-        bases = _next_line(text, name_end)
+        if id_end == name or not _ends_line(text, name_end, ending):
+            return count
+        bases = name_end + ending
         length = _visible_end(text, bases) - bases
-        plus = _next_line(text, bases + length)
-        if id_end == name or not bases or not plus or text[plus] != _PLUS:
+        plus_end = bases + length + ending + 1
+        if not _ends_line(text, bases + length, ending) or text[np.uint64(plus_end - 1)] != _PLUS:
             return count
-        # The third line may repeat the name.
-        repeated = _shared(text, name, text, plus + 1, name_end - name)
-        qualities = _next_line(text, plus + 1 + (repeated if repeated == name_end - name else 0))
-        if not qualities or _visible_end(text, qualities) - qualities != length:
+        if not _ends_line(text, plus_end, ending):
+            # The third line may repeat the name.
+            repeated = _shared(text, name, text, plus_end, name_end - name)
+            plus_end += repeated
+            if repeated < name_end - name or not _ends_line(text, plus_end, ending):
+                return count
+        qualities = plus_end + ending
+        at = qualities + length + ending
+        if _visible_end(text, qualities) != at - ending or length > MAX_READ_LENGTH:
             return count
-        at = _next_line(text, qualities + length)
-        if not at or length > MAX_READ_LENGTH:
+        if not _ends_line(text, at - ending, ending):
             return count
         place = places[count]
         place["name"], place["id_end"], place["name_end"] = name, id_end, name_end
@@ -201,17 +213,16 @@ def _invisible(_: Any, text: Any, at: Any) -> tuple[Any, Any]:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         place = builder.bitcast(builder.gep(array.data, [arguments[1]]), span.as_pointer())
         flags = builder.icmp_signed("<=", builder.load(place, align=1), span([_SPACE] * _SPAN))
-        return builder.zext(builder.bitcast(flags, ir.IntType(_SPAN)), ir.IntType(64))
+        return builder.bitcast(flags, ir.IntType(_SPAN))
 
     return uint64(text, int64), generate
 
 
 @step
-def _next_line(text: Bytes, at: int) -> int:
-    """Step over the line end at `at`, or give 0 if there is none."""
-    if text[at] == _CR:
-        at += 1
-    return at + 1 if text[at] == _LF else 0
+def _ends_line(text: Bytes, at: int, ending: int) -> bool:
+    """Tell whether a line end of so many bytes starts at `at`."""
+    has_return = ending == 1 or text[np.uint64(at)] == _CR
+    return bool(has_return and text[np.uint64(at + ending - 1)] == _LF)
 
 
 @step
