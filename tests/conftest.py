@@ -96,3 +96,15 @@ def call(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Gives a function after which tables are read, stored and counted a few rows at a time."""
+
+    def shrink(rows=7, block_bytes=300):
+        monkeypatch.setattr("bisulfy.results.long_table.PIECE_ROWS", rows)
+        monkeypatch.setattr("bisulfy.formats.tables.reader.BLOCK_BYTES", block_bytes)
+        monkeypatch.setattr("bisulfy.labels.rules._WINDOW_PLACES", 1000)
+
+    return shrink

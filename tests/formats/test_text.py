@@ -7,10 +7,15 @@ import random
 import pytest
 
 from bisulfy.core.errors import InputError
-from bisulfy.formats.text import BUFFER_BYTES, decode, open_binary, open_text, read_bytes
+from bisulfy.formats.text import BUFFER_BYTES, decode, open_binary, open_text
 
 CONTENT = random.Random(0).randbytes(200_000).hex().encode()
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
+
+
+def read_bytes(path):
+    with open_binary(path) as file:
+        return file.read()
 
 
 def read_text(path):

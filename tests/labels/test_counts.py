@@ -2,6 +2,7 @@ import gzip
 import random
 
 import openpyxl
+import polars as pl
 import pytest
 
 from bisulfy import InputError
@@ -32,7 +33,11 @@ COV = "chr1\t101\t101\t66.7\t2\t1\n7\t2000\t2000\t0.0\t0\t1500\n"
 
 
 def rows(path):
-    return read_counts(path).rows.select("contig", "pos", "methylated", "unmethylated").rows()
+    return (
+        pl.concat(read_counts(path).blocks)
+        .select("contig", "pos", "methylated", "unmethylated")
+        .rows()
+    )
 
 
 @pytest.mark.parametrize("separator", ["\t", " ", ";"])
@@ -110,7 +115,7 @@ def test_bedmethyl_depth_is_not_the_capped_score(write):
 def test_bad_tables_are_refused(tmp_path, text, message):
     (tmp_path / "x").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_counts(tmp_path / "x")
+        rows(tmp_path / "x")
 
 
 def test_a_percentage_that_belies_the_counts_is_pointed_out(write, caplog):

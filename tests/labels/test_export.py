@@ -96,7 +96,9 @@ def test_a_round_trip_gives_the_same_counts_and_labels(genome, large, format):
     expected = set()
     for _, _, pos, m, u, bottom_m, bottom_u in (row for row in rows if row[0] == "007"):
         expected |= {(pos - 1, m - bottom_m, u - bottom_u), (pos, bottom_m, bottom_u)}
-    found = read_counts(files[0]).rows.select("pos", "methylated", "unmethylated").rows()
+    found = (
+        pl.concat(read_counts(files[0]).blocks).select("pos", "methylated", "unmethylated").rows()
+    )
     assert found == sorted(row for row in expected if sum(row[1:]) or format == "cpg-report")
 
     ours, theirs = (
@@ -149,7 +151,10 @@ def flagged(small, tmp_path):
 @pytest.mark.parametrize("format", PER_SAMPLE)
 def test_flagged_rows_and_failed_samples_are_left_out_unless_asked_for(flagged, format):
     def covered(result):
-        tables = [read_counts(path).rows.filter(pl.col("methylated") > 0) for path in result.files]
+        tables = [
+            pl.concat(read_counts(path).blocks).filter(pl.col("methylated") > 0)
+            for path in result.files
+        ]
         return [(table["pos"] + 1).to_list() for table in tables]
 
     what = "1 failed sample (bad) and 3 flagged rows (gpc, primer, variant)"

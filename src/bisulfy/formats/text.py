@@ -82,12 +82,6 @@ def share_read(file: IO[Any]) -> float:
     return os.lseek(descriptor, 0, os.SEEK_CUR) / max(os.fstat(descriptor).st_size, 1)
 
 
-def read_bytes(path: StrPath) -> bytes:
-    """Give a file's whole content, decompressed."""
-    with open_binary(path) as file:
-        return file.read()
-
-
 def decode(content: bytes, path: StrPath) -> str:
     """Turn the content of `path` into text whose lines end in a line feed."""
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content, path), errors="replace").read()

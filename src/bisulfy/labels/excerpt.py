@@ -1,6 +1,5 @@
 """The part of a reference that lies around some sites, gathered in one pass over its contigs."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,19 +13,59 @@ from bisulfy.formats.contigs import contig_key
 from bisulfy.targets.reference import Contig
 
 NOWHERE = -1
-_LEAST_BLOCK = 64
+_LEAST_BLOCK = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Excerpt:
-    """Stretches of a reference, end to end and in its order, with N beyond a contig's ends.
+    """Blocks of a reference, end to end and in its order, with N beyond a contig's ends.
 
     A place is an index in `bases`. Places sort as sites do, by contig and then position.
+    The blocks are numbered through, kept or not. Each contig has one of N on either side:
+
+        contig             chr1              chr2
+        block         0  1  2  3  4  5    6  7  8  9     first_blocks  1, 7
+        has a site             x             x
+        in `bases`          0  1  2       3  4  5        kept          2, 3, 4, 6, 7, 8
     """
 
     bases: Bytes
     lengths: dict[str, int]
     converted: list[str]
+    block: int
+    first_blocks: Ints
+    kept: Ints
+
+    @property
+    def contig_type(self) -> pl.Enum:
+        return pl.Enum(list(self.lengths))
+
+    def places(self, sites: pl.DataFrame) -> Ints:
+        """Give the place of sites that were wanted, under the reference's names of contigs.
+
+        A site is `NOWHERE` if its contig is missing or ends before it.
+        """
+        contigs = sites["contig"].cast(self.contig_type, strict=False).to_physical()
+        numbers = contigs.cast(pl.Int32).fill_null(-1).to_numpy()
+        positions = sites["pos"].to_numpy()
+        line = (self.first_blocks * self.block)[numbers] + positions
+        # Neighbouring rows mostly share a block, which is then looked up once.
+        runs = pl.Series(line // self.block).rle().struct.unnest()
+        blocks = runs["value"].to_numpy()
+        line -= np.repeat(
+            (blocks - self.kept.searchsorted(blocks)) * self.block, runs["len"].to_numpy()
+        )
+        line[positions >= np.array([*self.lengths.values(), 0])[numbers]] = NOWHERE
+        return np.asarray(line)
+
+    def sites(self, places: Ints) -> pl.DataFrame:
+        """Give the `contig` and `pos` of places."""
+        index, offsets = np.divmod(places, self.block)
+        blocks = self.kept[index]
+        numbers = self.first_blocks.searchsorted(blocks, "right") - 1
+        contigs = pl.Series(list(self.lengths), dtype=self.contig_type).gather(numbers)
+        positions = (blocks - self.first_blocks[numbers]) * self.block + offsets
+        return pl.DataFrame({"contig": contigs, "pos": positions})
 
     def flanks(self, places: Ints, width: int) -> pl.Series:
         """Cut `width` bases around each CpG, given the place of its C."""
@@ -34,49 +73,59 @@ class Excerpt:
         return pl.Series(windows.view(f"S{width}").ravel()).cast(pl.String)
 
 
-def take_excerpt(
-    contigs: Iterable[Contig], sites: pl.DataFrame, width: int
-) -> tuple[Excerpt, Ints]:
-    """Keep enough bases for a flank of `width` at each site, and give each site's place.
+class WantedBases:
+    """Notes where sites lie, to keep enough of a reference for a flank of `width` at each."""
 
-    A site is `NOWHERE` if its contig is missing or ends before it.
-    """
-    positions = sites["pos"].to_numpy()
-    places = np.full(len(sites), NOWHERE)
-    waiting = _rows_by_contig(sites)
-    block = max(width, _LEAST_BLOCK)
-    bases, lengths, converted = bytearray(b"N" * block), {}, []
-    for contig in contigs:
-        lengths[contig.name] = len(contig.bases)
-        if contig.converted is not None:
-            converted.append(contig.name)
-        if spellings := waiting.get(contig_key(contig.name)):
-            rows = np.concatenate(list(spellings.values()))
-            # Another spelling keeps waiting, as a later contig may bear that very name.
-            spellings.pop(contig.name, None)
-            places[rows] = NOWHERE
-            rows = rows[positions[rows] < len(contig.bases)]
-            kept, offsets = _blocks_around(as_array(contig.bases), positions[rows], block)
-            places[rows] = len(bases) + offsets
-            bases += kept.data
-    return Excerpt(np.frombuffer(bases, np.uint8), lengths, converted), places
+    def __init__(self, width: int) -> None:
+        self._block = max(width, _LEAST_BLOCK)
+        # By what the spellings of a contig's name have in common.
+        self._blocks: dict[str, Ints] = {}
+
+    def add(self, sites: pl.DataFrame) -> None:
+        block = pl.col("pos") // self._block
+        contig = pl.col("contig")
+        changes = (block != block.shift()) | (contig != contig.shift())
+        blocks = sites.select(contig, block=block).filter(
+            sites.select(changes.fill_null(True)).to_series()
+        )
+        for name, found in zip(*blocks.group_by("contig").agg("block"), strict=True):
+            key, new = contig_key(name), found.to_numpy()
+            both = np.sort(np.r_[self._blocks.get(key, new[:0]), new], kind="stable")
+            self._blocks[key] = both[np.diff(both, prepend=-1) > 0]
+
+    def take(self, contigs: Iterable[Contig]) -> Excerpt:
+        """Keep each block that holds a site, and its neighbours."""
+        size, count = self._block, 1
+        bases, lengths, converted = bytearray(b"N" * size), {}, []
+        first_blocks, kept = [], [np.zeros(1, np.int64)]
+        for contig in contigs:
+            lengths[contig.name] = length = len(contig.bases)
+            if contig.converted is not None:
+                converted.append(contig.name)
+            first_blocks.append(count + 1)
+            blocks_here = length // size + 3
+            if (wanted := self._blocks.get(contig_key(contig.name))) is not None:
+                blocks = np.full((blocks_here, size), N, np.uint8)
+                blocks.ravel()[size : size + length] = as_array(contig.bases)
+                home = wanted[wanted <= length // size] + 1
+                chosen = np.zeros(blocks_here, bool)
+                chosen[home - 1] = chosen[home] = chosen[home + 1] = True
+                bases += blocks.compress(chosen, axis=0).ravel().data
+                kept.append(count + np.flatnonzero(chosen))
+            count += blocks_here
+        return Excerpt(
+            np.frombuffer(bases, np.uint8),
+            lengths,
+            converted,
+            size,
+            np.array(first_blocks),
+            np.concatenate(kept),
+        )
 
 
-def _rows_by_contig(sites: pl.DataFrame) -> dict[str, dict[str, Ints]]:
-    """Give the rows of each contig name, under what its spellings have in common."""
-    rows: dict[str, dict[str, Ints]] = defaultdict(dict)
-    groups = sites.select("contig").with_row_index().group_by("contig").agg("index")
-    for name, indices in zip(groups["contig"], groups["index"], strict=True):
-        rows[contig_key(name)][name] = indices.to_numpy().astype(np.int64)
-    return rows
-
-
-def _blocks_around(bases: Bytes, positions: Ints, size: int) -> tuple[Bytes, Ints]:
-    """Keep each block that holds a position, and its neighbours. Give the positions in those."""
-    blocks = np.full((len(bases) // size + 3, size), N, np.uint8)
-    blocks.ravel()[size : size + len(bases)] = bases
-    home = positions // size + 1
-    kept = np.zeros(len(blocks), bool)
-    kept[home - 1] = kept[home] = kept[home + 1] = True
-    dropped = np.cumsum(~kept)
-    return blocks.compress(kept, axis=0).ravel(), positions + (1 - dropped[home]) * size
+def take_excerpt(contigs: Iterable[Contig], sites: Iterable[pl.DataFrame], width: int) -> Excerpt:
+    """Keep enough bases for a flank of `width` at each site of a table in pieces."""
+    wanted = WantedBases(width)
+    for piece in sites:
+        wanted.add(piece)
+    return wanted.take(contigs)

@@ -5,7 +5,11 @@ few reads has changed their context, but together they hold few of the reads.
 """
 
 import logging
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -14,9 +18,11 @@ from bisulfy.core.arrays import Bools, Bytes, Ints
 from bisulfy.core.dna import C, G
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import match_contigs
+from bisulfy.formats.tables.count_formats import CountFormat
 from bisulfy.formats.tables.counts import CytosineTable
-from bisulfy.formats.tables.reader import LINE, refuse_rows, row_error, source_name
-from bisulfy.labels.excerpt import NOWHERE, Excerpt
+from bisulfy.formats.tables.reader import LINE, TableSource, refuse_rows, row_error, source_name
+from bisulfy.labels.excerpt import NOWHERE, Excerpt, WantedBases
+from bisulfy.results.long_table import LongTable
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +37,30 @@ TELLING_ROWS = 20
 WINDOW, MAX_BOTTOM_WINDOWS = 500, 8
 
 _SAME_BUILD = "give the reference that the reads were aligned to"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCounts:
+    """A `CytosineTable` that has been read. `rows` are by sample, and `contigs` counts them."""
+
+    source: TableSource
+    format: CountFormat
+    samples: list[str]
+    contigs: Counter[str]
+    rows: LongTable
+
+    @classmethod
+    def of(
+        cls, table: CytosineTable, wanted: WantedBases, scratch: Path | None, *, roomy: bool
+    ) -> Self:
+        """Read the table, and tell `wanted` of its sites."""
+        rows, contigs = LongTable(scratch, roomy=roomy), Counter[str]()
+        for block in table.blocks:
+            wanted.add(block)
+            rows.append_by("sample", block)
+            contigs.update(dict(block.group_by("contig", maintain_order=True).len().iter_rows()))
+        samples = rows.keys() if table.sample is None else [table.sample]
+        return cls(table.source, table.format, samples, contigs, rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +88,34 @@ class _Cytosines:
 
 
 def place_counts(
-    counts: CytosineTable, places: Ints, excerpt: Excerpt, *, bottom_strand: bool = False
-) -> pl.DataFrame:
-    """Give a row for each sample and CpG, with the reference's contig name and its `place`."""
-    rows = _on_reference(counts, counts.rows.with_columns(place=places), excerpt)
+    counts: StoredCounts, excerpt: Excerpt, *, bottom_strand: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Give a row for each sample and CpG, with the reference's contig name and its `place`.
+
+    A long table is checked and given a sample at a time.
+    """
+    matches = match_contigs(
+        counts.contigs, excerpt.lengths, source_name(counts.source), missing_ok=True
+    )
+    if missing := [name for name in counts.contigs if name not in matches]:
+        why = f"on contigs that the reference lacks, such as {missing[0]!r}"
+        _log_left_out(counts, logging.WARNING, sum(counts.contigs[name] for name in missing), why)
+    off_cpg = 0
+    for rows in counts.rows.batches():
+        rows = _on_reference(counts, rows, matches, excerpt)
+        off_cpg += len(rows)
+        rows = _on_cpgs(counts, rows, excerpt)
+        off_cpg -= len(rows)
+        if not (bottom_strand or counts.format.may_be_merged):
+            _check_bottom_only(counts, rows)
+        rows = _join_strands(counts, rows)
+        yield rows
+        del rows
+    if off_cpg:
+        _log_left_out(counts, logging.INFO, off_cpg, "not on a CpG of the reference")
+
+
+def _on_cpgs(counts: StoredCounts, rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
     cytosines = _Cytosines(
         excerpt.bases,
         rows["place"].to_numpy(),
@@ -74,35 +128,27 @@ def place_counts(
     if not on_cpg.all():
         _check_shifts(counts, cytosines, on_cpg)
         _check_build(counts, rows, cytosines, on_cpg)
-        _log_left_out(counts, logging.INFO, int((~on_cpg).sum()), "not on a CpG of the reference")
         rows = rows.filter(on_cpg)
-    if not (bottom_strand or counts.format.may_be_merged):
-        _check_bottom_only(counts, rows)
-    return _join_strands(counts, rows)
+    return rows
 
 
-def _on_reference(counts: CytosineTable, rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
-    names = rows["contig"].unique(maintain_order=True)
-    matches = match_contigs(names, excerpt.lengths, source_name(counts.source), missing_ok=True)
-    known = pl.col("contig").replace_strict(
-        matches, default=None, return_dtype=pl.Enum(list(excerpt.lengths))
-    )
-    rows = rows.with_columns(known)
-    if missing := [name for name in names if name not in matches]:
-        why = f"on contigs that the reference lacks, such as {missing[0]!r}"
-        _log_left_out(counts, logging.WARNING, rows["contig"].null_count(), why)
-        rows = rows.drop_nulls("contig")
+def _on_reference(
+    counts: StoredCounts, rows: pl.DataFrame, matches: dict[str, str], excerpt: Excerpt
+) -> pl.DataFrame:
+    known = pl.col("contig").replace_strict(matches, default=None, return_dtype=excerpt.contig_type)
+    rows = rows.with_columns(known).drop_nulls("contig")
+    rows = rows.with_columns(place=excerpt.places(rows))
     problem = f"lies past the end of the reference's {{contig}}; {_SAME_BUILD}"
     refuse_rows(counts.source, rows, pl.col("place") == NOWHERE, problem)
     return rows
 
 
-def _log_left_out(counts: CytosineTable, level: int, number: int, why: str) -> None:
+def _log_left_out(counts: StoredCounts, level: int, number: int, why: str) -> None:
     source, total = source_name(counts.source), len(counts.rows)
     log.log(level, f"{source}: left out {number:,} of {total:,} rows, which are {why}.")
 
 
-def _check_shifts(counts: CytosineTable, cytosines: _Cytosines, on_cpg: Bools) -> None:
+def _check_shifts(counts: StoredCounts, cytosines: _Cytosines, on_cpg: Bools) -> None:
     """Refuse a table that would fit the CpGs far better if it were moved by one base."""
     off_cpg = cytosines.share(~on_cpg)
     if off_cpg <= NOISE or (off_cpg <= MAX_OFF_CPG and (~on_cpg).sum() <= ODD_ROWS):
@@ -117,7 +163,7 @@ def _check_shifts(counts: CytosineTable, cytosines: _Cytosines, on_cpg: Bools) -
 
 
 def _check_build(
-    counts: CytosineTable, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools
+    counts: StoredCounts, rows: pl.DataFrame, cytosines: _Cytosines, on_cpg: Bools
 ) -> None:
     """Refuse a table, or one of its contigs, that has too many reads off the CpGs."""
     rows = rows.with_columns(
@@ -140,7 +186,7 @@ def _check_build(
         raise row_error(counts.source, strays[LINE][0], problem)
 
 
-def _check_bottom_only(counts: CytosineTable, rows: pl.DataFrame) -> None:
+def _check_bottom_only(counts: StoredCounts, rows: pl.DataFrame) -> None:
     """Doubt a table without strands that is all on Gs, as one of Cs shifted by +1 would be."""
     if rows.is_empty() or not (rows["on_g"] & rows["minus"].is_null()).all():
         return
@@ -157,7 +203,7 @@ def _check_bottom_only(counts: CytosineTable, rows: pl.DataFrame) -> None:
     )
 
 
-def _join_strands(counts: CytosineTable, rows: pl.DataFrame) -> pl.DataFrame:
+def _join_strands(counts: StoredCounts, rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(pl.col("sample").cast(pl.Enum(counts.samples)))
     sample = rows["sample"].to_physical().cast(pl.Int64).to_numpy()
     keys = sample << 40 | rows["place"].to_numpy()

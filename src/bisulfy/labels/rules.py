@@ -1,7 +1,8 @@
 """How a site gets its label: by one of two rules in each sample, then by the samples' vote."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,15 +13,19 @@ from bisulfy.core.errors import OptionError
 from bisulfy.core.samples import MAX_BACKGROUND, Sample
 from bisulfy.labels import CLASSES, RESISTANT, SUSCEPTIBLE, UNDETERMINED
 from bisulfy.labels.draws import draw_methylated, draw_sizes
-from bisulfy.options.counts import LabelOptions
+from bisulfy.options.counts import SUBSAMPLE, LabelOptions
 from bisulfy.results.large_tables import VERDICT
+from bisulfy.results.long_table import LongTable
 
 LABEL = pl.Enum([*CLASSES, UNDETERMINED])
 # Why a site that was judged has neither label.
 BETWEEN = "level between the thresholds"
 TOO_SHALLOW = "too few reads for {}"
 TOO_NEAR = "too near the {} threshold"
+# Why a site was not judged.
+TOO_FEW = "fewer than {} reads"
 
+_WINDOW_PLACES = 1 << 26
 _COUNTS = ["methylated", "unmethylated"]
 _MEASURES = ["mean", "sd", "p_susceptible", "p_resistant", "p_exact"]
 _DEPTH = pl.col("methylated") + pl.col("unmethylated")
@@ -47,7 +52,7 @@ def judge(sites: pl.DataFrame, options: LabelOptions) -> pl.DataFrame:
     )
     keys = ["pair", *(name for name in ("background", "flags") if sites[name].n_unique() > 1)]
     distinct = keyed.select("pair", *_COUNTS, "background", "flags").unique(keys)
-    rule = _by_subsampling if options.rule == "subsample" else _by_extremes
+    rule = _by_subsampling if options.chosen_rule == SUBSAMPLE else _by_extremes
     measured, cases = rule(distinct, options)
     verdicts = _decide(measured, [*_unfit_cases(distinct["flags"], options), *cases])
     verdicts = verdicts.select(*keys, *_MEASURES, "label", "reason").with_row_index(VERDICT)
@@ -64,7 +69,7 @@ def _unfit_cases(flags: pl.Series, options: LabelOptions) -> list[_Case]:
     return [
         *(_Case(pl.col("flags") == name, reason=f"flagged {name}") for name in named),
         _Case(_DEPTH == 0, reason="no reads"),
-        _Case(least > _DEPTH, reason=f"fewer than {least} reads"),
+        _Case(least > _DEPTH, reason=TOO_FEW.format(least)),
     ]
 
 
@@ -75,7 +80,7 @@ def _decide(sites: pl.DataFrame, cases: list[_Case]) -> pl.DataFrame:
     reasons = pl.Series([case.reason for case in cases])
     return sites.with_columns(
         label=pl.Series([case.label for case in cases], dtype=LABEL).gather(chosen),
-        reason=reasons.cast(pl.Enum(reasons.drop_nulls())).gather(chosen),
+        reason=reasons.cast(pl.Categorical).gather(chosen),
     )
 
 
@@ -165,12 +170,30 @@ def choose_voters(samples: Sequence[Sample], group: str | None) -> list[str]:
     ]
 
 
-def vote(voter_labels: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """Give each CpG once if all its verdicts agree, in order of `place`, and count the others."""
-    verdicts = voter_labels.select("contig", "pos", "label", "place")
-    verdicts = verdicts.filter(pl.col("label") != UNDETERMINED)
-    if (np.diff(verdicts["place"].to_numpy()) > 0).all():
-        return verdicts, 0
-    verdicts = verdicts.unique(["place", "label"]).sort("place")
-    agreed = verdicts.filter(pl.col("place").is_unique())
-    return agreed, (len(verdicts) - len(agreed)) // 2
+class Ballot:
+    """Gathers the voters' labels, and counts them for one window of the places at a time."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self._votes = LongTable(scratch)
+        self.conflicts = 0
+
+    def add(self, voter_labels: pl.DataFrame) -> None:
+        votes = voter_labels.select("place", "label").filter(pl.col("label") != UNDETERMINED)
+        self._votes.append_by(pl.col("place") // _WINDOW_PLACES, votes)
+
+    def agreed(self) -> Iterator[pl.DataFrame]:
+        """Give the `place` and `label` of each CpG whose votes agree, and count the others."""
+        for window in sorted(self._votes.keys()):
+            # A bit for each label that a place got.
+            seen = np.zeros(_WINDOW_PLACES, np.uint8)
+            end = 0
+            for votes in self._votes.pieces(window):
+                places = votes["place"].to_numpy() - window * _WINDOW_PLACES
+                for bit, label in enumerate(CLASSES, start=1):
+                    seen[places[(votes["label"] == label).to_numpy()]] |= bit
+                end = max(end, places.max() + 1)
+            voted = np.flatnonzero(seen[:end] > 0)
+            places = voted[seen[voted] <= len(CLASSES)]
+            self.conflicts += len(voted) - len(places)
+            labels = pl.Series(CLASSES, dtype=LABEL).gather(seen[places] - 1)
+            yield pl.DataFrame({"place": places + window * _WINDOW_PLACES, "label": labels})

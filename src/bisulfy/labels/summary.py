@@ -7,7 +7,7 @@ import polars as pl
 
 from bisulfy.core.messages import counted
 from bisulfy.labels import CLASSES, RESISTANT, UNDETERMINED
-from bisulfy.labels.rules import BETWEEN, TOO_NEAR, TOO_SHALLOW
+from bisulfy.labels.rules import BETWEEN, TOO_FEW, TOO_NEAR, TOO_SHALLOW
 from bisulfy.options.counts import LabelOptions
 
 
@@ -20,6 +20,7 @@ def summarise(
 ) -> list[str]:
     """Count the labels and the flanks, and say why a class of flanks is empty.
 
+    The three tables are tallies, with the number of each kind of row in `len`.
     `losses` counts labelled CpGs by why they have no flank.
     """
     lines = [
@@ -39,7 +40,7 @@ def summarise(
 
 
 def _count(rows: pl.DataFrame, label: str) -> int:
-    return int((rows["label"] == label).sum())
+    return int(rows.filter(label=label)["len"].sum())
 
 
 def _tally(rows: pl.DataFrame, labels: tuple[str, ...]) -> str:
@@ -47,7 +48,7 @@ def _tally(rows: pl.DataFrame, labels: tuple[str, ...]) -> str:
 
 
 def _depth_for_resistant(labels: pl.DataFrame, options: LabelOptions) -> list[str]:
-    shallow = int((labels["reason"].cast(pl.String) == TOO_SHALLOW.format(RESISTANT)).sum())
+    shallow = int(labels.filter(reason=TOO_SHALLOW.format(RESISTANT))["len"].sum())
     level = options.thresholds.resistant
     if not (shallow and level and options.label_p):
         return []
@@ -71,11 +72,12 @@ def _why_none(
     if _count(labels, label):
         return f"only controls, or samples outside --group, have {label} sites"
 
-    return _what_sites_lacked(label, voter_labels["reason"], options)
+    return _what_sites_lacked(label, voter_labels, options)
 
 
-def _what_sites_lacked(label: str, reasons: pl.Series, options: LabelOptions) -> str:
-    counts = dict(reasons.value_counts().sort("count", "reason", descending=True).rows())
+def _what_sites_lacked(label: str, labels: pl.DataFrame, options: LabelOptions) -> str:
+    reasons = labels.group_by("reason").agg(pl.sum("len"))
+    counts = dict(reasons.sort("len", "reason", descending=True).rows())
     for reason, remedy in (
         (TOO_SHALLOW.format(label), "; sequence deeper"),
         (TOO_NEAR.format(label), ""),
@@ -91,4 +93,7 @@ def _what_sites_lacked(label: str, reasons: pl.Series, options: LabelOptions) ->
     }
     if judged.isdisjoint(counts):
         return f'no site could be judged; the commonest reason is "{next(iter(counts))}"'
-    return f"no site that was judged reaches the level of {getattr(options.thresholds, label):g}"
+    few = counts.get(TOO_FEW.format(options.thresholds.depth), 0)
+    unjudged = f", and {few:,} have fewer than {options.thresholds.depth} reads" if few else ""
+    level = getattr(options.thresholds, label)
+    return f"no site that was judged reaches the level of {level:g}{unjudged}"

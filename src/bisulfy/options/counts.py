@@ -15,17 +15,18 @@ class Thresholds:
     depth: int
 
 
-RULES = {"subsample": Thresholds(0.5, 0.01, depth=1), "extremes": Thresholds(0.9, 0.1, depth=10)}
+SUBSAMPLE, EXTREMES = "subsample", "extremes"
+RULES = {SUBSAMPLE: Thresholds(0.5, 0.01, depth=1), EXTREMES: Thresholds(0.9, 0.1, depth=10)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(Options):
     """How counts become labels, and labelled CpGs become flanks."""
 
-    rule: str = option(
-        "subsample",
+    rule: str | None = option(
+        None,
         "subsample tests repeated draws of the reads (Kim); extremes takes the plain level (Lu), "
-        "and suits shallow data.",
+        "and suits shallow data.  [default: subsample; in `run` on a genome: extremes]",
         choices=tuple(RULES),
     )
     flank: int = option(30, "Bases in a flank, with the CpG at its centre.", low=2, high=10_000)
@@ -67,9 +68,13 @@ class LabelOptions(Options):
             )
 
     @property
+    def chosen_rule(self) -> str:
+        return self.rule or SUBSAMPLE
+
+    @property
     def thresholds(self) -> Thresholds:
         """Those that were given, and the rule's own for the rest."""
-        usual = RULES[self.rule]
+        usual = RULES[self.chosen_rule]
         return Thresholds(
             usual.susceptible if self.susceptible_level is None else self.susceptible_level,
             usual.resistant if self.resistant_level is None else self.resistant_level,

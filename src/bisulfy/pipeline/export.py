@@ -142,7 +142,8 @@ def _recorded_reference(folder: Path) -> Path:
 
 
 def _with_neighbours(sites: pl.DataFrame, reference: Path) -> pl.DataFrame:
-    excerpt, places = take_excerpt(read_contigs(reference), sites, width=4)
+    excerpt = take_excerpt(read_contigs(reference), [sites], width=4)
+    places = excerpt.places(sites)
     if NOWHERE not in places:
         flanks = excerpt.flanks(places, width=4)
         if (flanks.str.slice(1, 2) == "CG").all():

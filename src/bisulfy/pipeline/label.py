@@ -1,14 +1,14 @@
 """`label`: from counts to labels, and from labelled CpGs to flanks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
@@ -16,17 +16,20 @@ from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.guards import guarded
 from bisulfy.core.samples import Sample
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.tables.counts import CytosineTable, read_counts
+from bisulfy.formats.tables.counts import read_counts
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.formats.tables.sheets import read_sample_info
-from bisulfy.labels.excerpt import Excerpt, take_excerpt
-from bisulfy.labels.positions import place_counts
-from bisulfy.labels.rules import choose_voters, judge, vote
+from bisulfy.labels.excerpt import Excerpt, WantedBases, take_excerpt
+from bisulfy.labels.positions import StoredCounts, place_counts
+from bisulfy.labels.rules import Ballot, choose_voters, judge
 from bisulfy.labels.summary import summarise
+from bisulfy.models.limits import check_filter_size
 from bisulfy.options.counts import LabelOptions
 from bisulfy.pipeline.result import Result, View, optional_results
+from bisulfy.results import long_table
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.large_tables import labels_to_pandas, write_labels
+from bisulfy.results.long_table import LongTable, Rows, in_pieces
 from bisulfy.results.tables import FLANKS, LABELS, SAMPLES, SITES
 from bisulfy.targets.reference import read_contigs
 
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 STEP = "label"
+# The most bases of flanks that are cut at once.
+_CUT_BASES = 1 << 25
 
 
 class LabelResult(Result):
@@ -45,7 +50,7 @@ class LabelResult(Result):
 
     @cached_property
     def labels(self) -> "pd.DataFrame":
-        return labels_to_pandas(self.frame(LABELS))
+        return labels_to_pandas(self.tables[LABELS])
 
 
 @guarded
@@ -68,26 +73,28 @@ def label(
     sources = _sources(counts)
     files = files_among(reference, *sources, samples)
     with optional_results(output, [STEP], force=force, inputs=files) as folder:
-        tables = _read_tables(sources)
+        wanted, scratch = WantedBases(options.flank), folder.scratch if folder else None
+        tables = _read_tables(sources, wanted, scratch)
         voters = choose_voters(_describe_samples(tables, samples), options.group)
-        sites, excerpt = _place_tables(tables, reference, options.flank, bottom_strand)
-        del tables
-        result = _label_placed(sites, excerpt, voters, options)
+        excerpt = wanted.take(read_contigs(reference))
+        sites = _placed_pieces(tables, excerpt, bottom_strand)
+        result = _label_placed(sites, excerpt, voters, options, scratch)
         _write(result, folder, options, files)
     return result
 
 
 def label_sites(
     reference: Path,
-    sites: pl.DataFrame,
+    sites: Rows,
     samples: Sequence[Sample],
     options: LabelOptions,
     folder: ResultFolder | None,
 ) -> LabelResult:
     """Label the sites that `call` has just counted on this reference."""
     voters = choose_voters(samples, options.group)
-    excerpt, places = take_excerpt(read_contigs(reference), sites, options.flank)
-    result = _label_placed(sites.with_columns(place=places), excerpt, voters, options)
+    excerpt = take_excerpt(read_contigs(reference), in_pieces(sites), options.flank)
+    placed = (piece.with_columns(place=excerpt.places(piece)) for piece in in_pieces(sites))
+    result = _label_placed(placed, excerpt, voters, options, folder.scratch if folder else None)
     _write(result, folder, options, [reference])
     return result
 
@@ -105,8 +112,13 @@ def _sources(counts: "TableSource | Iterable[TableSource]") -> "list[TableSource
     ]
 
 
-def _read_tables(sources: "Sequence[TableSource]") -> list[CytosineTable]:
-    tables = [read_counts(source, f"sample{n}") for n, source in enumerate(sources, start=1)]
+def _read_tables(
+    sources: "Sequence[TableSource]", wanted: WantedBases, scratch: Path | None
+) -> list[StoredCounts]:
+    tables = [
+        StoredCounts.of(read_counts(source, f"sample{n}"), wanted, scratch, roomy=n == 1)
+        for n, source in enumerate(sources, start=1)
+    ]
     seen: dict[str, StrPath] = {}
     for table in tables:
         name = source_name(table.source)
@@ -114,14 +126,14 @@ def _read_tables(sources: "Sequence[TableSource]") -> list[CytosineTable]:
             if sample in seen:
                 raise InputError(name, f"holds {sample!r}, as {seen[sample]} does; rename one")
             seen[sample] = name
-        if table.rows.is_empty():
-            if all(other.rows.is_empty() for other in tables):
+        if not table.rows:
+            if all(not other.rows for other in tables):
                 raise InputError(name, "holds no counts; check the step that wrote it")
             log.warning("%s holds no counts.", name)
     return tables
 
 
-def _describe_samples(tables: Sequence[CytosineTable], sheet: "TableSource | None") -> list[Sample]:
+def _describe_samples(tables: Sequence[StoredCounts], sheet: "TableSource | None") -> list[Sample]:
     """Give each sample its group and expected level, from the sheet or else from `call`."""
     if sheet is None:
         return [sample for table in tables for sample in _samples_beside(table)]
@@ -135,7 +147,7 @@ def _describe_samples(tables: Sequence[CytosineTable], sheet: "TableSource | Non
     return [Sample(name, known[name].group, known[name].expected) for name in names]
 
 
-def _samples_beside(table: CytosineTable) -> list[Sample]:
+def _samples_beside(table: StoredCounts) -> list[Sample]:
     known = {}
     if "sample" in table.format.kinds and isinstance(table.source, str | PathLike):
         path = Path(table.source).with_name(SAMPLES.file_name)
@@ -144,50 +156,81 @@ def _samples_beside(table: CytosineTable) -> list[Sample]:
     return [known.get(name, Sample(name)) for name in table.samples]
 
 
-def _place_tables(
-    tables: Sequence[CytosineTable], reference: StrPath, flank: int, bottom_strand: bool
-) -> tuple[pl.DataFrame, Excerpt]:
-    rows = pl.concat(table.rows.select("contig", "pos") for table in tables)
-    excerpt, places = take_excerpt(read_contigs(reference), rows, flank)
-    shares = np.split(places, np.cumsum([len(table.rows) for table in tables[:-1]], dtype=int))
+def _placed_pieces(
+    tables: list[StoredCounts], excerpt: Excerpt, bottom_strand: bool
+) -> Iterator[pl.DataFrame]:
+    """Empty `tables`, and give their sites in pieces. Short tables share one, which is quicker."""
     names = pl.Enum([name for table in tables for name in table.samples])
-    sites = pl.concat(
-        place_counts(table, share, excerpt, bottom_strand=bottom_strand).cast({"sample": names})
-        for table, share in zip(tables, shares, strict=True)
-    )
-    return sites, excerpt
+    waiting: list[pl.DataFrame] = []
+    while tables:
+        for sites in place_counts(tables.pop(0), excerpt, bottom_strand=bottom_strand):
+            waiting.append(sites.cast({"sample": names}))
+            del sites
+            if sum(map(len, waiting)) >= long_table.PIECE_ROWS:
+                yield from in_pieces(pl.concat(waiting))
+                waiting.clear()
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _label_placed(
-    sites: pl.DataFrame, excerpt: Excerpt, voters: Sequence[str], options: LabelOptions
+    pieces: Iterable[pl.DataFrame],
+    excerpt: Excerpt,
+    voters: Sequence[str],
+    options: LabelOptions,
+    scratch: Path | None,
 ) -> LabelResult:
-    labels = judge(sites, options).with_columns(sites["place"])
-    voter_labels = labels.filter(
-        pl.col("sample").is_in(set(voters) & set(labels["sample"].unique()))
-    )
-    agreed, conflicts = vote(voter_labels)
-    losses = {"with a conflict between samples": conflicts} if len(voters) > 1 else {}
+    labels, ballot, tallies = LongTable(scratch, roomy=True), Ballot(scratch), []
+    for sites in pieces:
+        judged = judge(sites, options)
+        labels.append(None, judged)
+        votes = judged["sample"].is_in(set(voters) & set(judged["sample"].unique()))
+        ballot.add(judged.select("label", place=sites["place"]).filter(votes))
+        tally = judged.with_columns(votes=votes).group_by("votes", "label", "reason").len()
+        tallies.append(tally.cast({"reason": pl.String, "len": pl.Int64}))
+        del sites
+    flanks, losses = _cut_flanks(ballot.agreed(), excerpt, options, scratch)
+    if len(voters) > 1:
+        losses = {"with a conflict between samples": ballot.conflicts} | losses
+    tally = pl.concat(tallies)
+    kept = pl.concat(piece.group_by("label").len() for piece in in_pieces(flanks))
+    summary = summarise(tally, tally.filter("votes"), kept, losses, options)
+    return LabelResult({LABELS: labels, FLANKS: flanks}, summary)
 
-    flanks = agreed
-    if converted := set(excerpt.converted) & set(agreed["contig"].unique()):
-        flanks = agreed.filter(~pl.col("contig").is_in(converted))
-        why = "on an already converted reference; give the genomic sequence"
-        losses[why] = len(agreed) - len(flanks)
-    flanks = flanks.with_columns(flank=excerpt.flanks(flanks["place"].to_numpy(), options.flank))
-    if options.max_identity is not None:
-        from bisulfy.models.redundancy import drop_redundant
 
-        kept = drop_redundant(flanks["flank"].to_list(), options.max_identity)
-        losses["too like another flank (--max-identity)"] = int((~kept).sum())
-        flanks = flanks.filter(kept)
-    tables = {LABELS: labels.drop("place"), FLANKS: flanks.drop("place")}
-    return LabelResult(tables, summarise(labels, voter_labels, flanks, losses, options))
+def _cut_flanks(
+    agreed: Iterable[pl.DataFrame], excerpt: Excerpt, options: LabelOptions, scratch: Path | None
+) -> tuple[Rows, dict[str, int]]:
+    """Give the table of flanks, and count the CpGs that have none by the reason."""
+    flanks, losses = LongTable(scratch, roomy=True), Counter[str]()
+    flanks.append(None, pl.DataFrame(schema=FLANKS.columns))
+    for window in agreed:
+        for voted in window.iter_slices(_CUT_BASES // options.flank):
+            places = voted["place"].to_numpy()
+            cut = excerpt.sites(places).with_columns(
+                voted["label"], flank=excerpt.flanks(places, options.flank)
+            )
+            if excerpt.converted and (is_converted := cut["contig"].is_in(excerpt.converted)).any():
+                cut = cut.filter(~is_converted)
+                losses["on an already converted reference; give the genomic sequence"] += len(
+                    voted
+                ) - len(cut)
+            flanks.append(None, cut)
+    if options.max_identity is None:
+        return flanks, losses
+    check_filter_size(len(flanks))
+    from bisulfy.models.redundancy import drop_redundant
+
+    every = flanks.collect()
+    kept = drop_redundant(every["flank"].to_list(), options.max_identity)
+    losses["too like another flank (--max-identity)"] = int((~kept).sum())
+    return every.filter(kept), losses
 
 
 def _write(
     result: LabelResult, folder: ResultFolder | None, options: LabelOptions, inputs: list[StrPath]
 ) -> None:
     if folder is not None:
-        folder.describe(STEP, asdict(options), inputs)
-        write_labels(result.frame(LABELS), folder.stage(STEP, LABELS.file_name))
-        folder.write(STEP, {FLANKS: result.frame(FLANKS)})
+        folder.describe(STEP, asdict(options) | {"rule": options.chosen_rule}, inputs)
+        write_labels(result.tables[LABELS], folder.stage(STEP, LABELS.file_name))
+        folder.write(STEP, {FLANKS: result.tables[FLANKS]})

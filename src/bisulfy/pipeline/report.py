@@ -12,7 +12,7 @@ from bisulfy.core.guards import guarded
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.page import PAGE_NAME, report_files
 from bisulfy.results.folder import ResultFolder, open_results
-from bisulfy.results.record import read_optional_result, read_steps
+from bisulfy.results.record import read_result_blocks, read_steps
 from bisulfy.results.tables import (
     AMPLICONS,
     COMPARISON,
@@ -51,9 +51,11 @@ def report(folder: StrPath, *, force: bool = False) -> Path:
     ours = set(earlier.files if earlier else ())
     with open_results(path, [STEP], force=True) as results:
         tables = {
-            table: read_optional_result(path, table, *only) for table, only in _TABLES.items()
+            table: pl.concat(read_result_blocks(path, table, *only))
+            for table, only in _TABLES.items()
+            if (path / table.file_name).exists()
         }
-        write_report({table: rows for table, rows in tables.items() if rows is not None}, results)
+        write_report(tables, results)
         for name in results.steps[STEP].files:
             if not force and name not in ours and (path / name).exists():
                 raise OutputError(path / name, "is not bisulfy's; use --force to replace it")

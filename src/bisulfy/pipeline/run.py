@@ -61,7 +61,7 @@ def run(
     files = files_among(*inputs.paths, word_set_file(evaluation))
     with optional_results(output, _STEPS, force=force, inputs=files) as folder:
         called = call_inputs(inputs, options, quality, folder, threads, scheduler)
-        labelled = label_sites(inputs.reference, called.frame(SITES), members, labelling, folder)
+        labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
         steps: list[Result] = [called, labelled]
         try:
             steps.append(evaluate_flanks(labelled.frame(FLANKS), evaluation, folder, threads))

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import polars as pl
 from xopen import xopen
 
+from bisulfy.results.long_table import LongTable, Rows, whole
 from bisulfy.results.tables import LABELS, PREDICTIONS
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A column, beside those of `LABELS`, that numbers the distinct verdicts from 0, without gaps.
+# A column, beside those of `LABELS`, that numbers the distinct verdicts of a piece.
 VERDICT = "verdict"
 
 _NAMES = ("sample", "contig")
@@ -25,27 +26,37 @@ _POS = pl.col("pos") + 1
 _BLOCK_ROWS = 1 << 18
 
 
-def labels_to_pandas(labels: pl.DataFrame) -> "pd.DataFrame":
+def labels_to_pandas(labels: Rows) -> "pd.DataFrame":
     """Give the frame that users see."""
-    sites = labels.select(pl.col(_NAMES).cast(pl.String), _POS)
-    return sites.hstack(_verdicts(labels)[labels[VERDICT]]).to_pandas()
+    shown = (
+        piece.select(pl.col(_NAMES).cast(pl.String), _POS).hstack(_verdicts(piece)[piece[VERDICT]])
+        for piece in _as_judged(labels)
+    )
+    return pl.concat(shown).to_pandas()
 
 
-def write_labels(labels: pl.DataFrame, path: Path) -> None:
+def write_labels(labels: Rows, path: Path) -> None:
     """Write labels.tsv."""
-    spelt = _spelt(_verdicts(labels))
-    sites = labels.select(*(_spelt_names(labels[name]) for name in _NAMES), _POS, VERDICT)
     with path.open("wb") as file:
         file.write("\t".join(LABELS.columns).encode() + b"\n")
-        for block in sites.iter_slices(_BLOCK_ROWS):
-            rows = block.with_columns(spelt.gather(block[VERDICT]).alias(VERDICT))
-            rows.write_csv(file, separator="\t", include_header=False, quote_style="never")
+        for piece in _as_judged(labels):
+            spelt = _spelt(_verdicts(piece))
+            sites = piece.select(*(_spelt_names(piece[name]) for name in _NAMES), _POS, VERDICT)
+            for block in sites.iter_slices(_BLOCK_ROWS):
+                rows = block.with_columns(spelt.gather(block[VERDICT]).alias(VERDICT))
+                rows.write_csv(file, separator="\t", include_header=False, quote_style="never")
+
+
+def _as_judged(labels: Rows) -> Iterator[pl.DataFrame]:
+    """Keep the pieces apart, as each numbers its verdicts from 0, without gaps."""
+    return labels.pieces() if isinstance(labels, LongTable) and labels else iter([whole(labels)])
 
 
 def _verdicts(labels: pl.DataFrame) -> pl.DataFrame:
     """Give each distinct verdict's columns as users see them, in the order of their numbers."""
     distinct = labels[labels[VERDICT].arg_unique()].sort(VERDICT)
-    return LABELS.publish(distinct).drop(*_NAMES, "pos").cast({pl.Enum: pl.String})
+    shown = LABELS.publish(distinct).drop(*_NAMES, "pos")
+    return shown.with_columns(pl.col("label", "reason").cast(pl.String))
 
 
 def _spelt(rows: pl.DataFrame) -> pl.Series:

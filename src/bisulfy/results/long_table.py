@@ -4,6 +4,7 @@ import io
 import os
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from copy import copy
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import IO, Any, NamedTuple, Self
 
 import polars as pl
 
-# The most rows in a piece, and the most that a table keeps in memory.
 PIECE_ROWS = 1 << 20
+# A table stays in memory while it takes at most so many bytes for each of `PIECE_ROWS`.
+_SHORT_BYTES, _ROOMY_BYTES = 64, 384
 
 
 class _Extent(NamedTuple):
@@ -27,19 +29,21 @@ class LongTable:
 
     Keys keep the order in which they were first used, and a key's rows that of `append`. The
     file has no name, so it goes away with the table, even if the process is killed, and outlives
-    the folder `scratch`, which only chooses the disk. A short table never touches the disk.
+    the folder `scratch`, which only chooses the disk. A short table never touches the disk;
+    `roomy` lets one of some 400 MB count as short.
     """
 
-    def __init__(self, scratch: Path | None = None) -> None:
+    def __init__(self, scratch: Path | None = None, *, roomy: bool = False) -> None:
         self._scratch = scratch
+        self._room = PIECE_ROWS * (_ROOMY_BYTES if roomy else _SHORT_BYTES)
         self._pieces: dict[Any, list[pl.DataFrame | _Extent]] = {}
         self._changes: tuple[Callable[[pl.DataFrame], pl.DataFrame], ...] = ()
         self._file: _NamelessFile | None = None
         self._empty = pl.DataFrame()
-        self._rows = 0
+        self._rows = Counter[Any]()
 
     def __len__(self) -> int:
-        return self._rows
+        return self._rows.total()
 
     def keys(self) -> list[Any]:
         """Give the keys that have rows."""
@@ -48,10 +52,24 @@ class LongTable:
     def append(self, key: Hashable, rows: pl.DataFrame) -> None:
         """Add rows under a key. All must have the same columns, which even no rows will tell."""
         self._empty = rows.clear()
+        self._room -= int(rows.estimated_size())
+        if self._room < 0 and self._file is None:
+            self._file = _NamelessFile(self._scratch)
+            for pieces in self._pieces.values():
+                pieces[:] = [self._store(self._read(piece)) for piece in pieces]
         for piece in rows.iter_slices(PIECE_ROWS):
-            self._rows += len(piece)
-            kept = piece if self._rows <= PIECE_ROWS else self._store(piece)
-            self._pieces.setdefault(key, []).append(kept)
+            self._rows[key] += len(piece)
+            self._pieces.setdefault(key, []).append(self._store(piece))
+
+    def append_by(self, key: str | pl.Expr, rows: pl.DataFrame) -> None:
+        """File each row under its value of a column or expression."""
+        self._empty = rows.clear()
+        keys = rows.select(key).to_series()
+        if len(keys) and keys.eq_missing(keys[0]).all():
+            self.append(keys[0], rows)
+        else:
+            for (value,), part in rows.group_by(keys.alias("key"), maintain_order=True):
+                self.append(value, part)
 
     def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
         """Give this finished table with `change`, which keeps all rows, made to each piece read."""
@@ -69,16 +87,33 @@ class LongTable:
         """Give the rows of some keys, or of all, as one frame."""
         return pl.concat(list(self.pieces(*keys)) or [self._load(self._empty)])
 
-    def _store(self, piece: pl.DataFrame) -> _Extent:
-        self._file = self._file or _NamelessFile(self._scratch)
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """Give whole keys, as many together as fit in a piece."""
+        keys, rows = list[Any](), 0
+        for key, size in self._rows.items():
+            if keys and rows + size > PIECE_ROWS:
+                yield self.collect(*keys)
+                keys, rows = [], 0
+            keys.append(key)
+            rows += size
+        if keys:
+            yield self.collect(*keys).rechunk() if len(keys) > 1 else self.collect(*keys)
+
+    def _store(self, piece: pl.DataFrame) -> pl.DataFrame | _Extent:
+        if self._file is None:
+            return piece
         content = io.BytesIO()
         piece.write_ipc(content, compression="lz4")
         return self._file.add(content.getbuffer())
 
+    def _read(self, piece: pl.DataFrame | _Extent) -> pl.DataFrame:
+        if isinstance(piece, pl.DataFrame):
+            return piece
+        assert self._file is not None
+        return pl.read_ipc(self._file.read(piece))
+
     def _load(self, piece: pl.DataFrame | _Extent) -> pl.DataFrame:
-        if isinstance(piece, _Extent):
-            assert self._file is not None
-            piece = pl.read_ipc(self._file.read(piece))
+        piece = self._read(piece)
         for change in self._changes:
             piece = change(piece)
         return piece
@@ -108,6 +143,6 @@ def whole(rows: Rows) -> pl.DataFrame:
 
 def in_pieces(rows: Rows) -> Iterator[pl.DataFrame]:
     """Give a table of either kind in one or more pieces."""
-    if not len(rows):
+    if len(rows) <= PIECE_ROWS:
         return iter([whole(rows)])
     return rows.pieces() if isinstance(rows, LongTable) else rows.iter_slices(PIECE_ROWS)

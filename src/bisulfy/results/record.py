@@ -6,7 +6,7 @@ run.json says what made the results, and which files belong to which step.
 import functools
 import json
 import platform
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path, PurePath
@@ -16,9 +16,7 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
-from bisulfy.formats.tables.cells import POSITION_COLUMNS, TYPES
-from bisulfy.formats.tables.reader import read_table
-from bisulfy.formats.text import check_file
+from bisulfy.formats.tables.reader import read_blocks
 from bisulfy.results.tables import Table
 from bisulfy.version import __version__
 
@@ -71,53 +69,20 @@ def read_steps(folder: Path) -> dict[str, StepRecord]:
 
 def read_result(folder: StrPath, table: Table) -> pl.DataFrame:
     """Read one table of a result folder, with 0-based positions and null for empty cells."""
-    frame = read_optional_result(folder, table)
-    if frame is None:
-        raise InputError(folder, f"has no {table.file_name}; give the folder that bisulfy wrote")
-    return frame
+    return pl.concat(read_result_blocks(folder, table))
 
 
-def read_optional_result(folder: StrPath, table: Table, *only: str) -> pl.DataFrame | None:
-    """Read one table of a result folder, or `only` some of its columns, if it is there."""
+def read_result_blocks(folder: StrPath, table: Table, *only: str) -> Iterator[pl.DataFrame]:
+    """Read a table of any length, or `only` some of its columns, in one or more blocks."""
     if not Path(folder).is_dir():
         raise InputError(folder, "is not a folder; give the folder that bisulfy wrote")
     path = Path(folder, table.file_name)
     if not path.exists():
-        return None
+        raise InputError(folder, f"has no {table.file_name}; give the folder that bisulfy wrote")
     kinds = {name: table.columns[name] for name in only or table.columns}
-    frame = _read_as_written(path, kinds, table.added)
-    if frame is None:
-        # Someone has edited or damaged it. The reader of people's tables copes, or names the line.
-        added = {name: kind for name, kind in kinds.items() if name in table.added}
-        frame = read_table(path, {name: kinds[name] for name in kinds if name not in added}, added)
-    return frame.select(*kinds)
-
-
-def _read_as_written(
-    path: Path, kinds: Mapping[str, type], added: Collection[str]
-) -> pl.DataFrame | None:
-    """Parse a table by its schema. Give None unless it is as `Table.write` leaves it."""
-    check_file(path)
-    schema = {name: TYPES[kind] for name, kind in kinds.items()}
-    try:
-        with path.open("rb") as file:
-            rows = pl.scan_csv(file, separator="\t", infer_schema=False, schema_overrides=schema)
-            header = rows.collect_schema()
-            absent = [name for name in kinds if name in added and name not in header]
-            rows = rows.with_columns(pl.lit(None, schema[name]).alias(name) for name in absent)
-            frame = rows.select(*kinds).collect()
-    except pl.exceptions.PolarsError:
-        return None
-    if any(f"{name}_duplicated_0" in header for name in kinds):
-        return None
-    positions = pl.col([name for name in POSITION_COLUMNS if name in kinds])
-    is_odd = pl.any_horizontal(
-        pl.all_horizontal(pl.all().is_null()),
-        positions < 1,
-        ~pl.col(pl.Float64).is_finite(),
-        pl.col(pl.String).str.contains(r"^\s|^$|\s$"),
-    )
-    return None if frame.select(is_odd.any()).item() else frame.with_columns(positions - 1)
+    added = {name: kind for name, kind in kinds.items() if name in table.added}
+    required = {name: kind for name, kind in kinds.items() if name not in added}
+    return (block.select(*kinds) for block in read_blocks(path, required, added))
 
 
 @functools.cache

@@ -34,16 +34,17 @@ def columns(kind: type, names: str) -> dict[str, type]:
 
 
 def split_rows(
-    content: bytes, header: Header, kinds: Mapping[str, type], path: StrPath
+    content: bytes, header: Header, kinds: Mapping[str, type], path: StrPath, lines_before: int = 0
 ) -> pl.DataFrame:
     """Give each row's line and wanted cells: as numbers if all of these are plain, else as text."""
     if b'"' in content:
-        content = _requoted(content, header, path)
+        content = _requoted(content, header, path, lines_before)
     cells = None
     with suppress(pl.exceptions.ComputeError):
         cells = _parse(content, header, kinds)
     if cells is None:
         cells = _parse(content, header, {})
+    cells = cells.with_row_index(LINE, lines_before + header.line + 1)
     for line in cells.filter(pl.col(_SURPLUS).str.contains(r"\S"))[LINE].head(1):
         problem = "has more cells than the header; put quotes around a value with a separator"
         raise InputError(path, problem, f"line {line}")
@@ -65,10 +66,10 @@ def _parse(content: bytes, header: Header, kinds: Mapping[str, type]) -> pl.Data
         truncate_ragged_lines=True,
         raise_if_empty=False,
     )
-    return rows.select(*names.values()).collect().with_row_index(LINE, header.line + 1)
+    return rows.select(*names.values()).collect()
 
 
-def _requoted(content: bytes, header: Header, path: StrPath) -> bytes:
+def _requoted(content: bytes, header: Header, path: StrPath, lines_before: int) -> bytes:
     """Write the rows again with regular quotes, as polars is lost at an inch sign in a cell."""
     lines = islice(io.StringIO(content.decode()), header.line, None)
     rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
@@ -82,7 +83,7 @@ def _requoted(content: bytes, header: Header, path: StrPath) -> bytes:
             text.write("\n" * (rows.line_num - lines_read - 1))  # Later rows keep their lines.
             lines_read = rows.line_num
     except csv.Error as error:
-        line = header.line + lines_read + 1
+        line = lines_before + header.line + lines_read + 1
         raise InputError(path, "has a stray quotation mark; remove it", f"line {line}") from error
     return text.getvalue().encode()
 

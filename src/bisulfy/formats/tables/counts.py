@@ -3,9 +3,9 @@
 import csv
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -14,18 +14,18 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.formats.names import sample_name
-from bisulfy.formats.tables.cells import TYPES, split_rows
 from bisulfy.formats.tables.count_formats import COV, HEADED, SITES, CountFormat, headerless_format
 from bisulfy.formats.tables.headers import SEPARATORS, Header, find_header, top_lines
 from bisulfy.formats.tables.reader import (
     LINE,
     TableSource,
     convert_cells,
-    read_table,
+    read_blocks,
     refuse_rows,
     row_error,
     source_name,
-    table_content,
+    split_blocks,
+    table_blocks,
 )
 
 if TYPE_CHECKING:
@@ -48,16 +48,17 @@ _FORMATS = (
 
 @dataclass(frozen=True, slots=True)
 class CytosineTable:
-    """One table's cytosines, not yet held against the reference.
+    """One table's cytosines, not yet held against the reference. `blocks` can be read once.
 
-    `rows` has sample, contig, pos, minus, methylated, unmethylated, background, flags and line.
+    Each has sample, contig, pos, minus, methylated, unmethylated, background, flags and line.
     `pos` is the cytosine's own, and `minus` is null where the table does not give its strand.
+    `sample` is None if the table names its samples.
     """
 
     source: TableSource
     format: CountFormat
-    samples: list[str]
-    rows: pl.DataFrame
+    sample: str | None
+    blocks: Iterator[pl.DataFrame]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,38 +73,47 @@ class _FirstRow:
 def read_counts(source: TableSource, unnamed: str = "sample") -> CytosineTable:
     """Read a table of counts. If it names no sample, the file does, or else `unnamed`."""
     if isinstance(source, str | PathLike):
-        format, table = _read_file(source)
+        format, blocks = _read_file(source)
         unnamed = sample_name(source)
     else:
-        format, table = _read_frame(source)
-    rows = _in_one_form(source, format, table, unnamed)
-    named = "sample" in format.kinds
-    samples = rows["sample"].unique(maintain_order=True).to_list() if named else [unnamed]
-    return CytosineTable(source, format, samples, rows)
+        format, blocks = _read_frame(source)
+    sample = None if "sample" in format.kinds else unnamed
+    return CytosineTable(source, format, sample, _cytosines(source, format, blocks, unnamed))
 
 
-def _read_frame(frame: "pd.DataFrame") -> tuple[CountFormat, pl.DataFrame]:
+def _cytosines(
+    source: TableSource, format: CountFormat, blocks: Iterable[pl.DataFrame], sample: str
+) -> Iterator[pl.DataFrame]:
+    read = kept = 0
+    for block in blocks:
+        rows = _in_one_form(source, format, block, sample)
+        read, kept = read + len(block), kept + len(rows)
+        yield rows
+    if read and not kept:
+        raise InputError(source_name(source), "has no row on 5mC in a CpG; give the CpG counts")
+
+
+def _read_frame(frame: "pd.DataFrame") -> tuple[CountFormat, Iterator[pl.DataFrame]]:
     headings = [str(name) for name in frame.columns]
     for format in HEADED:
         if Header.of(headings, format.kinds).columns.keys() == format.kinds.keys():
-            return format, read_table(frame, format.kinds, format.optional, numbered=True)
+            return format, read_blocks(frame, format.kinds, format.optional)
     raise InputError(source_name(frame), f"needs the columns {', '.join(SITES.kinds)}")
 
 
-def _read_file(path: StrPath) -> tuple[CountFormat, pl.DataFrame]:
-    content = table_content(path, SITES.kinds)
-    lines = top_lines(content)
+def _read_file(path: StrPath) -> tuple[CountFormat, Iterator[pl.DataFrame]]:
+    blocks = table_blocks(path, SITES.kinds)
+    lines = top_lines(opening := next(blocks))
     first = _find_first_row(lines)
     titles = lines if first is None else lines[: first.line - 1]
     for format in HEADED:
         if find_header(titles, format.kinds, format.kinds).columns.keys() == format.kinds.keys():
-            del content
-            return format, read_table(path, format.kinds, format.optional, numbered=True)
+            return format, read_blocks(path, format.kinds, format.optional)
 
     has_track_line = any(line.startswith("track") for line in titles)
     has_title = any(line.strip() and not line.startswith("track") for line in titles)
     if first is None and not has_title:
-        return COV, pl.DataFrame(schema=COV.kinds).with_row_index(LINE)
+        return COV, iter([pl.DataFrame(schema=COV.kinds).with_row_index(LINE)])
     if first is None or not (found := headerless_format(first.cells, has_track_line)):
         problem = f"does not show a position with its two counts; {_FORMATS}"
         raise InputError(path, problem, f"line {first.line}" if first else "")
@@ -111,8 +121,9 @@ def _read_file(path: StrPath) -> tuple[CountFormat, pl.DataFrame]:
     if _PERCENT_AND_COUNTS.keys() <= set(names):
         # The last of the top lines may be cut.
         top = "\n".join(lines[: max(first.line, len(lines) - 1)]).encode()
-        _check_percent(path, _read_rows(path, top, first, names, _PERCENT_AND_COUNTS), has_title)
-    return format, _read_rows(path, content, first, names, format.kinds)
+        (rows,) = _read_rows(path, [top], first, names, _PERCENT_AND_COUNTS)
+        _check_percent(path, rows, has_title)
+    return format, _read_rows(path, chain([opening], blocks), first, names, format.kinds)
 
 
 def _find_first_row(lines: Sequence[str]) -> _FirstRow | None:
@@ -131,20 +142,24 @@ def _find_first_row(lines: Sequence[str]) -> _FirstRow | None:
 
 
 def _read_rows(
-    path: StrPath, content: bytes, first: _FirstRow, names: Sequence[str], kinds: Mapping[str, type]
-) -> pl.DataFrame:
+    path: StrPath,
+    blocks: Iterable[bytes],
+    first: _FirstRow,
+    names: Sequence[str],
+    kinds: Mapping[str, type],
+) -> Iterator[pl.DataFrame]:
     """Give numbered rows with the columns `kinds`, whose order in the file is that of `names`."""
     if first.separator is None:
-        content = re.sub(rb"\t\t+", b"\t", content.replace(b" ", b"\t"))
-        content = content.replace(b"\n\t", b"\n").removeprefix(b"\t")
+        blocks = map(_with_tabs, blocks)
     columns = {name: names.index(name) for name in kinds}
     header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
-    cells = split_rows(content, header, kinds, path)
-    # As a program wrote it, a table needs no trimming, which would take as long as parsing.
-    is_typed = all(cells[name].dtype == TYPES[kinds[name]] for name in kinds)
-    if is_typed and b" " not in content and not any(column.has_nulls() for column in cells):
-        return cells
-    return convert_cells(path, cells, kinds)
+    for cells in split_blocks(blocks, header, kinds, path):
+        yield convert_cells(path, cells, kinds)
+
+
+def _with_tabs(content: bytes) -> bytes:
+    content = re.sub(rb"\t\t+", b"\t", content.replace(b" ", b"\t"))
+    return content.replace(b"\n\t", b"\n").removeprefix(b"\t")
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -182,8 +197,6 @@ def _in_one_form(
         "flags": pl.lit(None, pl.Categorical),
     }
     rows = table.filter(format.keep).with_columns(**format.values)
-    if len(table) and not len(rows):
-        raise InputError(source_name(source), "has no row on 5mC in a CpG; give the CpG counts")
     rows = rows.with_columns(**{name: absent[name] for name in absent if name not in rows})
     _check_values(source, rows)
     return rows.select(

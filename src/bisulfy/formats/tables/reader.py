@@ -2,7 +2,9 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -22,7 +24,7 @@ from bisulfy.formats.tables.cells import (
     worksheets,
 )
 from bisulfy.formats.tables.headers import Header, find_header, top_lines
-from bisulfy.formats.text import decode, read_bytes
+from bisulfy.formats.text import decode, open_binary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 TableSource: TypeAlias = "StrPath | pd.DataFrame"
 
 log = logging.getLogger(__name__)
+
+BLOCK_BYTES = 1 << 25
 
 
 def read_table(
@@ -45,18 +49,29 @@ def read_table(
     Empty cells and absent optional columns are null. `numbered` adds the column that
     `refuse_rows` and `row_error` need to name a row's line. `first_position` is 0 for BED.
     """
+    table = pl.concat(read_blocks(source, required, optional, first_position))
+    return table if numbered else table.drop(LINE)
+
+
+def read_blocks(
+    source: TableSource,
+    required: Mapping[str, type],
+    optional: Mapping[str, type] = {},
+    first_position: int = 1,
+) -> Iterator[pl.DataFrame]:
+    """Give what `read_table` does, numbered, in one or more blocks of rows."""
     kinds = {**required, **optional}
     if isinstance(source, str | PathLike):
-        cells = _file_cells(source, required, kinds)
+        blocks = _file_cells(source, required, kinds)
     else:
-        cells = _frame_cells(source, required, kinds)
-    table = convert_cells(source, cells, kinds)
-    for name in POSITION_COLUMNS:
-        if name in kinds:
+        blocks = iter([_frame_cells(source, required, kinds)])
+    for cells in blocks:
+        table = convert_cells(source, cells, kinds)
+        for name in (name for name in POSITION_COLUMNS if name in kinds):
             problem = f"{name} is {{{name}}}; positions in this table count from {first_position}"
             refuse_rows(source, table, pl.col(name) < first_position, problem)
             table = table.with_columns(pl.col(name) - first_position)
-    return table if numbered else table.drop(LINE)
+        yield table
 
 
 def refuse_rows(source: TableSource, table: pl.DataFrame, faulty: pl.Expr, problem: str) -> None:
@@ -86,9 +101,35 @@ def files_among(*sources: object) -> list[StrPath]:
 
 def table_content(path: StrPath, wanted: Collection[str]) -> bytes:
     """Give a file as UTF-8 text. Of a workbook, give the sheet that has most wanted columns."""
-    content = read_bytes(path)
+    return b"".join(table_blocks(path, wanted))
+
+
+def table_blocks(path: StrPath, wanted: Collection[str]) -> Iterator[bytes]:
+    """Give the content of a table in one or more blocks of whole lines."""
+    with open_binary(path) as file:
+        block = file.read(BLOCK_BYTES) + file.readline()
+        # Neither a workbook nor UTF-16 can be cut at a line feed.
+        yield _as_utf8(block + file.read() if b"\0" in block else block, path, wanted)
+        while block := file.read(BLOCK_BYTES) + file.readline():
+            yield _as_utf8(block, path, wanted)
+
+
+def split_blocks(
+    blocks: Iterable[bytes], header: Header, kinds: Mapping[str, type], path: StrPath
+) -> Iterator[pl.DataFrame]:
+    """Split each block into numbered rows of cells. The first block holds the header."""
+    lines_before = 0
+    for block in blocks:
+        cells = split_rows(block, header, kinds, path, lines_before)
+        lines_before += header.line + len(cells)
+        header = replace(header, line=0)
+        yield cells
+
+
+def _as_utf8(content: bytes, path: StrPath, wanted: Collection[str]) -> bytes:
     if not content.startswith(WORKBOOK_MAGIC):
-        return decode(content, path).encode()
+        is_plain = content.isascii() and b"\r" not in content and b"\0" not in content
+        return content if is_plain else decode(content, path).encode()
 
     def known_columns(sheet: bytes) -> int:
         return len(find_header(top_lines(sheet), (), wanted).columns)
@@ -125,11 +166,12 @@ def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) ->
 
 def _file_cells(
     path: StrPath, required: Collection[str], kinds: Mapping[str, type]
-) -> pl.DataFrame:
-    content = table_content(path, kinds)
-    header = find_header(top_lines(content), required, kinds)
+) -> Iterator[pl.DataFrame]:
+    blocks = table_blocks(path, kinds)
+    top = next(blocks)
+    header = find_header(top_lines(top), required, kinds)
     _check_header(path, header, required, kinds)
-    return split_rows(content, header, kinds, path)
+    return split_blocks(chain([top], blocks), header, kinds, path)
 
 
 def _frame_cells(
