@@ -42,7 +42,7 @@ def test_a_variant_in_one_group_does_not_move_its_amplicon():
     tables = plate(wells, amplicons=1)
     variant = pl.col("sample").is_in(["b1", "b2"]) & (pl.col("pos") == 0)
     tables[SITES] = tables[SITES].with_columns(flags=pl.when(variant).then(pl.lit("variant")))
-    rows = compared(tables).tables[COMPARISON]
+    rows = compared(tables).frame(COMPARISON)
     assert rows["difference"].to_list() == [0, None, 0, 0, 0, 0]
     assert rows["note"][1].startswith("no difference")
 
@@ -56,7 +56,7 @@ def read_as(group, reaches, levels=PROFILE):
 
 
 def amplicon_rows(wells):
-    return compared(plate(wells, amplicons=1)).tables[COMPARISON].filter(unit="amplicon")
+    return compared(plate(wells, amplicons=1)).frame(COMPARISON).filter(unit="amplicon")
 
 
 @pytest.mark.parametrize("shift", [0, 0.1])
@@ -86,14 +86,14 @@ def test_random_coverage_gives_no_more_small_p_values_than_chance(depth):
             levels = 1 / (1 + np.exp(-odds - rng.normal(0, 0.3, (shape[0], 1))))
             seen = rng.binomial(calls, levels) / np.maximum(calls, 1)
             wells.append(Well(f"{group}{n}", depth, seen, group=group, reach=calls / depth))
-    rows = compared(plate(wells, *shape)).tables[COMPARISON].filter(unit="amplicon")
+    rows = compared(plate(wells, *shape)).frame(COMPARISON).filter(unit="amplicon")
     assert rows["p"].count() > 1900
     assert (rows["p"] < 0.05).mean() < 0.065
 
 
 def test_stray_reads_do_not_count_as_coverage():
     strays = read_as("b", [[1, 1, 0.002, 0.001, 1]] * 3, [0.9, 0.9, 1, 1, 0.8])
-    rows = compared(plate(read_as("a", [WHOLE] * 3) + strays, amplicons=1)).tables[COMPARISON]
+    rows = compared(plate(read_as("a", [WHOLE] * 3) + strays, amplicons=1)).frame(COMPARISON)
     assert rows["difference"].to_list() == [0, 0, 0, None, None, 0]
     assert rows["q"].null_count() == 2
 
@@ -101,7 +101,7 @@ def test_stray_reads_do_not_count_as_coverage():
 def test_a_group_that_is_shallow_throughout_keeps_its_cpgs():
     wells = read_as("a", [WHOLE] * 2, [0.5] * 5) + read_as("b", [[0.002] * 5] * 2, [1] * 5)
     tables = plate(wells, amplicons=1)
-    assert compared(tables).tables[COMPARISON]["difference"].to_list() == [0.5] * 6
+    assert compared(tables).frame(COMPARISON)["difference"].to_list() == [0.5] * 6
 
 
 def test_each_pair_of_groups_has_its_own_cpgs():

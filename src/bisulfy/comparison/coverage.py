@@ -10,7 +10,7 @@ Reads of 75 bases may miss the middle of an amplicon that reads of 150 cover:
 Matrices have a row for each CpG of each amplicon, and a column for each sample.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,7 @@ _STRAY_SHARE, _DEEP_QUANTILE, _STRAY_FACTOR = 0.05, 0.95, 5
 
 
 class GroupCalls(NamedTuple):
-    """One group's unflagged calls. `amplicons` numbers each row's amplicon, from 0 and in order.
+    """One group's unflagged calls. `amplicons` numbers each row's amplicon, in order.
 
     A row is `sparse` if it has only a few reads where others of its amplicon have many.
     """
@@ -35,17 +35,21 @@ class GroupCalls(NamedTuple):
     depths: Floats
     sparse: Bools
 
-    @classmethod
-    def of(cls, amplicons: Ints, levels: Floats, depths: Floats) -> Self:
-        levels, depths = np.nan_to_num(levels), np.nan_to_num(depths)
-        depth = pl.col("depth")
-        few = (_STRAY_SHARE * depth.quantile(_DEEP_QUANTILE)).clip(upper_bound=USEFUL_DEPTH)
-        rows = pl.DataFrame({"amplicon": amplicons, "depth": depths.mean(axis=1)})
-        sparse = rows.select(depth < few.over("amplicon")).to_series().to_numpy()
-        return cls(amplicons, levels, depths, sparse)
 
-    def by_amplicon(self, reduce: np.ufunc, values: Floats) -> Floats:
-        return reduce.reduceat(values, np.flatnonzero(np.diff(self.amplicons, prepend=-1)))
+def count_depths(amplicons: Ints, depths: Floats) -> pl.DataFrame:
+    """Count the rows of each amplicon that have each mean depth."""
+    rows = pl.DataFrame({"amplicon": amplicons, "depth": depths.mean(axis=1)})
+    return rows.group_by("amplicon", "depth").len()
+
+
+def sparse_depths(counted: pl.DataFrame, amplicons: int) -> Floats:
+    """Give each amplicon the mean depth under which a row is sparse, from all `count_depths`."""
+    rank = ((pl.sum("len") - 1) * _DEEP_QUANTILE + 0.5).floor()
+    deep = pl.col("depth").filter(pl.col("len").cum_sum() > rank).first()
+    found = counted.sort("depth").group_by("amplicon").agg(deep)
+    limits = np.zeros(amplicons)
+    limits[found["amplicon"].to_numpy()] = _STRAY_SHARE * found["depth"].to_numpy()
+    return limits.clip(max=USEFUL_DEPTH)
 
 
 def covered_by_both(group: GroupCalls, baseline: GroupCalls) -> Bools:
@@ -56,38 +60,50 @@ def covered_by_both(group: GroupCalls, baseline: GroupCalls) -> Bools:
     return np.asarray((own > 0) & (others > 0) & ~strays)
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def amplicon_levels(
-    pair: tuple[GroupCalls, GroupCalls], shared: Bools
-) -> list[tuple[Floats, Floats]]:
-    """Give each group's levels and depths, by amplicon and sample, over the `shared` rows.
+class AmpliconLevels:
+    """Adds up two groups' levels and depths, by amplicon and sample, a stretch of rows at a time.
 
     A CpG weighs the same in both groups: as much as it has calls in the shallower. Samples of one
     group may differ in what they cover too, so a sample's level is the amplicon's usual level, plus
     how far the sample lies from what is usual at the CpGs that it does cover. Where all samples
     cover the CpGs in the same proportions, that is just the methylated share of its calls.
     """
-    totals = [calls.depths.sum(axis=1, keepdims=True) for calls in pair]
-    weight = np.minimum(*totals) * shared[:, None]
-    usual = np.nan_to_num(sum(map(_mean_level, pair)) / 2)
-    results = []
-    for calls, total in zip(pair, totals, strict=True):
-        weights = np.nan_to_num(calls.depths * weight / total)
-        level = _weighted_mean(calls, usual, weight)
-        level = level + _weighted_mean(calls, calls.levels - usual, weights)
-        # The CpGs of one molecule go together, so an amplicon is only as deep as its deepest
-        # CpG, and a CpG that weighs little lends it little depth.
-        depth = calls.by_amplicon(np.maximum, calls.depths * weights)
-        depth /= calls.by_amplicon(np.maximum, weights)
-        # Rounding keeps equal levels equal, and a level of 0 from becoming 1e-17.
-        results.append((level.clip(0, 1).round(12), np.nan_to_num(depth)))
-    return results
+
+    def __init__(self, amplicons: int, sizes: tuple[int, int]) -> None:
+        self._sums = [np.zeros((4, amplicons, size)) for size in sizes]
+        self._maxima = [np.zeros((2, amplicons, size)) for size in sizes]
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def add(self, pair: tuple[GroupCalls, GroupCalls], shared: Bools) -> None:
+        """Count the `shared` rows."""
+        totals = [calls.depths.sum(axis=1, keepdims=True) for calls in pair]
+        weight = np.minimum(*totals) * shared[:, None]
+        usual = np.nan_to_num(sum(map(_mean_level, pair)) / 2)
+        starts = np.flatnonzero(np.diff(pair[0].amplicons, prepend=-1))
+        here = pair[0].amplicons[starts]
+        for calls, total, sums, maxima in zip(pair, totals, self._sums, self._maxima, strict=True):
+            weights = np.nan_to_num(calls.depths * weight / total)
+            terms = usual * weight, weight, (calls.levels - usual) * weights, weights
+            for sum_, term in zip(sums, terms, strict=True):
+                sum_[here] += np.add.reduceat(term, starts)
+            # The CpGs of one molecule go together, so an amplicon is only as deep as its deepest
+            # CpG, and a CpG that weighs little lends it little depth.
+            for most, term in zip(maxima, (calls.depths * weights, weights), strict=True):
+                most[here] = np.maximum(most[here], np.maximum.reduceat(term, starts))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def of(self, amplicons: Ints) -> list[tuple[Floats, Floats]]:
+        """Give each group's levels and depths."""
+        results = []
+        for sums, maxima in zip(self._sums, self._maxima, strict=True):
+            usual, weight, deviation, weights = sums[:, amplicons]
+            level = usual / weight + deviation / weights
+            depth = maxima[0, amplicons] / maxima[1, amplicons]
+            # Rounding keeps equal levels equal, and a level of 0 from becoming 1e-17.
+            results.append((level.clip(0, 1).round(12), np.nan_to_num(depth)))
+        return results
 
 
 def _mean_level(calls: GroupCalls) -> Floats:
     weights = sample_weights(calls.depths)
     return np.asarray((weights * calls.levels).sum(axis=1) / weights.sum(axis=1))[:, None]
-
-
-def _weighted_mean(calls: GroupCalls, values: Floats, weights: Floats) -> Floats:
-    return calls.by_amplicon(np.add, values * weights) / calls.by_amplicon(np.add, weights)

@@ -50,9 +50,53 @@ def sample_weights(depths: Floats) -> Floats:
     return depths / (_WEIGHING_DISPERSION * depths + 1)
 
 
+class Prior(NamedTuple):
+    """The spread that a group's rows have beyond sampling, and its worth in degrees of freedom."""
+
+    biological: float
+    freedom: float
+
+
+class _Scatter(NamedTuple):
+    """How a group's samples lie around their mean. `own` is the degrees of freedom of that."""
+
+    samples: Ints
+    level: Floats
+    weight: Floats
+    binomial: Floats
+    residuals: Floats
+    spread: Floats
+    sampling: Floats
+    own: Floats
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def group_mean(levels: Floats, depths: Floats) -> GroupMean:
-    """Sum up a group's samples. Where a sample's depth is 0, its level is ignored."""
+def group_mean(levels: Floats, depths: Floats, prior: Prior | None = None) -> GroupMean:
+    """Sum up a group's samples. Where a sample's depth is 0, its level is ignored.
+
+    Without a `prior`, these rows are all that the group has, and give their own.
+    """
+    scatter = _scatter(levels, depths)
+    samples, level, weight, binomial, _, spread, sampling, own = scatter
+    biological, borrowed = prior or _prior(scatter)
+    freedom = own + borrowed
+    return GroupMean(
+        samples,
+        level,
+        freedom,
+        own_variance=own / freedom * spread * binomial / weight,
+        borrowed_variance=borrowed / freedom * (sampling + biological) / weight,
+        least_variance=sampling * binomial / weight,
+    )
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def fit_prior(levels: Floats, depths: Floats) -> Prior:
+    """Learn from a group's rows, or from an even sample of them, what to expect of any."""
+    return _prior(_scatter(levels, depths))
+
+
+def _scatter(levels: Floats, depths: Floats) -> _Scatter:
     covered = depths > 0
     levels = np.where(covered, levels, 0)
     samples = covered.sum(axis=1)
@@ -68,17 +112,7 @@ def group_mean(levels: Floats, depths: Floats) -> GroupMean:
     residuals = (levels - level[:, None]) * np.sqrt(weights / binomial[:, None])
     spread = (residuals**2).sum(axis=1) / own
     sampling = np.where(covered, weights**2 / depths, 0).sum(axis=1) / weight
-
-    expected, borrowed = _prior(residuals, spread, sampling, own)
-    freedom = own + borrowed
-    return GroupMean(
-        samples,
-        level,
-        freedom,
-        own_variance=own / freedom * spread * binomial / weight,
-        borrowed_variance=borrowed / freedom * expected / weight,
-        least_variance=sampling * binomial / weight,
-    )
+    return _Scatter(samples, level, weight, binomial, residuals, spread, sampling, own)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -112,20 +146,18 @@ def benjamini_hochberg(p: Floats) -> Floats:
     return q
 
 
-def _prior(
-    residuals: Floats, spread: Floats, sampling: Floats, own: Floats
-) -> tuple[Floats, float]:
-    """Give the spread that other rows lead us to expect, and its worth in degrees of freedom."""
+def _prior(scatter: _Scatter) -> Prior:
+    *_, residuals, spread, sampling, own = scatter
     varied = spread > 0
     if not varied.any():
-        return sampling, 0
+        return Prior(0, 0)
     biological = max(float(np.nanmean(spread - sampling)), 0)
     expected = sampling + biological
     ratio = (spread / expected)[varied]
     # What is left of the ratios' scatter once that of a chi-squared variable is taken out.
     unlike = max(np.mean(ratio**2 / (1 + 2 / own[varied])) / ratio.mean() ** 2 - 1, 0)
     evidence = own[varied].mean() * (_independent_rows(residuals[varied]) - 1)
-    return expected, float(1 / (unlike / 2 + 1 / evidence + 1 / _MOST_BORROWED))
+    return Prior(biological, float(1 / (unlike / 2 + 1 / evidence + 1 / _MOST_BORROWED)))
 
 
 def _independent_rows(residuals: Floats) -> float:

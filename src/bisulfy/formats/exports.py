@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,19 +18,23 @@ _POS, _CONTIG = pl.col("pos"), pl.col("contig")
 
 @dataclass(frozen=True, slots=True)
 class Export:
-    """One file: its name without the ending, its opening text, and its tab-separated rows."""
+    """One file: its name without the ending, its opening text, and its tab-separated rows.
+
+    The rows come in pieces, which are made as they are written.
+    """
 
     stem: str
     opening: str
-    rows: pl.LazyFrame
+    rows: Iterable[pl.DataFrame]
 
     def write(self, path: Path) -> None:
         with path.open("wb") as file:
             file.write(self.opening.encode())
-            self.rows.collect().write_csv(
-                file, separator="\t", include_header=False, quote_style="never",
-                float_scientific=False,
-            )  # fmt: skip
+            for piece in self.rows:
+                piece.write_csv(
+                    file, separator="\t", include_header=False, quote_style="never",
+                    float_scientific=False,
+                )  # fmt: skip
 
 
 def _percent(count: str) -> pl.Expr:
@@ -72,35 +76,54 @@ _CYTOSINE_FORMATS: dict[str, tuple[str, Sequence[pl.Expr]]] = {
 }  # fmt: skip
 
 
-def export_sites(sites: pl.DataFrame, format: str) -> list[Export]:
-    """Give the files of one format. For a CpG report, `sites` needs a `flank` of four bases."""
-    if format == "matrix":
-        level = (pl.col("methylated") / _DEPTH).round_sig_figs(6).fill_nan(None)
-        return [_matrix(sites, format, level)]
-    if format == "depth-matrix":
-        return [_matrix(sites, format, _DEPTH, absent=0)]
+def export_samples(samples: Mapping[str, Iterable[pl.DataFrame]], format: str) -> list[Export]:
+    """Give a file for each sample's pieces. For a CpG report, they need a `flank` of four bases."""
     opening, columns = _CYTOSINE_FORMATS[format]
     numbered = [column.alias(str(index)) for index, column in enumerate(columns)]
-    samples = {name: rows for (name,), rows in sites.partition_by("sample", as_dict=True).items()}
-    stems = safe_file_names(map(str, samples))
     cytosines = _with_triplets if format == "cpg-report" else _covered
-    return [
-        Export(stems[str(name)], opening, cytosines(_by_strand(rows.lazy())).select(numbered))
-        for name, rows in samples.items()
-    ]
+
+    def lines(sites: pl.DataFrame) -> pl.DataFrame:
+        return cytosines(_by_strand(sites.lazy())).select(numbered).collect()
+
+    stems = safe_file_names(samples)
+    return [Export(stems[name], opening, map(lines, pieces)) for name, pieces in samples.items()]
 
 
-def export_flanks(flanks: pl.DataFrame, classes: Sequence[str], format: str) -> list[Export]:
-    """Give one ARFF file, or a FASTA file for each class."""
+def export_matrix(
+    stretches: Iterable[pl.DataFrame], samples: Sequence[str], contigs: Sequence[str], format: str
+) -> Export:
+    """Give a table of CpGs by samples, from stretches of the reference that hold all samples."""
+    level = (pl.col("methylated") / _DEPTH).round_sig_figs(6).fill_nan(None)
+    value = _DEPTH if format == "depth-matrix" else level
+    # Columns go by number, since a sample may be called "pos".
+    column = pl.col("sample").cast(pl.Enum(samples)).to_physical().cast(pl.Int64)
+
+    def lines(sites: pl.DataFrame) -> pl.DataFrame:
+        cells = sites.select(_CONTIG.cast(pl.Enum(contigs)), _POS + 1, column, value=value)
+        numbers = range(len(samples))
+        rows = cells.pivot("sample", list(numbers), index=["contig", "pos"], values="value")
+        rows = rows.sort("contig", "pos")
+        return rows.fill_null(0) if format == "depth-matrix" else rows
+
+    return Export(format, _header(["contig", "pos", *samples]), map(lines, stretches))
+
+
+def export_flanks(
+    pieces: Callable[[], Iterator[pl.DataFrame]], classes: Sequence[str], format: str
+) -> list[Export]:
+    """Give one ARFF file, or a FASTA file for each class. `pieces` reads the flanks anew."""
     if format == "arff":
-        return [_arff(flanks, classes)]
+        return [_arff(pieces, classes)]
+    return [Export(label, "", _fasta_records(pieces(), label)) for label in classes]
+
+
+def _fasta_records(pieces: Iterable[pl.DataFrame], label: str) -> Iterator[pl.DataFrame]:
     name = pl.coalesce(pl.format("{}:{}", _CONTIG, _POS + 1), pl.format("flank{}", "index"))
-    records = flanks.lazy().with_row_index(offset=1)
-    record = pl.format(">{}\n{}", name, "flank")
-    return [
-        Export(label, "", records.filter(pl.col("label") == label).select(record))
-        for label in classes
-    ]
+    number = 1
+    for piece in pieces:
+        records = piece.with_row_index(offset=number).filter(label=label)
+        yield records.select(pl.format(">{}\n{}", name, "flank"))
+        number += len(piece)
 
 
 def _by_strand(sites: pl.LazyFrame) -> pl.LazyFrame:
@@ -126,26 +149,15 @@ def _with_triplets(cytosines: pl.LazyFrame) -> pl.LazyFrame:
     return cytosines.with_columns(triplet="CG" + third)
 
 
-def _matrix(sites: pl.DataFrame, stem: str, value: pl.Expr, absent: int | None = None) -> Export:
-    samples, contigs = (sites[name].unique(maintain_order=True) for name in ("sample", "contig"))
-    # Columns go by number, since a sample may be called "pos".
-    column = pl.col("sample").cast(pl.Enum(samples)).to_physical()
-    cells = sites.select(_CONTIG.cast(pl.Enum(contigs)), _POS + 1, column, value=value)
-    rows = cells.pivot("sample", index=["contig", "pos"], values="value").sort("contig", "pos")
-    if absent is not None:
-        rows = rows.fill_null(absent)
-    return Export(stem, _header(["contig", "pos", *samples]), rows.lazy())
-
-
 def _header(names: Iterable[str]) -> str:
     line = io.StringIO()
     csv.writer(line, delimiter="\t", lineterminator="\n").writerow(names)
     return line.getvalue()
 
 
-def _arff(flanks: pl.DataFrame, classes: Sequence[str]) -> Export:
+def _arff(pieces: Callable[[], Iterator[pl.DataFrame]], classes: Sequence[str]) -> Export:
     """Make each base a nominal attribute, as Kim does, and N a missing value."""
-    width = len(flanks["flank"][0])
+    width = len(next(pieces())["flank"][0])
     opening = [
         "@relation flanks",
         *(f"@attribute C{column} {{{','.join(BASES)}}}" for column in range(1, width + 1)),
@@ -154,4 +166,4 @@ def _arff(flanks: pl.DataFrame, classes: Sequence[str]) -> Export:
     ]
     values = {base: f"{base}," for base in BASES} | {"N": "?,"}
     row = pl.col("flank").str.replace_many(values) + pl.col("label")
-    return Export("flanks", "\n".join(opening), flanks.lazy().select(row))
+    return Export("flanks", "\n".join(opening), (piece.select(row) for piece in pieces()))

@@ -94,9 +94,8 @@ class CompareOptions(Options):
 
 
 # The formats of `export`, each with the ending of its files.
-SITE_FORMATS = {
-    "matrix": ".tsv",
-    "depth-matrix": ".tsv",
+MATRIX_FORMATS = {"matrix": ".tsv", "depth-matrix": ".tsv"}
+SITE_FORMATS = MATRIX_FORMATS | {
     "cov": ".cov",
     "cpg-report": ".CpG_report.txt",
     "bedgraph": ".bedGraph",

@@ -8,6 +8,7 @@ import polars as pl
 from bisulfy.core.arrays import Floats
 
 SITE = ["contig", "pos"]
+_LEAST_GENOME, _LEAST_CHROMOSOME = 1_000_000, 50_000
 
 
 def with_plain_text(frame: pl.DataFrame) -> pl.DataFrame:
@@ -20,11 +21,24 @@ def unflagged() -> pl.Expr:
     return pl.col("flags").fill_null("") == ""
 
 
-def amplicon_sites(sites: pl.DataFrame, amplicons: pl.DataFrame) -> pl.DataFrame:
-    """Give `amplicon`, `contig` and `pos` for each CpG of each amplicon, which may overlap."""
-    regions = amplicons.group_by("amplicon", maintain_order=True).agg(
+def amplicon_spans(amplicons: pl.DataFrame) -> pl.DataFrame:
+    """Give each amplicon once, with its `contig`, `start` and `end`."""
+    return amplicons.group_by("amplicon", maintain_order=True).agg(
         pl.col("contig").first(), pl.col("start").min(), pl.col("end").max()
     )
+
+
+def is_genome(amplicons: pl.DataFrame) -> bool:
+    """Tell whether the targets are whole sequences, and too long to be amplicons."""
+    spans = amplicon_spans(amplicons)
+    lengths = pl.col("end") - pl.col("start")
+    long = (lengths.sum() > _LEAST_GENOME) & (lengths.max() > _LEAST_CHROMOSOME)
+    return bool(spans.select(long & (pl.col("start") == 0).all()).item())
+
+
+def amplicon_sites(sites: pl.DataFrame, amplicons: pl.DataFrame) -> pl.DataFrame:
+    """Give `amplicon`, `contig` and `pos` for each CpG of each amplicon, which may overlap."""
+    regions = amplicon_spans(amplicons)
     contigs = pl.Enum(pl.concat([regions["contig"], sites["contig"].unique()]).unique())
     offset = pl.col("contig").cast(contigs).to_physical().cast(pl.Int64) * 2**40
     cpgs = sites.select(SITE).unique().with_columns(key=offset + pl.col("pos")).sort("key")

@@ -69,10 +69,10 @@ class LongTable:
             self.append(keys[0], rows)
         else:
             for (value,), part in rows.group_by(keys.alias("key"), maintain_order=True):
-                self.append(value, part)
+                self.append(value, part.select(rows.columns))
 
     def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
-        """Give this finished table with `change`, which keeps all rows, made to each piece read."""
+        """Give this finished table with `change` made to each piece as it is read."""
         other = copy(self)
         other._changes = (*self._changes, change)
         return other

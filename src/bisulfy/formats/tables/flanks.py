@@ -1,11 +1,18 @@
 """Reads what models learn from: labelled flanks, and sets of words."""
 
+from collections.abc import Iterator
 from importlib import resources
 
 import polars as pl
 
 from bisulfy.core.errors import InputError
-from bisulfy.formats.tables.reader import TableSource, read_table, refuse_rows, source_name
+from bisulfy.formats.tables.reader import (
+    TableSource,
+    read_blocks,
+    read_table,
+    refuse_rows,
+    source_name,
+)
 from bisulfy.options.models import LONGEST_WORD
 
 LU_2010 = "lu2010"
@@ -25,14 +32,20 @@ def read_flanks(source: TableSource) -> pl.DataFrame:
     Every flank is upper-case ACGTN of one even width, with CG at its centre. `contig` and
     `pos` are null where the table has no such column.
     """
-    table = read_table(
-        source, {"label": str, "flank": str}, {"contig": str, "pos": int}, numbered=True
-    )
-    table = _with_labels(source, table)
-    for name in ("contig", "pos"):
-        partly = pl.col(name).is_null() & pl.col(name).is_not_null().any()
-        refuse_rows(source, table, partly, f"has no {name}; give one in every row or in none")
-    return _centred(source, _with_bases(source, table)).select("contig", "pos", "label", "flank")
+    return pl.concat(read_flank_blocks(source))
+
+
+def read_flank_blocks(source: TableSource) -> Iterator[pl.DataFrame]:
+    """Give what `read_flanks` does in blocks. The first with flanks shows what is usual."""
+    first = None
+    for block in read_blocks(source, {"label": str, "flank": str}, {"contig": str, "pos": int}):
+        table = _with_bases(source, _with_labels(source, block))
+        first = table if first is None or first.is_empty() else first
+        for name in ("contig", "pos"):
+            both = pl.concat([first.head(1), table])
+            partly = pl.col(name).is_null() & pl.col(name).is_not_null().any()
+            refuse_rows(source, both, partly, f"has no {name}; give one in every row or in none")
+        yield _centred(source, table, first["flank"]).select("contig", "pos", "label", "flank")
 
 
 def read_words(source: TableSource = LU_2010) -> list[str]:
@@ -71,18 +84,19 @@ def _with_bases(source: TableSource, table: pl.DataFrame) -> pl.DataFrame:
     return table
 
 
-def _centred(source: TableSource, table: pl.DataFrame) -> pl.DataFrame:
+def _centred(source: TableSource, table: pl.DataFrame, examples: pl.Series) -> pl.DataFrame:
     flank, width = pl.col("flank"), pl.col("width")
     table = table.with_columns(width=flank.str.len_bytes().cast(pl.Int64))
-    table = table.with_columns(usual=width.mode().max())
+    usual = max(examples.str.len_bytes().mode(), default=0)
+    table = table.with_columns(usual=usual)
     problem = "the flank has {width} bases where others have {usual}; pad short ones with N"
     refuse_rows(source, table, width != pl.col("usual"), problem)
 
     # Of an odd width, either the C or the G is the middle base, and one end has a base to spare.
-    c_in_middle = (flank.str.slice(width // 2, 2) == "CG").mean() > 0.5
-    spare = width % 2
-    table = table.with_columns(flank.str.slice(spare * c_in_middle, width - spare))
-    table = table.with_columns(centre=flank.str.slice(width // 2 - 1, 2))
+    c_in_middle = 2 * (examples.str.slice(usual // 2, 2) == "CG").sum() > len(examples)
+    spare = usual % 2
+    table = table.with_columns(flank.str.slice(spare * c_in_middle, usual - spare))
+    table = table.with_columns(centre=flank.str.slice(usual // 2 - 1, 2))
     problem = "the flank has {centre!r} at its centre; cut unconverted flanks evenly around the CG"
     refuse_rows(source, table, pl.col("centre") != "CG", problem)
     return table
