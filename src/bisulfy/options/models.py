@@ -10,6 +10,8 @@ LONGEST_WORD = 12
 STORABLE_MODELS = tuple(name for name in MODEL_NAMES if name != "alignment")
 # A stored model counts every word of its length.
 LONGEST_STORED_WORD = 6
+# Scoring more sites than the first would take hours. The second take about a minute.
+MOST_SCORED_SITES, SAMPLED_SITES = 100_000, 5_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,12 @@ class EvaluateOptions(ScoringOptions):
         None,
         "Give the `words` model only these words: lu2010 for that paper's Table 1, or a table "
         "with a `word` column.",
+    )
+    max_sites: int | None = option(
+        None,
+        "Score a random sample of 1 kb windows, with at most this many sites.  [default: "
+        f"{SAMPLED_SITES} of a genome in `run`, or of over {MOST_SCORED_SITES:,}; otherwise all]",
+        low=100,
     )
     flank_lengths: bool = option(
         False,

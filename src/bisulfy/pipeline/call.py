@@ -1,6 +1,6 @@
 """`call`: from raw or aligned reads to each CpG's methylation and each sample's verdict."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -33,6 +33,7 @@ from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL, judge
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.tables import AMPLICONS, CYCLES, DISTRIBUTIONS, PATTERNS, POOLS, SAMPLES, SITES
+from bisulfy.targets.panel import Targets
 
 STEP = "call"
 
@@ -81,14 +82,16 @@ def call_inputs(
     folder: ResultFolder | None,
     threads: int | None,
     scheduler: str | None,
+    loaded: Callable[[Targets], None] = lambda _: None,
 ) -> CallResult:
-    """Do the work of `call`, and stage its results in `folder`."""
+    """Do the work of `call`, and stage its results in `folder`. `loaded` gets the targets."""
     threads = usable_cpus(threads)
     if folder is None and (options.bam or scheduler):
         raise OptionError("a BAM or a cluster needs an output folder")
     aligned = [holds_alignments(source) for source in inputs.run.sources]
     run = with_absolute_paths(inputs.run) if scheduler else inputs.run
     targets = prepare_targets(inputs, options, all(aligned))
+    loaded(targets)
     variants = {}
     if inputs.variants is not None:
         from bisulfy.formats.vcf import read_variant_spans

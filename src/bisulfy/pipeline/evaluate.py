@@ -1,19 +1,20 @@
 """`evaluate`: how well sequence predicts the labels, by folds that cannot leak."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.guards import guarded
-from bisulfy.formats.tables.flanks import LU_2010, read_flanks, read_words
+from bisulfy.formats.tables.flanks import LU_2010, read_flank_blocks, read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
+from bisulfy.labels.sampling import sample_windows
 from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, model_for, suited_models
-from bisulfy.models.limits import threads_for_search
+from bisulfy.models.limits import NotEnoughData, threads_for_search
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.models import EvaluateOptions
+from bisulfy.options.models import MOST_SCORED_SITES, SAMPLED_SITES, EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
     Trial,
@@ -23,6 +24,7 @@ from bisulfy.pipeline.scoring import (
     write_figure,
 )
 from bisulfy.results.folder import ResultFolder
+from bisulfy.results.long_table import LongTable, Rows, whole
 from bisulfy.results.tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
 
 if TYPE_CHECKING:
@@ -54,7 +56,10 @@ def evaluate(
     """
     inputs = files_among(flanks, word_set_file(options))
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
-        return evaluate_flanks(read_flanks(flanks), options, folder, threads, inputs)
+        rows = LongTable(folder.scratch if folder else None)
+        for block in read_flank_blocks(flanks):
+            rows.append(None, block)
+        return evaluate_flanks(rows, options, folder, threads, inputs)
 
 
 def word_set_file(options: EvaluateOptions) -> str | None:
@@ -63,7 +68,7 @@ def word_set_file(options: EvaluateOptions) -> str | None:
 
 
 def evaluate_flanks(
-    flanks: pl.DataFrame,
+    rows: Rows,
     options: EvaluateOptions,
     folder: ResultFolder | None,
     threads: int | None,
@@ -71,7 +76,16 @@ def evaluate_flanks(
 ) -> EvaluateResult:
     """Score a table of `schema.FLANKS`. `NotEnoughData` leaves the folder untouched."""
     threads = usable_cpus(threads)
-    flanks, study = prepare_study(flanks, options)
+    most = options.max_sites or (SAMPLED_SITES if len(rows) > MOST_SCORED_SITES else len(rows))
+    # run.json and the report tell from this whether a sample was taken.
+    options = replace(options, max_sites=most if len(rows) > most else None)
+    flanks, sampling = _choose_sites(rows, options)
+    try:
+        flanks, study = prepare_study(flanks, options)
+    except NotEnoughData as shortage:
+        if not sampling:
+            raise
+        raise NotEnoughData(f"in a sample of {most:,} sites (--max-sites), {shortage}") from None
     names = _model_names(options, study.width)
     trials = _trials(study, names, options)
     if "selected-words" in names:
@@ -92,7 +106,18 @@ def evaluate_flanks(
         SCORES.write(scores, scores_path)
         folder.write(STEP, tables)
         _write_figures(folder, flanks, tables.get(FLANK_LENGTHS))
-    return EvaluateResult({SCORES: scores} | tables, describe_scores(study, scores))
+    return EvaluateResult({SCORES: scores} | tables, sampling + describe_scores(study, scores))
+
+
+def _choose_sites(rows: Rows, options: EvaluateOptions) -> tuple[pl.DataFrame, list[str]]:
+    """Give the sites to score, and a line that says so if they are a sample."""
+    if options.max_sites is None:
+        return whole(rows), []
+    flanks = sample_windows(rows, options.max_sites, options.seed)
+    return flanks, [
+        f"Scoring {len(flanks):,} of {len(rows):,} sites: those of a random sample of 1 kb "
+        f"windows (--max-sites {options.max_sites}, --seed {options.seed})."
+    ]
 
 
 def _model_names(options: EvaluateOptions, width: int) -> list[str]:

@@ -31,7 +31,7 @@ from bisulfy.results.folder import ResultFolder
 from bisulfy.results.large_tables import labels_to_pandas, write_labels
 from bisulfy.results.long_table import LongTable, Rows, in_pieces
 from bisulfy.results.tables import FLANKS, LABELS, SAMPLES, SITES
-from bisulfy.targets.reference import read_contigs
+from bisulfy.targets.reference import Contig, read_contigs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,10 +89,14 @@ def label_sites(
     samples: Sequence[Sample],
     options: LabelOptions,
     folder: ResultFolder | None,
+    contigs: Sequence[Contig] = (),
 ) -> LabelResult:
-    """Label the sites that `call` has just counted on this reference."""
+    """Label the sites that `call` has just counted on this reference.
+
+    Its `contigs`, if they are still in memory, spare reading it again.
+    """
     voters = choose_voters(samples, options.group)
-    excerpt = take_excerpt(read_contigs(reference), in_pieces(sites), options.flank)
+    excerpt = take_excerpt(contigs or read_contigs(reference), in_pieces(sites), options.flank)
     placed = (piece.with_columns(place=excerpt.places(piece)) for piece in in_pieces(sites))
     result = _label_placed(placed, excerpt, voters, options, folder.scratch if folder else None)
     _write(result, folder, options, [reference])

@@ -1,22 +1,25 @@
 """`report`: one page that shows a folder's results, with its figures and files for MultiQC."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
+from bisulfy.comparison.groups import SITE_COLUMNS
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OutputError
 from bisulfy.core.guards import guarded
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.page import PAGE_NAME, report_files
 from bisulfy.results.folder import ResultFolder, open_results
+from bisulfy.results.long_table import Rows, in_pieces
 from bisulfy.results.record import read_result_blocks, read_steps
 from bisulfy.results.tables import (
     AMPLICONS,
     COMPARISON,
     CYCLES,
+    DISTRIBUTIONS,
     FLANKS,
     LABELS,
     PATTERNS,
@@ -30,10 +33,11 @@ from bisulfy.results.tables import (
 STEP = "report"
 # Of the large tables, only the columns that the report shows are read.
 _TABLES: dict[Table, tuple[str, ...]] = {
-    SITES: ("sample", "contig", "pos", "methylated", "unmethylated", "flags"),
+    SITES: SITE_COLUMNS,
     PATTERNS: ("sample", "amplicon", "pattern", "count"),
     LABELS: ("sample", "label"),
-    **dict.fromkeys([SAMPLES, AMPLICONS, CYCLES, POOLS, COMPARISON, FLANKS, SCORES], ()),
+    FLANKS: ("label", "flank"),
+    **dict.fromkeys([SAMPLES, AMPLICONS, CYCLES, DISTRIBUTIONS, POOLS, COMPARISON, SCORES], ()),
 }
 _SIMULATING_STEPS = {"simulate", "demo"}
 
@@ -51,19 +55,23 @@ def report(folder: StrPath, *, force: bool = False) -> Path:
     ours = set(earlier.files if earlier else ())
     with open_results(path, [STEP], force=True) as results:
         tables = {
-            table: pl.concat(read_result_blocks(path, table, *only))
+            table: read_result_blocks(path, table, *only)
             for table, only in _TABLES.items()
             if (path / table.file_name).exists()
         }
-        write_report(tables, results)
+        _write_pieces(tables, results)
         for name in results.steps[STEP].files:
             if not force and name not in ours and (path / name).exists():
                 raise OutputError(path / name, "is not bisulfy's; use --force to replace it")
     return path / PAGE_NAME
 
 
-def write_report(tables: Mapping[Table, pl.DataFrame], folder: ResultFolder) -> None:
+def write_report(tables: Mapping[Table, Rows], folder: ResultFolder) -> None:
     """Stage the report of whichever tables there are, after the steps that made them."""
+    _write_pieces({table: in_pieces(rows) for table, rows in tables.items()}, folder)
+
+
+def _write_pieces(tables: Mapping[Table, Iterable[pl.DataFrame]], folder: ResultFolder) -> None:
     title = folder.path.resolve().name
     files = report_files(Results(tables, folder.steps), title, simulated=_is_simulated(folder))
     folder.describe(STEP, {}, [])

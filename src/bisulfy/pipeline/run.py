@@ -1,17 +1,21 @@
 """`run`: `call`, `label`, `evaluate`, `compare` and `report` in one go."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import OptionError
 from bisulfy.core.guards import guarded
+from bisulfy.core.messages import percent
 from bisulfy.formats.tables.flanks import read_words
 from bisulfy.formats.tables.reader import TableSource, files_among
 from bisulfy.labels.rules import choose_voters
 from bisulfy.models.limits import NotEnoughData
 from bisulfy.options.call import CallOptions, QualityOptions
-from bisulfy.options.counts import CompareOptions, LabelOptions
-from bisulfy.options.models import EvaluateOptions
+from bisulfy.options.counts import EXTREMES, CompareOptions, LabelOptions
+from bisulfy.options.models import SAMPLED_SITES, EvaluateOptions
 from bisulfy.pipeline.call import CallResult, call_inputs
 from bisulfy.pipeline.compare import CompareResult, compare_tables
 from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks, word_set_file
@@ -19,7 +23,10 @@ from bisulfy.pipeline.inputs import gather_inputs
 from bisulfy.pipeline.label import LabelResult, label_sites
 from bisulfy.pipeline.report import write_report
 from bisulfy.pipeline.result import Result, optional_results
-from bisulfy.results.tables import FLANKS, SITES
+from bisulfy.qc.matrices import is_genome
+from bisulfy.results.tables import AMPLICONS, FLANKS, SITES
+from bisulfy.targets.panel import Targets
+from bisulfy.targets.reference import Contig
 
 _STEPS = ("call", "label", "evaluate", "compare", "report")
 
@@ -56,22 +63,58 @@ def run(
     choose_voters(members, labelling.group)
     if evaluation.word_set:
         read_words(evaluation.word_set)
-    if evaluation.max_identity == labelling.max_identity:
-        evaluation = replace(evaluation, max_identity=None)
     files = files_among(*inputs.paths, word_set_file(evaluation))
     with optional_results(output, _STEPS, force=force, inputs=files) as folder:
-        called = call_inputs(inputs, options, quality, folder, threads, scheduler)
-        labelled = label_sites(inputs.reference, called.tables[SITES], members, labelling, folder)
-        steps: list[Result] = [called, labelled]
+        loaded: list[Targets] = []
+        called = call_inputs(inputs, options, quality, folder, threads, scheduler, loaded.append)
+        steps: list[Result] = [called]
+        if is_genome(called.frame(AMPLICONS)):
+            labelling, evaluation, notes = _for_genome(labelling, evaluation)
+            steps.append(Result({}, notes))
+        if evaluation.max_identity == labelling.max_identity:
+            evaluation = replace(evaluation, max_identity=None)
+        sites = called.tables[SITES]
+        labelled = label_sites(
+            inputs.reference, sites, members, labelling, folder, _whole_contigs(loaded.pop())
+        )
+        steps.append(labelled)
         try:
-            steps.append(evaluate_flanks(labelled.frame(FLANKS), evaluation, folder, threads))
+            steps.append(evaluate_flanks(labelled.tables[FLANKS], evaluation, folder, threads))
         except NotEnoughData as shortage:
             steps.append(Result({}, [f"No models were scored: {shortage}"]))
         if any(sample.group for sample in members):
-            steps.append(
-                compare_tables({t: called.frame(t) for t in called.tables}, comparing, folder)
-            )
-        tables = {table: step.frame(table) for step in steps for table in step.tables}
+            steps.append(compare_tables(called.tables, comparing, folder))
+        tables = {table: rows for step in steps for table, rows in step.tables.items()}
         if folder is not None:
             write_report(tables, folder)
     return RunResult(tables, [line for step in steps for line in step.summary])
+
+
+def _for_genome(
+    labelling: LabelOptions, evaluation: EvaluateOptions
+) -> tuple[LabelOptions, EvaluateOptions, list[str]]:
+    """Fill in what the user left open as suits millions of shallow sites, and say so."""
+    notes = []
+    if labelling.rule is None:
+        # Levels that were given may leave no room for this rule's own, and then Kim's holds.
+        with suppress(OptionError):
+            labelling = replace(labelling, rule=EXTREMES)
+            limits = labelling.thresholds
+            notes.append(
+                f"A genome is labelled by Lu's rule: at least {percent(limits.susceptible)} "
+                f"or at most {percent(limits.resistant)} methylated, in {limits.depth} or more "
+                "reads (--rule subsample for Kim's)."
+            )
+    if labelling.max_identity is not None:
+        # A genome has too many flanks to compare each with every other.
+        identity = evaluation.max_identity or labelling.max_identity
+        evaluation = replace(evaluation, max_identity=identity)
+        labelling = replace(labelling, max_identity=None)
+        notes.append("On a genome, --max-identity thins the sites that are scored, not flanks.tsv.")
+    return labelling, replace(evaluation, max_sites=evaluation.max_sites or SAMPLED_SITES), notes
+
+
+def _whole_contigs(targets: Targets) -> list[Contig]:
+    """Give the reference's sequences if `call` held them whole, and otherwise none."""
+    loci = targets.loci if targets.joined is not None else []
+    return [Contig(locus.contig, cast(bytes, locus.bases), locus.converted) for locus in loci]

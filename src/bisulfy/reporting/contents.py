@@ -1,6 +1,7 @@
 """What a report is made from, what it is made of, and the views that its sections share."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -8,18 +9,39 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bisulfy.core.arrays import Floats
+from bisulfy.comparison.composition import counts_by_class
+from bisulfy.comparison.groups import AMPLICON, SITE_COLUMNS, tally_tests
+from bisulfy.core.arrays import Floats, Ints
 from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.qc.evidence import BLANK
-from bisulfy.qc.matrices import by_sample, with_levels, with_plain_text
+from bisulfy.qc.matrices import (
+    SITE,
+    amplicon_sites,
+    by_sample,
+    is_genome,
+    with_levels,
+    with_plain_text,
+)
 from bisulfy.qc.verdicts import FAIL
 from bisulfy.reporting.plots import Mark
 from bisulfy.reporting.rows import Shades, heat_map
 from bisulfy.reporting.style import GREY, PALETTE, SILVER
 from bisulfy.results.record import StepRecord
-from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES, Table
+from bisulfy.results.tables import (
+    AMPLICONS,
+    COMPARISON,
+    FLANKS,
+    LABELS,
+    PATTERNS,
+    SAMPLES,
+    SITES,
+    Table,
+)
 
 MOST_AMPLICONS = 100
+# Of more CpGs than this, an even sample shows as well how alike the samples are.
+_MOST_CPGS = 200_000
+_LONG_TABLES = (SITES, PATTERNS, LABELS, FLANKS, COMPARISON)
 # Yellow, the palette's last colour, is too pale for a line.
 _LINE_COLOURS = PALETTE[:-1]
 _FAILED, _CONTROLS = "failed samples", "controls"
@@ -47,12 +69,38 @@ class Section:
 
 
 class Results:
-    """A folder's tables, of which absent ones are empty, and the options that made them."""
+    """A folder's tables, of which absent ones are empty, and the options that made them.
+
+    Each table comes in pieces. Of the long ones, only the rows that the report draws are kept,
+    and the counts `label_counts`, `flank_counts`, `flank_bases` and `test_counts`.
+    """
 
     def __init__(
-        self, tables: Mapping[Table, pl.DataFrame], steps: Mapping[str, StepRecord]
+        self, tables: Mapping[Table, Iterable[pl.DataFrame]], steps: Mapping[str, StepRecord]
     ) -> None:
-        self._tables = {table: with_plain_text(frame) for table, frame in tables.items()}
+        self._tables = {
+            table: with_plain_text(pl.concat(pieces))
+            for table, pieces in tables.items()
+            if table not in _LONG_TABLES
+        }
+        self.genome = is_genome(self[AMPLICONS])
+        self.target = "contig" if self.genome else AMPLICON
+        self.cpgs = 0
+        self.flank_counts = Counter[str]()
+        self.flank_bases: dict[str, Ints] = {}
+        sites, patterns, labels, flanks, comparison = (
+            tables.get(table, [self[table]]) for table in _LONG_TABLES
+        )
+        self._take_sites(sites)
+        shown = pl.col("amplicon").is_in(self.amplicons)
+        self._tables[PATTERNS] = pl.concat(with_plain_text(rows).filter(shown) for rows in patterns)
+        self.label_counts = with_plain_text(
+            pl.concat(
+                rows.group_by("sample", "label", maintain_order=True).len() for rows in labels
+            )
+        )
+        self._take_flanks(flanks)
+        self._take_comparison(comparison)
         self.steps = steps
         self.call_options: dict[str, Any] = asdict(CallOptions()) | asdict(QualityOptions())
         if "call" in steps:
@@ -60,6 +108,34 @@ class Results:
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
         return self._tables.get(table, pl.DataFrame(schema=table.columns))
+
+    def _take_sites(self, pieces: Iterable[pl.DataFrame]) -> None:
+        amplicons = self[AMPLICONS]
+        cpgs = int(amplicons.unique("amplicon")["cpgs"].sum())
+        stride = 1 + cpgs // _MOST_CPGS
+        shown = amplicons.filter(pl.col("amplicon").is_in(self.amplicons))
+        kept = []
+        for piece in pieces:
+            sites = piece.select(SITE_COLUMNS)
+            chosen = pl.col("pos") % stride == 0
+            if stride > 1 and len(shown):
+                sites = with_plain_text(sites)
+                drawn = amplicon_sites(sites, shown).select(pl.struct(SITE)).to_series()
+                chosen |= pl.struct(SITE).is_in(drawn.implode())
+            kept.append(with_plain_text(sites.filter(chosen)))
+        self._tables[SITES] = pl.concat(kept)
+        self.cpgs = cpgs if stride > 1 or self.genome else self[SITES].n_unique(SITE)
+
+    def _take_flanks(self, pieces: Iterable[pl.DataFrame]) -> None:
+        for flanks in filter(len, pieces):
+            self.flank_counts.update(dict(flanks["label"].value_counts().iter_rows()))
+            for label, counts in counts_by_class(flanks).items():
+                self.flank_bases[label] = self.flank_bases.get(label, 0) + counts
+
+    def _take_comparison(self, pieces: Iterable[pl.DataFrame]) -> None:
+        parts = [(rows.filter(unit=AMPLICON), tally_tests(rows)) for rows in pieces]
+        self._tables[COMPARISON] = with_plain_text(pl.concat(rows for rows, _ in parts))
+        self.test_counts = pl.concat(counts for _, counts in parts)
 
     @cached_property
     def samples(self) -> list[str]:
@@ -87,13 +163,11 @@ class Results:
     @cached_property
     def amplicons(self) -> list[str]:
         """The amplicons to draw, in their own order: all of them, or else the deepest."""
+        if self.genome:
+            return []
         depths = self[AMPLICONS].group_by("amplicon", maintain_order=True).agg(pl.sum("depth"))
         rank = pl.col("depth").rank("ordinal", descending=True)
         return depths.filter(rank <= MOST_AMPLICONS)["amplicon"].to_list()
-
-    @cached_property
-    def cpgs(self) -> int:
-        return self[SITES].n_unique(["contig", "pos"])
 
     @cached_property
     def series(self) -> dict[str, str]:

@@ -4,6 +4,8 @@ logomaker would take three times as long to draw them, and every `run` draws the
 """
 
 import functools
+from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -17,7 +19,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import Affine2D, BboxTransformFrom
 
 from bisulfy.comparison.composition import counts_by_class, letter_heights, two_sample_tests
-from bisulfy.core.arrays import Floats
+from bisulfy.core.arrays import Floats, Ints
 from bisulfy.core.dna import BASES
 from bisulfy.reporting.style import BASE_COLOURS, FAINT, GREY, new_figure
 
@@ -28,7 +30,12 @@ _PALE = 0.35
 
 def draw_logos(flanks: pl.DataFrame) -> Figure:
     """Draw the central 30 bases of a table with the columns `label` and `flank`."""
-    counts = counts_by_class(flanks)
+    sites = Counter(flanks["label"])
+    return draw_counted_logos(counts_by_class(flanks), sites)
+
+
+def draw_counted_logos(counts: Mapping[str, Ints], sites: Mapping[str, int]) -> Figure:
+    """Draw the logos from each class's counts of bases, and its number of sites."""
     heights = {label: letter_heights(counted) for label, counted in counts.items()}
     width = len(heights["resistant"])
     # At two bits, the CG that every flank has would dwarf all that differs between them.
@@ -39,8 +46,7 @@ def draw_logos(flanks: pl.DataFrame) -> Figure:
     with new_figure(7, 5.2) as figure:
         panels = figure.subplots(3, height_ratios=[1, 1, 1.7], sharex=True)
         for axes, (label, letters) in zip(panels, heights.items(), strict=False):
-            sites = int((flanks["label"] == label).sum())
-            axes.set(title=f"{label.capitalize()} sites ({sites:,})", ylabel="Bits")
+            axes.set(title=f"{label.capitalize()} sites ({sites[label]:,})", ylabel="Bits")
             axes.set_ylim(0, 1.05 * top)
             axes.yaxis.set_major_locator(MaxNLocator(3))
             _draw_stacks(axes, letters, np.ones_like(letters))

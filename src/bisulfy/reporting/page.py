@@ -13,8 +13,8 @@ from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.multiqc import multiqc_files
 from bisulfy.reporting.rows import MANY_ROWS
-from bisulfy.reporting.sections import methylation, quality, sequence
-from bisulfy.results.tables import AMPLICONS, COMPARISON, SAMPLES, SCORES
+from bisulfy.reporting.sections import genome, methylation, quality, sequence
+from bisulfy.results.tables import AMPLICONS, SAMPLES, SCORES
 from bisulfy.version import __version__
 
 PAGE_NAME = "report.html"
@@ -22,10 +22,15 @@ PAGE_NAME = "report.html"
 _SECTIONS = (
     quality.fates,
     quality.depth,
+    genome.coverage,
+    genome.duplication,
+    genome.insert_sizes,
     quality.conversion,
+    genome.spike_ins,
     quality.read_position,
     quality.similarity,
     methylation.levels,
+    genome.levels,
     methylation.groups,
     sequence.labels,
     sequence.logos,
@@ -48,7 +53,7 @@ def report_files(results: Results, title: str, *, simulated: bool) -> dict[str, 
         sections=sections,
         many_rows=MANY_ROWS,
         rules=RULES,
-        compared=results[COMPARISON]["p"].count() > 0,
+        compared=results.test_counts["tested"].sum() > 0,
         scores=results[SCORES].to_dicts(),
     )
     figures = [figure for section in sections for figure in section.figures if figure.name]

@@ -65,9 +65,10 @@ def draw_levels(
     positions: Floats,
     levels: Floats,
     marks: Mapping[str, Mark],
+    y_axis: Axis = LEVEL,
 ) -> None:
     """Draw a line for each column of `levels`, broken where it is NaN."""
-    across, up = draw_axes(canvas, box, axis, LEVEL)
+    across, up = draw_axes(canvas, box, axis, y_axis)
     xs = [f"{x:.0f} " for x in across(positions)]
     crowded = len(marks) > _FEW_LINES
     for mark, heights in zip(marks.values(), up(levels).T.tolist(), strict=True):

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from bisulfy.comparison.groups import AMPLICON, SIGNIFICANT_Q, describe_pairs
+from bisulfy.comparison.groups import SIGNIFICANT_Q, describe_pairs
 from bisulfy.core.messages import counted
 from bisulfy.formats.names import safe_file_names
 from bisulfy.qc.matrices import SITE, amplicon_sites
@@ -67,15 +67,14 @@ def levels(results: Results) -> Section | None:
 
 def groups(results: Results) -> Section | None:
     """The differences between groups, by amplicon."""
-    comparison = results[COMPARISON]
-    if comparison.is_empty():
+    if results.test_counts.is_empty():
         return None
-    rows = comparison.filter(unit=AMPLICON).drop_nulls("difference")
+    rows = results[COMPARISON].drop_nulls("difference")
     pairs = rows.partition_by("group", "baseline", as_dict=True)
     titles = {pair: "{} against {}".format(*pair) for pair in list(pairs)[:_MOST_PAIRS]}
     file_names = safe_file_names(titles.values())
     figures = [
-        _differences(pairs[pair], title, f"comparisons/{file_names[title]}")
+        _differences(pairs[pair], title, f"comparisons/{file_names[title]}", results.target)
         for pair, title in titles.items()
     ]
     guide = (
@@ -83,7 +82,7 @@ def groups(results: Results) -> Section | None:
         "samples, controls, flagged CpGs and CpGs that only one group covers are left out. "
         "comparison.tsv has every CpG."
     )
-    return Section("Groups", guide, figures, describe_pairs(comparison))
+    return Section("Groups", guide, figures, describe_pairs(results.test_counts, results.target))
 
 
 def _amplicon_panel(
@@ -139,10 +138,10 @@ def _commonest_patterns(results: Results) -> dict[str, list[PatternShares]]:
     return molecules
 
 
-def _differences(rows: pl.DataFrame, title: str, file_name: str) -> Figure:
+def _differences(rows: pl.DataFrame, title: str, file_name: str, target: str) -> Figure:
     caption = ""
     if len(rows) > MANY_ROWS:
-        caption = f"The {MANY_ROWS} clearest differences among {len(rows):,} amplicons."
+        caption = f"The {MANY_ROWS} clearest differences among {len(rows):,} {target}s."
         rows = rows.sort("p", -pl.col("difference").abs(), nulls_last=True).head(MANY_ROWS)
     estimates = []
     for row in rows.iter_rows(named=True):

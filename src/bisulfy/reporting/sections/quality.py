@@ -120,9 +120,10 @@ def read_position(results: Results) -> Section | None:
         draw_levels(canvas, box, position_axis(title, places), places, levels, results.marks)
     guide = (
         "A rise or fall at the ends of the reads, in all samples alike, suggests a bias that "
-        "--ignore-5p or --ignore-3p removes. With few amplicons the line is uneven, since each "
-        "position holds different CpGs."
+        "--ignore-5p or --ignore-3p removes."
     )
+    if not results.genome:
+        guide += " With few amplicons the line is uneven, since each position holds different CpGs."
     figure = Figure("read_position", canvas.finish(box.bottom + AXIS_ROOM))
     return Section("Read position", guide, [figure])
 

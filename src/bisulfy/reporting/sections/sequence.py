@@ -5,29 +5,27 @@ import polars as pl
 from bisulfy.reporting import style
 from bisulfy.reporting.canvas import Axis
 from bisulfy.reporting.contents import Figure, Results, Section
-from bisulfy.reporting.logos import draw_logos
+from bisulfy.reporting.logos import draw_counted_logos
 from bisulfy.reporting.rows import Estimate, dot_chart, stacked_bars
-from bisulfy.results.tables import FLANKS, LABELS, SCORES
+from bisulfy.results.tables import SCORES
 
 _FOLD_COLOURS = {"grouped": style.BLUE, "nested": style.GREEN, "random": style.SILVER}
 
 
 def labels(results: Results) -> Section | None:
     """How many CpGs of each sample have each label."""
-    if results[LABELS].is_empty():
+    if results.label_counts.is_empty():
         return None
-    counts = (
-        results[LABELS]
-        .group_by("sample", maintain_order=True)
-        .agg((pl.col("label") == label).sum().alias(label) for label in style.LABEL_COLOURS)
+    counts = results.label_counts.group_by("sample", maintain_order=True).agg(
+        pl.col("len").filter(label=label).sum().alias(label) for label in style.LABEL_COLOURS
     )
     names = [results.caption_of(sample) for sample in counts["sample"]]
     values = counts.drop("sample").to_numpy()
     svg = stacked_bars("Share of CpGs", names, values, style.LABEL_COLOURS, "CpGs")
-    flanks = results[FLANKS]["label"].to_list()
+    flanks = results.flank_counts
     remark = (
-        f"flanks.tsv has the sequence around {flanks.count('susceptible'):,} susceptible and "
-        f"{flanks.count('resistant'):,} resistant CpGs."
+        f"flanks.tsv has the sequence around {flanks['susceptible']:,} susceptible and "
+        f"{flanks['resistant']:,} resistant CpGs."
     )
     guide = (
         "A susceptible CpG is clearly methylated, and a resistant one clearly is not. The rest lie "
@@ -38,11 +36,12 @@ def labels(results: Results) -> Section | None:
 
 def logos(results: Results) -> Section | None:
     """The bases around the CpGs of each label."""
-    if results[FLANKS]["label"].n_unique() < 2:
+    if len(results.flank_counts) < 2:
         return None
     # `evaluate` writes this figure's file itself.
     name = None if "evaluate" in results.steps else "flank_logos"
-    figure = Figure(name, style.to_svg(draw_logos(results[FLANKS])), by_matplotlib=True)
+    drawn = draw_counted_logos(results.flank_bases, results.flank_counts)
+    figure = Figure(name, style.to_svg(drawn), by_matplotlib=True)
     guide = "The genomic sequence around labelled CpGs. A taller letter is a stronger preference."
     return Section("Logos", guide, [figure])
 
