@@ -144,7 +144,7 @@ class Tally:
     def _flat(self) -> list[Ints]:
         """View each array as plain numbers."""
         arrays = (array.reshape(-1) for array in (*self.counts, *self.sites.counts[1:]))
-        return [array.view(array.dtype[0]) if array.dtype.names else array for array in arrays]
+        return [array.view(array.dtype.descr[0][1]) for array in arrays]
 
 
 @kernel

@@ -174,11 +174,13 @@ def _taken_places(keys: Ints, bins: Ints) -> Floats:
     Beside a pair lie those that share its left end. So where a transposase or a primer favours
     some starts, the share is as high as the chance that two molecules share both ends.
     """
-    neighbours = np.zeros(len(bins))
+    neighbours, near = np.zeros(len(bins)), np.flatnonzero(~differs(keys[:2]))
     for step_ in range(1, _NEIGHBOURHOOD + 1):
-        ahead, behind = keys[:, step_:], keys[:, :-step_]
-        near = (ahead[:2] == behind[:2]).all(axis=0) & (ahead[2] - behind[2] <= _NEIGHBOURHOOD)
-        neighbours[step_:] += near
+        # The keys are in order, so a place that is too far from one is so from those before it.
+        near = near[near >= step_]
+        gaps = keys[:, near] - keys[:, near - step_]
+        near = near[(gaps[:2] == 0).all(axis=0) & (gaps[2] <= _NEIGHBOURHOOD)]
+        neighbours[near] += 1
     shares: Floats = np.bincount(bins, neighbours) / np.bincount(bins) / _NEIGHBOURHOOD
     return shares
 

@@ -2,13 +2,14 @@
 
 from bisulfy.core.arrays import Ints, Records
 from bisulfy.core.batches import Alignments, Placement
+from bisulfy.core.bits import prefetch
 from bisulfy.core.dna import C, G
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import inlined_step, kernel
 from bisulfy.core.profile import LibraryKind
 from bisulfy.molecules.masks import adapter_follows
 from bisulfy.molecules.records import LEFT_PRIMER, LEFT_START, NO_AMPLICON, RIGHT_START
-from bisulfy.targets.sites import BLOCK_BITS, SiteIndex
+from bisulfy.targets.sites import BLOCK_BITS, CACHED_BASES, SiteIndex
 
 # An end lies at an amplicon's edge if it is this near.
 EDGE_SLACK = 4
@@ -21,12 +22,17 @@ _SHORTEST_PRIMER, _LONGEST_PRIMER = 20, 40
 _CHANCE_OVERHANG = 6
 # The aligner gives up this many bases beside an unaligned end that is longer than that.
 _GIVEN_UP = 8
+# Memory answers in the time that this many fragments take, and brings this many CpGs at once.
+_AHEAD, _CPGS_PER_LINE = 4, 8
 
 
 @kernel
 def assign_amplicons(alignments: Alignments, index: SiteIndex, molecules: Records) -> None:
     """Fill in where each molecule lies, going by its `mates`."""
+    is_large = len(index.panel.bases) > CACHED_BASES
     for m, molecule in enumerate(molecules):
+        if is_large and m + 2 * _AHEAD < len(molecules):
+            _fetch_ahead(alignments, index, m)
         strand, origin = alignments.strands[m], index.panel.starts[alignments.loci[m]]
         molecule["amplicon"], molecule["strand"] = NO_AMPLICON, strand
         start, end, unaligned = _find_ends(alignments, origin, molecules, m)
@@ -54,7 +60,29 @@ def assign_amplicons(alignments: Alignments, index: SiteIndex, molecules: Record
         first, beyond = index.first_in_block[block], index.first_in_block[block + 1]
         first += count_up_to(index.cpgs[first:beyond], start - 1)
         molecule["first_site"] = first
-        molecule["sites"] = count_up_to(index.cpgs[first : first + (end - start) // 2], end - 2)
+        beyond = index.first_in_block[(end >> BLOCK_BITS) + 1]
+        molecule["sites"] = count_up_to(index.cpgs[first:beyond], end - 2)
+
+
+@inlined_step
+def _fetch_ahead(alignments: Alignments, index: SiteIndex, m: int) -> None:
+    """Start to fetch what later fragments need: first the reference, and then its CpGs."""
+    for steps in (2, 1):
+        fragment = m + steps * _AHEAD
+        origin = index.panel.starts[alignments.loci[fragment]]
+        for read in range(fragment * alignments.mates, (fragment + 1) * alignments.mates):
+            block = alignments.first_block[read]
+            if block == alignments.first_block[read + 1]:
+                continue
+            left = origin + alignments.blocks[block, 1]
+            if steps == 2:
+                prefetch(index.panel.bases, left)
+                prefetch(index.panel.bases, left + alignments.blocks[block, 2])
+                prefetch(index.first_in_block, left >> BLOCK_BITS)
+            else:
+                first = index.first_in_block[left >> BLOCK_BITS]
+                prefetch(index.cpgs, first)
+                prefetch(index.cpgs, first + _CPGS_PER_LINE)
 
 
 @inlined_step

@@ -4,6 +4,7 @@ import numpy as np
 
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import PHRED_OFFSET, Alignments
+from bisulfy.core.bits import prefetch
 from bisulfy.core.chemistry import LETTERS
 from bisulfy.core.dna import DELETED, N
 from bisulfy.core.jit import inlined_step, kernel, step
@@ -26,10 +27,11 @@ from bisulfy.molecules.records import (
     Molecules,
 )
 from bisulfy.options.call import CallOptions
-from bisulfy.targets.sites import SiteIndex
+from bisulfy.targets.sites import CACHED_BASES, SiteIndex
 
 CLEAR_QUALITY = PHRED_OFFSET + 20
 _LONG_RUN, _SURE_QUALITY = 4, PHRED_OFFSET + 30
+_CACHE_LINE = 64
 # A column's class depends on this many bases of the reference to either side.
 _CONTEXT = 3
 
@@ -67,10 +69,14 @@ def build_molecules(
 def _project(
     alignments: Alignments, index: SiteIndex, masks: Masks, masked: Bytes, molecules: Molecules
 ) -> None:
+    is_large = len(index.panel.bases) > CACHED_BASES
     for m, molecule in enumerate(molecules.records):
         first, last = molecules.offsets[m], molecules.offsets[m + 1]
         if first == last:
             continue
+        # The reference is needed last, and comes from memory while the mates are merged.
+        for line in range(0, last - first + _CACHE_LINE if is_large else 0, _CACHE_LINE):
+            prefetch(index.panel.bases, molecule["start"] + line)
         row, row_qualities = molecules.bases[first:last], molecules.qualities[first:last]
         classes, strand = molecules.classes[first:last], molecule["strand"]
         origin = index.panel.starts[alignments.loci[m]]

@@ -12,6 +12,8 @@ from bisulfy.targets.panel import Panel, Targets
 MAX_PATTERN_CPGS = 512
 # A block has `1 << BLOCK_BITS` bases, and so few CpGs that they are fetched from memory at once.
 BLOCK_BITS = 9
+# A panel of up to this size stays in the processor's cache.
+CACHED_BASES = 1 << 20
 _PIECE_BASES = 1 << 18
 
 
