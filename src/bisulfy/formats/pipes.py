@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
@@ -88,7 +88,7 @@ class Pipe:
         self._thread.start()
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
+    def open(self) -> Iterator[BinaryIO]:
         """Read from the start."""
         self._count_readers(1)
         try:

@@ -37,6 +37,8 @@ _SECONDS_WITHOUT_WORKERS = 60
 _TASKS_PER_THREAD = 4
 # These bound the disk that parcels take: one that is being counted, and one that waits.
 _PARCELS_PER_THREAD, _MOST_PARCEL_BYTES = 2, 1 << 27
+# This protocol of pickle keeps arrays read-only, as the kernels were compiled for.
+_PROTOCOL = 5
 
 Value = TypeVar("Value")
 
@@ -88,8 +90,11 @@ class _Dispatcher:
             client.wait_for_workers(1)
         self._client, self._job, self._advance = client, job, advance
         self._totals = job.stages.new_totals()
-        # As a task, unlike scattered data, the job outlives the worker that first holds it.
-        self._shared = client.submit(_identity, job, pure=False)
+        # The job holds the reference, which may be too large to send through the scheduler.
+        path = job.stages.scratch / "job.part"
+        with path.open("wb") as file:
+            pickle.dump(job, file, _PROTOCOL)
+        self._shared = client.submit(_load_job, path, pure=False)
         # Each task, and what to do once its result is in.
         self._pending: dict[Any, Callable[[], None]] = {}
         # A source's parcels are ready to be cut, or being cut, or await the result of the first.
@@ -179,8 +184,7 @@ def _cut(job: Job, source: int, width: int) -> Generator[_Parcel, None, None]:
                 for batch in chain([first], batches):
                     content = batch.load()
                     loaded = replace(batch, load=partial(_identity, content))
-                    # This protocol keeps arrays read-only, as the kernels were compiled for.
-                    pickle.dump(loaded, file, protocol=5)
+                    pickle.dump(loaded, file, _PROTOCOL)
                     bases += int((content.ends - content.starts).sum())
                     if file.tell() >= enough and suffice_for_profile(batch.end, bases):
                         break
@@ -193,11 +197,18 @@ def _identity(value: Value) -> Value:
     return value
 
 
+def _load_job(path: Path) -> Job:
+    with path.open("rb") as file:
+        job: Job = pickle.load(file)
+    return job
+
+
 def _count_sources(job: Job, sources: Sequence[int]) -> PackedTotals:
     return job.gather(sources, threads=1, advance=lambda _: None).pack()
 
 
 def _count_parcel(job: Job, parcel: _Parcel, profile: Profile | None) -> PackedTotals:
+    job.build_index([parcel.source], threads=1)
     totals = job.stages.new_totals()
     profiler = job.profiler(parcel.source, parcel.provenance, profile)
     with parcel.path.open("rb") as file:

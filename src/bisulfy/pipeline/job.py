@@ -1,5 +1,6 @@
 """Streams the sources of a run through the stages."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from bisulfy.formats.pipes import Pipe, pipe_at
 from bisulfy.formats.reads.batching import read_chunks
 from bisulfy.libraries.profiling import Profiler
 from bisulfy.pipeline.stages import AlignedBatch, Batch, Stages, Totals
+
+# The threads of a cluster's worker begin their tasks at once, on one job.
+_building = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,17 @@ class Job:
         totals: Totals | None = None,
     ) -> Totals:
         """Take whole sources through the stages. `advance` hears of progress, in sources."""
-        if not all(self.aligned[source] for source in sources):
-            # Built now, it is built once and not by each thread.
-            self.stages.seed_index(threads)
+        self.build_index(sources, threads)
         totals = totals or self.stages.new_totals()
         with closing(self._work(sources, advance)) as batches:
             work_through(batches, lambda work: self.stages.process(*work, totals), threads)
         return totals
+
+    def build_index(self, sources: Sequence[int], threads: int) -> None:
+        """Build the index if these sources need it: now, so that not each thread does."""
+        if not all(self.aligned[source] for source in sources):
+            with _building:
+                self.stages.seed_index(threads)
 
     def finish(self, totals: Totals, threads: int) -> Tally:
         """Count what had to wait until all sources of its sample were gathered."""

@@ -62,20 +62,20 @@ def read_chunks(
     with ExitStack() as stack:
         streams = [stack.enter_context(closing(source.records())) for source in sources]
         packer = _Packer(streams, sources[0].kind, path, mate_path)
-        done, progress = 0.0, lambda: sources[0].share_read()
+        done = 0.0
         if packer.recoding is None and all(map(_is_large_fastq, sources)):
             files = [stack.enter_context(open_binary(source.path)) for source in sources]
-            progress = partial(share_read, files[0])
+            sources[0].share_read = partial(share_read, files[0])
             numbered = bool(mate_path) and not packer.same_names
             cutter = FastqCutter(files, packer.mates, numbered)
             while raw := cutter.cut(batch_size):
-                before, done = done, progress()
+                before, done = done, sources[0].share_read()
                 yield Chunk(raw.fragments, done - before, packer.watch(raw.parse, raw.fragments))
             if cutter.is_finished():
                 return
             packer.resume(cutter.remainders(), cutter.fragments)
         while reads := packer.pack(batch_size):
-            before, done = done, max(done, progress())
+            before, done = done, max(done, sources[0].share_read())
             fragments = len(reads.starts) // reads.mates
             yield Chunk(fragments, done - before, packer.watch(reads._replace, fragments))
 
