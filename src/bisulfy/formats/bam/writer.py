@@ -34,7 +34,8 @@ _BAI_REACH = 1 << 29
 _BLOCK_BYTES = 0xFF00
 _BLOCK_OPENING = bytes.fromhex("1f8b08040000000000ff060042430200")
 _END_OF_FILE = _BLOCK_OPENING + bytes.fromhex("1b0003000000000000000000")
-_COMPRESSION_LEVEL = 1
+# Level 1 is no faster, and its bytes differ from one thread to another.
+_COMPRESSION_LEVEL = 2
 _FLAG_HIGH_BYTE = hts.FIXED_FIELDS.fields["flag"][1] + 1  # type: ignore[index]
 _PAGE_BITS = 16
 
