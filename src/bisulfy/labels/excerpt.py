@@ -8,7 +8,6 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.dna import N, as_array
 from bisulfy.formats.contigs import contig_key
 from bisulfy.targets.reference import Contig
 
@@ -105,12 +104,17 @@ class WantedBases:
             first_blocks.append(count + 1)
             blocks_here = length // size + 3
             if (wanted := self._blocks.get(contig_key(contig.name))) is not None:
-                blocks = np.full((blocks_here, size), N, np.uint8)
-                blocks.ravel()[size : size + length] = as_array(contig.bases)
                 home = wanted[wanted <= length // size] + 1
                 chosen = np.zeros(blocks_here, bool)
                 chosen[home - 1] = chosen[home] = chosen[home + 1] = True
-                bases += blocks.compress(chosen, axis=0).ravel().data
+                # Each run of chosen blocks is copied at once, with N beyond the contig's ends.
+                edges = (np.flatnonzero(np.diff(chosen, prepend=False, append=False)) - 1) * size
+                view = memoryview(contig.bases)
+                for start, end in edges.reshape(-1, 2).tolist():
+                    filled = len(bases) + end - start
+                    bases += b"N" * -start
+                    bases += view[max(start, 0) : end]
+                    bases += b"N" * (filled - len(bases))
                 kept.append(count + np.flatnonzero(chosen))
             count += blocks_here
         return Excerpt(

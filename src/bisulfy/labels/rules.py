@@ -25,7 +25,7 @@ TOO_NEAR = "too near the {} threshold"
 # Why a site was not judged.
 TOO_FEW = "fewer than {} reads"
 
-_WINDOW_PLACES = 1 << 26
+_WINDOW_PLACES = 1 << 24
 _COUNTS = ["methylated", "unmethylated"]
 _MEASURES = ["mean", "sd", "p_susceptible", "p_resistant", "p_exact"]
 _DEPTH = pl.col("methylated") + pl.col("unmethylated")
@@ -183,9 +183,9 @@ class Ballot:
 
     def agreed(self) -> Iterator[pl.DataFrame]:
         """Give the `place` and `label` of each CpG whose votes agree, and count the others."""
+        # A bit for each label that a place got.
+        seen = np.zeros(_WINDOW_PLACES, np.uint8)
         for window in sorted(self._votes.keys()):
-            # A bit for each label that a place got.
-            seen = np.zeros(_WINDOW_PLACES, np.uint8)
             end = 0
             for votes in self._votes.pieces(window):
                 places = votes["place"].to_numpy() - window * _WINDOW_PLACES
@@ -196,4 +196,5 @@ class Ballot:
             places = voted[seen[voted] <= len(CLASSES)]
             self.conflicts += len(voted) - len(places)
             labels = pl.Series(CLASSES, dtype=LABEL).gather(seen[places] - 1)
+            seen[voted] = 0
             yield pl.DataFrame({"place": places + window * _WINDOW_PLACES, "label": labels})

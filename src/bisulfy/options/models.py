@@ -10,7 +10,7 @@ LONGEST_WORD = 12
 STORABLE_MODELS = tuple(name for name in MODEL_NAMES if name != "alignment")
 # A stored model counts every word of its length.
 LONGEST_STORED_WORD = 6
-# Scoring more sites than the first would take hours. The second take about a minute.
+# Scoring more sites than the first would take hours. The second take a minute at most.
 MOST_SCORED_SITES, SAMPLED_SITES = 100_000, 5_000
 
 

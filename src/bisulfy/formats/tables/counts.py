@@ -19,12 +19,11 @@ from bisulfy.formats.tables.headers import SEPARATORS, Header, find_header, top_
 from bisulfy.formats.tables.reader import (
     LINE,
     TableSource,
-    convert_cells,
+    parse_blocks,
     read_blocks,
     refuse_rows,
     row_error,
     source_name,
-    split_blocks,
     table_blocks,
 )
 
@@ -153,8 +152,7 @@ def _read_rows(
         blocks = map(_with_tabs, blocks)
     columns = {name: names.index(name) for name in kinds}
     header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
-    for cells in split_blocks(blocks, header, kinds, path):
-        yield convert_cells(path, cells, kinds)
+    return parse_blocks(blocks, header, kinds, path)
 
 
 def _with_tabs(content: bytes) -> bytes:

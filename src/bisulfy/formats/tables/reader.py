@@ -62,16 +62,15 @@ def read_blocks(
     """Give what `read_table` does, numbered, in one or more blocks of rows."""
     kinds = {**required, **optional}
     if isinstance(source, str | PathLike):
-        blocks = _file_cells(source, required, kinds)
+        blocks = _file_rows(source, required, kinds)
     else:
-        blocks = iter([_frame_cells(source, required, kinds)])
-    for cells in blocks:
-        table = convert_cells(source, cells, kinds)
-        for name in (name for name in POSITION_COLUMNS if name in kinds):
+        blocks = iter([convert_cells(source, _frame_cells(source, required, kinds), kinds)])
+    positions = [name for name in POSITION_COLUMNS if name in kinds]
+    for table in blocks:
+        for name in positions:
             problem = f"{name} is {{{name}}}; positions in this table count from {first_position}"
             refuse_rows(source, table, pl.col(name) < first_position, problem)
-            table = table.with_columns(pl.col(name) - first_position)
-        yield table
+        yield table.with_columns(pl.col(positions) - first_position)
 
 
 def refuse_rows(source: TableSource, table: pl.DataFrame, faulty: pl.Expr, problem: str) -> None:
@@ -114,16 +113,20 @@ def table_blocks(path: StrPath, wanted: Collection[str]) -> Iterator[bytes]:
             yield _as_utf8(block, path, wanted)
 
 
-def split_blocks(
+def parse_blocks(
     blocks: Iterable[bytes], header: Header, kinds: Mapping[str, type], path: StrPath
 ) -> Iterator[pl.DataFrame]:
-    """Split each block into numbered rows of cells. The first block holds the header."""
+    """Turn each block into numbered rows of values. The first block holds the header."""
     lines_before = 0
     for block in blocks:
         cells = split_rows(block, header, kinds, path, lines_before)
         lines_before += header.line + len(cells)
         header = replace(header, line=0)
-        yield cells
+        # As a program wrote it, a table needs no trimming, which would take as long as parsing.
+        is_bare = (
+            header.separator == "\t" and block.isascii() and not (b" " in block or b'"' in block)
+        )
+        yield convert_cells(path, cells, kinds, trim=not is_bare)
 
 
 def _as_utf8(content: bytes, path: StrPath, wanted: Collection[str]) -> bytes:
@@ -138,12 +141,14 @@ def _as_utf8(content: bytes, path: StrPath, wanted: Collection[str]) -> bytes:
 
 
 def convert_cells(
-    source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type]
+    source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type], *, trim: bool = True
 ) -> pl.DataFrame:
     """Turn numbered rows of cells into values, and drop the rows that have none."""
     absent = (pl.lit(None, TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
-    trimmed = pl.col(pl.String).str.strip_chars()
-    table = cells.with_columns(pl.when(trimmed != "").then(trimmed), *absent).select(*kinds, LINE)
+    if trim:
+        trimmed = pl.col(pl.String).str.strip_chars()
+        cells = cells.with_columns(pl.when(trimmed != "").then(trimmed))
+    table = cells.with_columns(*absent).select(*kinds, LINE)
     table = table.with_columns(
         _numbers(source, table, name, kind) for name, kind in kinds.items() if kind is not str
     )
@@ -164,14 +169,14 @@ def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) ->
     return values
 
 
-def _file_cells(
+def _file_rows(
     path: StrPath, required: Collection[str], kinds: Mapping[str, type]
 ) -> Iterator[pl.DataFrame]:
     blocks = table_blocks(path, kinds)
     top = next(blocks)
     header = find_header(top_lines(top), required, kinds)
     _check_header(path, header, required, kinds)
-    return split_blocks(chain([top], blocks), header, kinds, path)
+    return parse_blocks(chain([top], blocks), header, kinds, path)
 
 
 def _frame_cells(
