@@ -181,6 +181,33 @@ def test_one_deep_and_biased_amplicon_is_no_swapped_well():
     assert (status, "swapped" in reasons) == ("warn", False)
 
 
+BIASED = Well("half", level=[0.5, 0.2, 0.5, 0.8], expected="0.5")
+
+
+def test_the_pcr_bias_that_a_standard_shows_warns_the_samples_that_it_moves():
+    status, reasons = verdict(Well("x"), [BIASED])
+    assert status == "warn"
+    assert "PCR bias at amp1 (too low), amp3 (too high);" in reasons
+    assert "amp1" not in verdict(Well("x", level=[0.3, 0.002, 0.3, 0.3]), [BIASED])[1]
+    assert verdict(Well("x", level=[0.3, 0, 0.3, 1]), [BIASED])[0] == "pass"
+
+
+@pytest.mark.parametrize(
+    "standards",
+    [
+        [Well("swapped", level=0.05, expected="0.5")],
+        [Well("contaminated", level=0.65, expected="0.5")],
+        [Well("tissue", level=[0.05, 0.95, 0.5, 0.9], expected="0.5")],
+        [Well("impure", level=[1, 0.8, 1, 1], expected="1")],
+        [Well("unconverted", level=BIASED.level, expected="0.5", conversion=0.8)],
+        [BIASED, Well("replicate", level=0.5, expected="0.5")],
+    ],
+    ids=lambda standards: standards[-1].name,
+)
+def test_a_faulty_standard_taints_no_other_sample(standards):
+    assert verdict(Well("x"), standards)[0] == "pass"
+
+
 def test_a_swap_shows_even_if_no_amplicon_is_deep_enough_to_show_it():
     status, reasons = verdict(Well("x", 4, 0.5, expected="0"), [], amplicons=100)
     assert (status, "swapped well" in reasons) == ("fail", True)

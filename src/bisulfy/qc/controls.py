@@ -1,4 +1,7 @@
-"""How far a control is from its expected level, as a whole and at each amplicon."""
+"""How far a control is from its expected level, as a whole and at each amplicon.
+
+A mixed standard that is off at only some amplicons shows PCR bias, which other samples share.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +10,8 @@ from typing import NamedTuple
 
 # The chance that a control which lies just within its tolerance is said to be outside it.
 _FALSE_ALARMS = 0.01
+# A standard that is off at more amplicons than this, and at most of them, may be another sample.
+_FEW_AMPLICONS = 2
 
 
 class Reading(NamedTuple):
@@ -48,3 +53,37 @@ def find_misses(readings: Sequence[Reading], expected: float, tolerance: float) 
         for reading in readings
     )
     return Misses(whole, off, whole.distance_from(expected) > tolerance and not spared)
+
+
+def find_pcr_biases(
+    standards: Sequence[tuple[float, Sequence[Reading]]], tolerance: float
+) -> dict[str, float]:
+    """Give the amplicons at which PCR favours one state, and the factor on the odds of methylation.
+
+    `standards` has the expected level and the readings of each control that has not failed.
+    """
+    mixed = [(expected, readings) for expected, readings in standards if 0 < expected < 1]
+    biases: dict[str, float] = {}
+    for expected, readings in mixed:
+        _, off, alike = find_misses(readings, expected, tolerance)
+        if alike or len(off) > max(_FEW_AMPLICONS, len(readings) / 2):
+            continue
+        for amplicon, level, molecules in off:
+            # Half a molecule of each state keeps the odds finite.
+            odds = (level * molecules + 0.5) / ((1 - level) * molecules + 0.5)
+            bias = odds * (1 - expected) / expected
+            # A standard that is right where this bias would have put it off clears the amplicon.
+            if not any(
+                abs(other.level - level_due) <= tolerance / 2
+                and other.distance_from(under_bias(level_due, bias)) > tolerance / 2
+                for level_due, others in mixed
+                for other in others
+                if other.amplicon == amplicon
+            ):
+                biases.setdefault(amplicon, bias)
+    return biases
+
+
+def under_bias(level: float, bias: float) -> float:
+    """Give the level that is read where PCR multiplies the odds of methylation by `bias`."""
+    return bias * level / (bias * level + 1 - level)

@@ -7,7 +7,7 @@ import polars as pl
 
 from bisulfy.core.messages import counted, name_some, percent
 from bisulfy.options.call import CallOptions, QualityOptions
-from bisulfy.qc.controls import Reading, find_misses
+from bisulfy.qc.controls import Reading, find_misses, find_pcr_biases, under_bias
 from bisulfy.qc.evidence import BLANK, STRAY_READS, USEFUL_DEPTH, gather_evidence
 
 STATUSES = PASS, WARN, FAIL = ("pass", "warn", "fail")
@@ -34,6 +34,8 @@ _LEAST_DEPTHS = {"amplicon": 30, "shotgun": 5, "rrbs": 5}
 _MOST_CLONES = 192
 _MOSTLY_COPIES = 0.5
 _AMPLICONS_NAMED = 20
+# Levels near 0 and 1 are hardly moved by PCR bias, and need no warning of it.
+_MOST_PCR_SHIFT = 0.03
 
 _REAL_METHYLATION = "if non-CpG methylation is real (plants, neurons), use --no-conversion-check"
 _LOSSES = {
@@ -70,9 +72,13 @@ def judge(
 ) -> pl.DataFrame:
     """Give `samples` with `status`, and with `reasons`, the gravest first."""
     evidence = gather_evidence(samples, amplicons, options, call_options.conversion_control)
+    rows = evidence.to_dicts()
+    found = {row["sample"]: _findings(row, options, call_options) for row in rows}
+    for name, finding in _shared_pcr_bias(rows, found, amplicons, options):
+        found[name].append(finding)
     statuses, reasons = [], []
-    for sample in evidence.iter_rows(named=True):
-        findings = sorted(_findings(sample, options, call_options), key=lambda f: f.status != FAIL)
+    for findings in found.values():
+        findings.sort(key=lambda finding: finding.status != FAIL)
         statuses.append(findings[0].status if findings else PASS)
         reasons.append(
             REASON_SEPARATOR.join(f.problem + REMEDY_SEPARATOR + f.remedy for f in findings)
@@ -90,7 +96,7 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
     if empty := [*_emptiness(sample, options)]:
         return empty
     findings = [*_conversion(sample, options, calling)]
-    failed = any(finding.status == FAIL for finding in findings)
+    failed = _fail(findings)
     findings += [*_noise(sample), *_losses(sample, options)]
     if sample["used"] == 0:
         # The rest would only say this again.
@@ -101,6 +107,10 @@ def _findings(sample: Evidence, options: QualityOptions, calling: CallOptions) -
         # Poor conversion costs reads at every amplicon, and no depth would make up for it.
         return [*findings, *_dropouts(sample)]
     return [*findings, *_doubtful_amplicons(sample), *_dropouts(sample), *_depth(sample, options)]
+
+
+def _fail(findings: Sequence[Finding]) -> bool:
+    return any(finding.status == FAIL for finding in findings)
 
 
 def _on_target(sample: Evidence) -> int:
@@ -256,12 +266,19 @@ def _low_conversion(conversion: float, options: QualityOptions) -> Iterator[tupl
             return
 
 
+def _standard(sample: Evidence) -> tuple[float, list[Reading]]:
+    return float(sample["expected"]), [Reading(**reading) for reading in sample["readings"]]
+
+
+def _control_tolerance(options: QualityOptions) -> float:
+    return min(options.warn_control, options.fail_control)
+
+
 def _control(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
     if not sample["readings"]:
         return
-    expected, readings = float(sample["expected"]), [Reading(**r) for r in sample["readings"]]
-    tolerance = min(options.warn_control, options.fail_control)
-    whole, off, alike = find_misses(readings, expected, tolerance)
+    expected, readings = _standard(sample)
+    whole, off, alike = find_misses(readings, expected, _control_tolerance(options))
     if not (off or alike):
         return
     # Bias at a few amplicons is what a standard is there to show, and leaves its counts true.
@@ -296,6 +313,30 @@ def _control(sample: Evidence, options: QualityOptions) -> Iterator[Finding]:
                 "check that the standard is pure at these places"
             )
     yield Finding(status, problem, remedy)
+
+
+def _shared_pcr_bias(
+    samples: Sequence[Evidence],
+    found: Mapping[str, Sequence[Finding]],
+    amplicons: pl.DataFrame,
+    options: QualityOptions,
+) -> Iterator[tuple[str, Finding]]:
+    """Give the samples whose levels are moved by a PCR bias that the run's standards show."""
+    sound = [sample for sample in samples if not _fail(found[sample["sample"]])]
+    standards = [_standard(sample) for sample in sound if sample["readings"]]
+    if not (biases := find_pcr_biases(standards, _control_tolerance(options))):
+        return
+    moved: dict[str, list[str]] = {s["sample"]: [] for s in sound if s["expected"] is None}
+    levels = amplicons.filter(pl.col("amplicon").cast(pl.String).is_in(list(biases)))
+    for name, amplicon, level in levels.select("sample", "amplicon", "level").drop_nulls().rows():
+        if name in moved and abs(under_bias(level, 1 / biases[amplicon]) - level) > _MOST_PCR_SHIFT:
+            direction = "high" if biases[amplicon] > 1 else "low"
+            moved[name].append(f"{amplicon} (too {direction})")
+    remedy = "try another annealing temperature or other primers there"
+    for name, places in moved.items():
+        if places:
+            problem = f"a standard of this run shows PCR bias at {_name_amplicons(places)}"
+            yield name, Finding(WARN, problem, remedy)
 
 
 def _doubtful_amplicons(sample: Evidence) -> Iterator[Finding]:
