@@ -96,6 +96,25 @@ def test_a_shallow_panel_on_a_genome_is_not_taken_for_copies(call, true_level, d
     assert fates(result) == {"used": len(molecules)}
 
 
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("products", "step", "true_level"), [(2, 18, 0), (2, 25, 0.4), (3, 30, 1), (30, 25, 0.4)]
+)
+def test_nested_and_tiled_products_are_not_copies(call, paired, products, step, true_level):
+    rng, molecules = random.Random(45), []
+    for n in range(products):
+        piece = GENOME[500 + n * step :][:170]
+        strand = reverse_complement(piece) if n % 2 else piece
+        molecules += [treated(strand, true_level, rng) for _ in range(40)]
+    result = call(GENOME[:2_000], *sequenced(molecules, paired=paired))
+    assert (sample(result).library, sample(result).used) == ("amplicon", len(molecules))
+
+
+def test_a_few_scattered_molecules_are_known_by_their_repeated_patterns(call):
+    result = call(GENOME, *sequenced(sheared(25, 0.5, 46) * 40))
+    assert fates(result) == {"used": 25, "duplicate": 975}
+
+
 def test_an_amplicon_among_sheared_reads_keeps_its_depth(call):
     rng = random.Random(34)
     product = [treated(GENOME[5_000:5_200], 0.5, rng) for _ in range(300)]
@@ -185,6 +204,13 @@ def test_too_few_umis_for_the_molecules_bias_no_level(call):
         result = call(AMPLICON, reads, umi="NNNNN")
         assert sample(result).used > molecules / 2
         assert level(result) == pytest.approx(0.2, abs=0.03)
+
+
+def test_crowded_umis_do_not_bring_back_the_bias_of_pcr(call):
+    rng, reads = random.Random(47), []
+    for n in range(500):
+        reads += ["".join(rng.choices("ACGT", k=6)) + STATES[n % 2 == 0]] * (2 if n % 2 else 9)
+    assert level(call(AMPLICON, reads, umi="N" * 6)) == pytest.approx(0.5, abs=0.04)
 
 
 def test_a_samples_index_in_the_names_is_no_umi(tmp_path):

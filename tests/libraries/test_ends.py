@@ -24,6 +24,13 @@ def test_end_repair_lowers_no_level(call, paired, cycles, most):
     assert level(call(GENOME, *reads, ignore_3p_r2=0)) < 0.685
 
 
+def test_a_repair_that_reaches_past_the_middle_leaves_the_sound_end(call):
+    molecules = repaired(sheared(4_000, 0.9, 41, lengths=(130, 170)), 95, 42)
+    result = call(GENOME, *sequenced(molecules))
+    assert level(result) == pytest.approx(0.9, abs=0.01)
+    assert sample(result).hidden_5p == 0
+
+
 @pytest.mark.parametrize("paired", [False, True])
 @pytest.mark.parametrize("true_level", [0, 1])
 def test_random_primers_move_neither_level_nor_conversion(call, paired, true_level):
@@ -96,6 +103,16 @@ def test_a_trimmers_choice_moves_no_level(call, adapter, complementary):
         reads = (reverse_complement(m) if complementary else m for m in molecules)
         result = call(amplicon, [trimmed.sub("", read[:cycles]) for read in reads])
         assert set(counts(result).values()) == {(15, 45)}
+
+
+def test_a_few_trimmed_pairs_are_known_as_trimmed(call):
+    amplicon = between_primers(random_dna(100, 43) + "ACGA" + random_dna(100, 44))
+    cycles = len(amplicon) - amplicon.index(random_dna(100, 43)) - 101
+    firsts, seconds = sequenced([converted(amplicon, n % 4 == 0) for n in range(24)], cycles)
+    seconds = [read.removesuffix("A") for read in seconds]
+    result = call(amplicon, [read[:80] for read in firsts], seconds)
+    assert sample(result).pretrimmed == "yes"
+    assert set(counts(result).values()) <= {(6, 18), (0, 0)}
 
 
 @pytest.mark.parametrize("overrun", [4, 5, 6])

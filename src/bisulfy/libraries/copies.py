@@ -32,6 +32,10 @@ _SATURATED = 0.5
 _FEW_MIXED = 1.02
 # A stack of reads that disagree is a PCR product, if it is this many times its bin's families.
 _STACK_READS, _STACK_DISSENT = 20, 0.05
+# Among crowded UMIs, one is a misreading of another that has this many times its reads.
+_CROWDED_RATIO = 20
+# A vote beside the states of a call: the read shows that there is no CpG.
+_NO_CPG = METHYLATED | UNMETHYLATED
 _FREE, _SLOTS_PER_UMI = -1, 16
 _BOTH_STARTS = LEFT_START | RIGHT_START
 
@@ -76,9 +80,9 @@ def collapse_copies(called: CalledMolecules, panel: Panel) -> None:
 def read_starts(molecules: Records) -> tuple[Ints, Ints]:
     """Give two numbers that are equal in copies: both ends of a pair, or a side and its end."""
     ends, left, right = molecules["ends"] & _BOTH_STARTS, molecules["left"], molecules["right"]
-    return np.where(ends == _BOTH_STARTS, left, -ends.astype(np.int64) - (1 << 40)), np.where(
-        ends == LEFT_START, left, right
-    )
+    # A lone read's side becomes a number far below any position.
+    sides = -ends.astype(np.int64) - (1 << 40)
+    return np.where(ends == _BOTH_STARTS, left, sides), np.where(ends == LEFT_START, left, right)
 
 
 def _place_keys(molecules: Records, bins: Ints) -> Ints:
@@ -215,6 +219,9 @@ def _follow_umis(
 
         ACGT 40  ->  ACGA 3  ->  TCGA 1         CCGT 35 stays apart
 
+    Where most UMIs have a neighbour by chance, that would merge small families into large ones,
+    and so bring back the bias of PCR. There a misreading must be far rarer than its source.
+
     A UMI enters the `queue` once at most, and most `slots` stay free.
     """
     for row in range(len(umis)):
@@ -229,8 +236,7 @@ def _follow_umis(
             head + 1 == len(umis) or places[head + 1] != place
         )
         bases = 0 if alone or taken[head] >= _SATURATED else _length_of(umis[head])
-        # Where most UMIs have a neighbour by chance, single reads would all join in one chain.
-        margin = 1 if 3 * bases * taken[head] > 1 else -1
+        ratio, margin = (_CROWDED_RATIO, 0) if 3 * bases * taken[head] > 1 else (2, -1)
         while done < waiting:
             row, done = queue[done], done + 1
             for change in range(4 * bases):
@@ -239,7 +245,7 @@ def _follow_umis(
                 if (
                     other != _FREE
                     and leaders[other] == _FREE
-                    and reads[row] >= 2 * reads[other] + margin
+                    and reads[row] >= ratio * reads[other] + margin
                 ):
                     leaders[other], queue[waiting], waiting = head, other, waiting + 1
 
@@ -300,13 +306,13 @@ def _widest(members: Ints, molecules: Records) -> int:
 
 @inlined_step
 def _vote_of(member: int, site: int, molecules: Records, calls: Calls) -> tuple[int, int]:
-    """Give what a member shows at a site: its state, or 3 for no CpG; and its evidence."""
+    """Give what a member shows at a site: its state or `_NO_CPG`, and its evidence."""
     i = site - molecules[member]["first_site"]
     if not 0 <= i < molecules[member]["sites"]:
         return NO_CALL, 0
     call = calls.offsets[member] + i
     evidence = int(calls.evidence[call])
-    return (3 if evidence & DESTROYED else int(calls.states[call])), evidence
+    return (_NO_CPG if evidence & DESTROYED else int(calls.states[call])), evidence
 
 
 @inlined_step
@@ -316,7 +322,7 @@ def _count_votes(site: int, voters: Ints, molecules: Records, calls: Calls) -> t
         vote, _ = _vote_of(member, site, molecules, calls)
         methylated += vote == METHYLATED
         unmethylated += vote == UNMETHYLATED
-        destroyed += vote == 3
+        destroyed += vote == _NO_CPG
     return methylated, unmethylated, destroyed
 
 
@@ -331,13 +337,13 @@ def _agree_on(
     """
     methylated, unmethylated, destroyed = _count_votes(site, voters, molecules, calls)
     if destroyed >= methylated + unmethylated:
-        choice = 3 if destroyed > methylated + unmethylated else NO_CALL
+        choice = _NO_CPG if destroyed > methylated + unmethylated else NO_CALL
     elif lot >= 0:
         choice = METHYLATED if lot * (methylated + unmethylated) < methylated else UNMETHYLATED
+    elif methylated == unmethylated:
+        choice = NO_CALL
     else:
-        choice = METHYLATED * (methylated > unmethylated) + UNMETHYLATED * (
-            methylated < unmethylated
-        )
+        choice = METHYLATED if methylated > unmethylated else UNMETHYLATED
     # One good read makes the call clear. Any other evidence must be common to all.
     common, clear = -1 if choice != NO_CALL else 0, 0
     for member in voters:
@@ -345,7 +351,8 @@ def _agree_on(
         if vote == choice != NO_CALL:
             common, clear = common & evidence, clear | evidence & CLEAR
     call = calls.offsets[kept] + site - molecules[kept]["first_site"]
-    calls.states[call], calls.evidence[call] = choice % 3, common | clear
+    calls.states[call] = NO_CALL if choice == _NO_CPG else choice
+    calls.evidence[call] = common | clear
 
 
 @step

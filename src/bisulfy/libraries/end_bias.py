@@ -59,17 +59,40 @@ def _beyond_own_site(sites: Records, methylated: Records) -> Floats:
 def _biased_bases(
     records: Records, owners: Ints, places: Ints, values: Floats, tolerated: float
 ) -> list[int]:
-    """Give how far from each of the `HiddenEnds` the values differ from the inner ones."""
-    within = (places >= records["left"][owners]) & (places < records["right"][owners])
-    owners, places, values = owners[within], places[within], values[within]
-    if not len(values):
-        return [0] * len(HiddenEnds._fields)
-    from_left, from_right = places - records["left"][owners], records["right"][owners] - 1 - places
-    on_right = from_right < from_left
-    distances = np.minimum(from_left, from_right).clip(0, _FURTHEST)
-    is_far = records["ends"][owners] & np.where(on_right, RIGHT_START, LEFT_START) == 0
-    ends = (on_right ^ records["strand"][owners]) + 2 * is_far
+    """Give how far from each of the `HiddenEnds` the values differ from the inner ones.
 
+    A long bias reaches the middle, and then the sound end differs from the middle too. So only the
+    worst end is hidden at a time, and the others are held against the middle of what is left.
+    """
+    left, right, starts, strands = (
+        records[name][owners] for name in ("left", "right", "ends", "strand")
+    )
+    # These have a row for the left end and one for the right.
+    distances = np.array([places - left, right - 1 - places])
+    is_far = np.array([starts & LEFT_START, starts & RIGHT_START]) == 0
+    ends = np.array([strands, 1 - strands]) + 2 * is_far
+    hidden = np.zeros(len(HiddenEnds._fields), np.int64)
+    while True:
+        beyond = distances - hidden[ends]
+        shown = np.flatnonzero(beyond.min(axis=0) >= 0)
+        if not len(shown):
+            break
+        nearer = (beyond[1] < beyond[0])[shown].astype(np.int64), shown
+        gains = _gains(ends[nearer], beyond[nearer], values[shown], len(records), tolerated)
+        gains[np.arange(_FURTHEST) >= _FURTHEST - hidden[:, None]] = 0
+        if gains.max() <= 0:
+            break
+        end, last = divmod(gains.argmax(), _FURTHEST)
+        hidden[end] += last + 1
+    return [int(bases) for bases in hidden]
+
+
+def _gains(ends: Ints, distances: Ints, values: Floats, molecules: int, tolerated: float) -> Floats:
+    """Give, by end and last distance, what hiding a stretch surely gains.
+
+    That is the bias of its values, if each of them costs what is `tolerated`.
+    """
+    distances = distances.clip(max=_FURTHEST)
     inner = values[distances >= np.quantile(distances, 1 - _INNER_SHARE)]
     excess, cells = values - inner.mean(), ends * (_FURTHEST + 1) + distances
     shape = len(HiddenEnds._fields), _FURTHEST + 1
@@ -78,15 +101,10 @@ def _biased_bases(
         for weights in (None, excess, excess**2)
     )
     # Calls of one molecule go together, so they count for less the more of them a stretch holds.
-    per_molecule = (
-        counts
-        / np.maximum(np.bincount(ends, minlength=shape[0]) / len(values) * 2 * len(records), 1)[
-            :, None
-        ]
-    )
+    with_that_end = 2 * molecules * np.bincount(ends, minlength=shape[0]) / len(values)
+    per_molecule = counts / np.maximum(with_that_end, 1)[:, None]
     variances = np.maximum(squares, counts * inner.var()) * (1 + per_molecule)
     variances += counts**2 * inner.var() / len(inner)
-    # The stretch to hide is the one that surely gains most, if each call costs what is tolerated.
     is_sure = sums**2 > _LEAST_Z**2 * np.maximum(variances, 1)
-    gains = (np.abs(sums) - 2 * np.sqrt(variances) - tolerated * counts) * is_sure
-    return [int(own.argmax()) + 1 if own.max() > 0 else 0 for own in gains]
+    gains: Floats = (np.abs(sums) - 2 * np.sqrt(variances) - tolerated * counts) * is_sure
+    return gains

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from bisulfy.calling.calls import Calls
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.errors import InputError
@@ -40,6 +41,12 @@ _LEAST_MOLECULES = 50
 
 # Reads that start this near each other are a stack, and the ring around it reaches this far.
 _STACK_REACH, _RING_REACH = 12, 36
+# A stack is sharp if its first base starts this many times the reads of a usual base near it.
+_SHARPNESS = 10
+# Fewer stacks than this are a small panel, even if the reads of each are all alike.
+_FEW_PLACES = 12
+# Among neighbours, a PCR product is known only by a stack of this many reads.
+_LEAST_PRODUCT_READS = 15
 # Copies of one molecule disagree at fewer of their calls than this, errors aside.
 _COPIES_DISAGREE = 0.02
 # A cut site may follow an inline UMI, and a spacer that has one of several lengths.
@@ -214,6 +221,9 @@ def _kind_of(
                    ==========                               ==========
                    ==========                                  ===========
                    ==========                                       =========
+
+    Nested and tiled products have neighbours too. Their reads differ within a stack as they do
+    between stacks, where copies differ only if two molecules share a place by chance.
     """
     records = called.molecules.records
     if not len(records):
@@ -227,21 +237,29 @@ def _kind_of(
     at_edge |= (ends & RIGHT_START != 0) & (
         abs(records["end"] - amplicons["insert_end"]) <= EDGE_SLACK
     )
-    stacked = _in_lone_stack(records)
+    stacked, sharp = _in_stacks(records)
     if (at_edge & (stacked | (len(records) < _LEAST_MOLECULES))).mean() > 0.5:
         return LibraryKind.AMPLICON, True
 
     stacks = called.take(np.flatnonzero(stacked))
-    if stacked.mean() >= 0.2 and _disagreement(stacks) > _COPIES_DISAGREE + error_rate:
+    disagreement = _disagreement(stacks.calls, _place_numbers(stacks.molecules.records))
+    if stacked.mean() >= 0.2 and disagreement > _COPIES_DISAGREE + error_rate:
         return LibraryKind.AMPLICON, stacked.mean() > 0.9
     if stacked.mean() > 0.7 and not _have_mixed_patterns(stacks):
         return LibraryKind.AMPLICON, False
-    return LibraryKind.SHOTGUN if len(records) >= _LEAST_MOLECULES else LibraryKind.UNKNOWN, False
+    if len(records) < _LEAST_MOLECULES:
+        return LibraryKind.UNKNOWN, False
+    if sharp.mean() > 0.7 and _are_products(called.take(np.flatnonzero(sharp)), error_rate):
+        return LibraryKind.AMPLICON, False
+    return LibraryKind.SHOTGUN, False
 
 
-def _in_lone_stack(records: Records) -> Bools:
-    """Tell which molecules' reads all start with others, where few start a little further on."""
-    stacked = np.ones(len(records), bool)
+def _in_stacks(records: Records) -> tuple[Bools, Bools]:
+    """Tell which molecules' reads all start in a lone stack, and which in a sharp one.
+
+    Few reads start in the ring around a lone stack. A sharp one may have other stacks there.
+    """
+    stacked, sharp = np.ones((2, len(records)), bool)
     for side, start in (("left", LEFT_START), ("right", RIGHT_START)):
         known = np.flatnonzero(records["ends"] & start)
         known = known[records[side][known].argsort()]
@@ -253,7 +271,21 @@ def _in_lone_stack(records: Records) -> Bools:
         stacked[known] &= (
             (same > 1) & (_STACK_REACH * same > near) & (4 * (within_ring - near) < near)
         )
-    return stacked
+        sharp[known] &= 2 * _RING_REACH * (same - 1) > _SHARPNESS * (within_ring - same)
+    return stacked, sharp
+
+
+def _are_products(stacks: CalledMolecules, error_rate: float) -> bool:
+    """Tell whether stacks that lie close together are each of many molecules."""
+    records = stacks.molecules.records
+    places = np.unique(np.array(read_starts(records)), axis=1).shape[1]
+    if len(records) < _LEAST_PRODUCT_READS * places:
+        return False
+    if places < _FEW_PLACES:
+        return True
+    between = _disagreement(stacks.calls, records["sample"].astype(np.int64))
+    within = _disagreement(stacks.calls, _place_numbers(records))
+    return within > max(_COPIES_DISAGREE + error_rate, between / 2)
 
 
 def _places(records: Records) -> tuple[Ints, Bools]:
@@ -271,13 +303,16 @@ def _one_of_each_place(records: Records) -> Ints:
     return converted
 
 
-def _disagreement(stacks: CalledMolecules) -> float:
-    """Give the chance that two reads of one place differ at a CpG."""
-    calls = stacks.calls
-    order, is_first = _places(stacks.molecules.records)
+def _place_numbers(records: Records) -> Ints:
+    order, is_first = _places(records)
     places = np.empty_like(order)
     places[order] = is_first.cumsum()
-    cells = np.repeat(places, np.diff(calls.offsets)) << 32 | calls.sites
+    return places
+
+
+def _disagreement(calls: Calls, groups: Ints) -> float:
+    """Give the chance that two molecules of one group differ at a CpG."""
+    cells = np.repeat(groups, np.diff(calls.offsets)) << 32 | calls.sites
     _, own = np.unique(cells, return_inverse=True)
     methylated, unmethylated = (
         np.bincount(own, calls.states == state) for state in (METHYLATED, UNMETHYLATED)
@@ -301,7 +336,7 @@ def _have_mixed_patterns(stacks: CalledMolecules) -> bool:
     mixed = np.count_nonzero(seen == METHYLATED | UNMETHYLATED)
     starts = stacks.molecules.records["start"][repeated]
     stacks_apart = len(np.unique(starts // _RING_REACH))
-    return bool(stacks_apart >= _LEAST_MOLECULES and mixed > 0.2 * len(seen))
+    return bool(stacks_apart >= _FEW_PLACES and mixed > 0.2 * len(seen))
 
 
 def _starts_at_cut_sites(records: Records, panel: Bytes) -> bool:
@@ -334,7 +369,8 @@ def _read_lengths(lengths: Ints) -> ReadLengths:
         return ReadLengths.VARIED
     if not varied:
         return ReadLengths.FIXED
+    if len(mates) == 2:
+        return ReadLengths.TRIMMED
     # Single reads of other instruments differ in length too, but few are near the longest.
-    by_cycles = len(mates) == 2 or np.mean(varied[0] > varied[0].max() - 5) > 0.1
-    is_trimmed = by_cycles and len(lengths) >= _LEAST_MOLECULES
-    return ReadLengths.TRIMMED if is_trimmed else ReadLengths.VARIED
+    by_cycles = len(lengths) >= _LEAST_MOLECULES and np.mean(mates[0] > mates[0].max() - 5) > 0.1
+    return ReadLengths.TRIMMED if by_cycles else ReadLengths.VARIED
