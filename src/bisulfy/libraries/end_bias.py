@@ -24,9 +24,9 @@ _LEAST_Z = 4.5
 _CONTROL_MOLECULES = 10_000
 
 
-def measure_end_bias(distinct: CalledMolecules, cpgs: Ints) -> HiddenEnds:
-    """Give the bases to hide at each kind of end. No two of the molecules are copies."""
-    molecules, calls = distinct
+def measure_end_bias(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> HiddenEnds:
+    """Give the bases to hide at each kind of end. No two `distinct` molecules are copies."""
+    molecules, calls = glimpsed.take(distinct, rows=False)
     records = molecules.records
     called = np.flatnonzero(calls.states != NO_CALL)
     owners = calls.offsets.searchsorted(called, "right") - 1
@@ -35,7 +35,7 @@ def measure_end_bias(distinct: CalledMolecules, cpgs: Ints) -> HiddenEnds:
     by_cpgs = _biased_bases(records, owners, places, residuals, _TOLERATED_AT_CPGS)
 
     every = -(-len(records) // _CONTROL_MOLECULES)
-    molecules = distinct.take(np.arange(0, len(records), every)).molecules
+    molecules = glimpsed.take(distinct[::every]).molecules
     columns = np.flatnonzero(molecules.classes & CONTROL)
     owners = molecules.offsets.searchsorted(columns, "right") - 1
     places = columns + (molecules.records["start"] - molecules.offsets[:-1])[owners]

@@ -132,7 +132,8 @@ class Profiler(Generic[Held]):
             if profile := self._profile(glance, complete=False):
                 return profile
         if last or self._molecules == _PROFILE_MOLECULES or self._cost >= _MOST_COST:
-            return self._profile(Glimpse.joined(self._seen), complete=True)
+            whole, self._seen = Glimpse.joined(self._seen), []
+            return self._profile(whole, complete=True)
         return None
 
     def _profile(self, glimpse: Glimpse, complete: bool) -> Profile | None:
@@ -151,8 +152,8 @@ class Profiler(Generic[Held]):
         if self.provenance.is_merged:
             return profile._replace(final=True)
         if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
-            distinct = called.take(_one_of_each_place(records))
-            profile = profile._replace(hidden=measure_end_bias(distinct, self._index.cpgs))
+            distinct = _one_of_each_place(records)
+            profile = profile._replace(hidden=measure_end_bias(called, distinct, self._index.cpgs))
         umis = self._umi_source(glimpse.umis)
         profile = profile._replace(read_lengths=_read_lengths(glimpse.lengths), umis=umis)
         return under_options(profile, options)
