@@ -132,14 +132,14 @@ def _sites(folder: Path, scratch: Path | None) -> tuple[LongTable, str]:
         )
     if not sites:
         raise InputError(path, "holds no site; see samples.tsv for what became of the reads")
-    for batch in sites.changed(lambda piece: piece.select("sample", *SITE)).batches():
-        if _has_repeats(batch):
-            raise unsound
+    if any(map(_has_repeats, sites.batches())):
+        raise unsound
     return sites, _describe_flagged(pl.concat(flags))
 
 
 def _has_repeats(sites: pl.DataFrame) -> bool:
     # As `call` writes them, each sample and contig is one run of rising positions.
+    sites = sites.select("sample", *SITE)
     run = pl.struct(pl.col("sample", "contig").to_physical())
     firsts = sites.filter((pl.col("pos").diff() <= 0).fill_null(True) | (run != run.shift()))
     if firsts.n_unique(["sample", "contig"]) == len(firsts):
@@ -163,8 +163,8 @@ def _without_flagged(sites: LongTable, scratch: Path | None) -> LongTable:
 
     Other flagged rows stay, without their counts, so that the samples' CpG reports still line up.
     """
-    flagged = sites.changed(lambda piece: piece.filter(~unflagged(), ~_FAILED).select(SITE))
-    unfit = reduce(lambda some, more: pl.concat([some, more]).unique(), flagged.batches())
+    flagged = (rows.filter(~unflagged()).filter(~_FAILED).select(SITE) for rows in sites.batches())
+    unfit = reduce(lambda some, more: pl.concat([some, more]).unique(), flagged)
     for piece in in_pieces(sites):
         here = piece.filter(unflagged()).select(SITE).join(unfit, on=SITE, how="semi")
         unfit = unfit.join(here, on=SITE, how="anti")

@@ -15,6 +15,7 @@ import polars as pl
 PIECE_ROWS = 1 << 20
 # A table stays in memory while it takes at most so many bytes for each of `PIECE_ROWS`.
 _SHORT_BYTES, _ROOMY_BYTES = 64, 384
+_KEY = "filed under"
 
 
 class _Extent(NamedTuple):
@@ -68,8 +69,9 @@ class LongTable:
         if len(keys) and keys.eq_missing(keys[0]).all():
             self.append(keys[0], rows)
         else:
-            for (value,), part in rows.group_by(keys.alias("key"), maintain_order=True):
-                self.append(value, part.select(rows.columns))
+            keyed = rows.with_columns(keys.alias(_KEY))
+            for (value,), part in keyed.partition_by(_KEY, include_key=False, as_dict=True).items():
+                self.append(value, part)
 
     def changed(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
         """Give this finished table with `change` made to each piece as it is read."""
@@ -92,12 +94,17 @@ class LongTable:
         keys, rows = list[Any](), 0
         for key, size in self._rows.items():
             if keys and rows + size > PIECE_ROWS:
-                yield self.collect(*keys)
+                yield self._batch(keys)
                 keys, rows = [], 0
             keys.append(key)
             rows += size
         if keys:
-            yield self.collect(*keys).rechunk() if len(keys) > 1 else self.collect(*keys)
+            yield self._batch(keys)
+
+    def _batch(self, keys: list[Any]) -> pl.DataFrame:
+        # Many short keys are quicker to work on in one chunk. A long one is not worth a copy.
+        rows = self.collect(*keys)
+        return rows.rechunk() if len(keys) > 1 else rows
 
     def _store(self, piece: pl.DataFrame) -> pl.DataFrame | _Extent:
         if self._file is None:
@@ -144,5 +151,5 @@ def whole(rows: Rows) -> pl.DataFrame:
 def in_pieces(rows: Rows) -> Iterator[pl.DataFrame]:
     """Give a table of either kind in one or more pieces."""
     if len(rows) <= PIECE_ROWS:
-        return iter([whole(rows)])
+        return iter([whole(rows).rechunk()])
     return rows.pieces() if isinstance(rows, LongTable) else rows.iter_slices(PIECE_ROWS)
