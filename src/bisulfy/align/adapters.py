@@ -29,8 +29,10 @@ LEAST_ADAPTER = 7
 # The low five bits tell letters apart in either case, and twelve of those fit one number.
 _BITS, _LETTER_MASK = 5, 0b11111
 _WINDOW_MASK = (1 << _BITS * _START_LENGTH) - 1
+# TruSeq's start could be methylated DNA, so what that DNA reads if unmethylated is treated alike.
+_SOUGHT_STARTS = (*ADAPTER_STARTS, ADAPTER_STARTS[0].replace(b"CG", b"TG"))
 _PACKED_STARTS = np.array(
-    [reduce(lambda word, b: word << _BITS | b & _LETTER_MASK, s, 0) for s in ADAPTER_STARTS]
+    [reduce(lambda word, b: word << _BITS | b & _LETTER_MASK, s, 0) for s in _SOUGHT_STARTS]
 )
 
 # A longer unaligned end than this is not a mere sequencing error.

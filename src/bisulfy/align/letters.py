@@ -86,21 +86,24 @@ def likelier_orientation(reads: Reads, first: int) -> tuple[int, bool]:
     for mate in range(reads.mates):
         kept = _kept_cytosines(reads.bases[reads.starts[first + mate] : reads.ends[first + mate]])
         as_read, flipped = as_read + kept[mate], flipped + kept[1 - mate]
-    return int(flipped < as_read), 4 * min(as_read, flipped) < max(as_read, flipped)
+    return int(flipped < as_read), 4 * min(as_read, flipped) + 2 < max(as_read, flipped)
 
 
 @step
 def _kept_cytosines(read: Bytes) -> tuple[int, int]:
-    """Count the Cs before a pyrimidine, in a read and in its reverse complement.
+    """Count the runs of C before a pyrimidine, in a read and in its reverse complement.
 
-    Unlike those before an A, they are as many whichever strand's CpGs were converted.
+    Unlike those before an A, they are as many whichever strand's CpGs were converted. And the
+    poly-G that follows an adapter counts but once.
     """
     forward = backward = np.int32(0)
-    following = read[1:]
-    for i in range(len(following)):
-        base, then = np.uint8(read[i] & _UPPER_CASE), np.uint8(following[i] & _UPPER_CASE)
-        forward = np.int32(forward + ((base == C) & ((then == C) | (then == T))))
-        backward = np.int32(backward + ((then == G) & ((base == G) | (base == A))))
+    seconds, thirds = read[1:], read[2:]
+    for i in range(len(thirds)):
+        first, second = np.uint8(read[i] & _UPPER_CASE), np.uint8(seconds[i] & _UPPER_CASE)
+        third = np.uint8(thirds[i] & _UPPER_CASE)
+        then_pyrimidine, after_purine = (third == C) | (third == T), (first == G) | (first == A)
+        forward = np.int32(forward + ((second == C) & (first != C) & then_pyrimidine))
+        backward = np.int32(backward + ((second == G) & (third != G) & after_purine))
     return int(forward), int(backward)
 
 

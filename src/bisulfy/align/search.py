@@ -130,7 +130,8 @@ def _search_piece(
             mapq = _allowed_mapq(reads.mates, buffers)
         best = max(best, score)
         count = _add_leads(orientation, best, reads.mates, buffers, out, count)
-        if is_clear and (3 * best > _full_score(reads.mates, buffers) or mapq == 0):
+        # The wrong orientation would find some methylated reads, as if they were unconverted.
+        if is_clear or 4 * best > 3 * _full_score(reads.mates, buffers):
             break
     return count, best, mapq
 
@@ -147,29 +148,40 @@ def _search(
     """Gather and score the hits of one orientation."""
     mates, turn, may_hold_adapters = reads.mates, 0, True
     while turn <= _VARIANT_ROUND:
-        for mate in range(mates):
-            if turn == 0:
-                read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
-                load_probe(read, cycle, mate, orientation != mate, buffers)
-            if turn <= 1:
-                list_seeds(mate, 1 if turn else SEED_LENGTHS[0], index, buffers)
-            elif turn == _VARIANT_ROUND:
-                list_variant_seeds(mate, index, buffers)
-        for mate in range(mates):
-            find_buckets(mate, index, buffers)
-        for mate in range(mates):
-            if turn == _VARIANT_ROUND:
-                gather_variant_hits(mate, index, buffers)
-            else:
-                gather_hits(mate, _LIMITS[turn], index, buffers)
+        for mate in range(mates if turn == 0 else 0):
+            read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
+            load_probe(read, cycle, mate, orientation != mate, buffers)
+        assured = buffers.probes[0]["least_errors"], buffers.probes[1]["least_errors"]
+        _gather(turn, mates, index, buffers)
         _score_hits(mates, index, buffers)
+        if _is_exhausted(mates, buffers):
+            # Hits are left unscored, so this round has ruled nothing out.
+            for mate in range(mates):
+                buffers.probes[mate]["least_errors"] = assured[mate]
+                buffers.probes[mate]["is_crowded"] = True
+            break
         if _is_settled(turn, mates, buffers):
             break
         if not (may_hold_adapters and _cut_adapters(reads, first, buffers)):
             turn += 1
         may_hold_adapters = False
-        if turn and _is_exhausted(mates, buffers):
-            break
+
+
+@inlined_step
+def _gather(turn: int, mates: int, index: GenomeIndex, buffers: SearchBuffers) -> None:
+    """Gather a round's hits. The mates keep step, so that they wait for memory together."""
+    for mate in range(mates):
+        if turn <= 1:
+            list_seeds(mate, 1 if turn else SEED_LENGTHS[0], index, buffers)
+        elif turn == _VARIANT_ROUND:
+            list_variant_seeds(mate, index, buffers)
+    for mate in range(mates):
+        find_buckets(mate, index, buffers)
+    for mate in range(mates):
+        if turn == _VARIANT_ROUND:
+            gather_variant_hits(mate, index, buffers)
+        else:
+            gather_hits(mate, _LIMITS[turn], index, buffers)
 
 
 @inlined_step
@@ -236,9 +248,9 @@ def _allowed_mapq(mates: int, buffers: SearchBuffers) -> int:
     """Give the most that the mapping quality can be, as a better place may have been missed."""
     best = _best_score(mates, buffers)
     leader = int(buffers.probes[0]["best_score"] < best)
-    if best == UNSCORED or _is_exhausted(mates, buffers):
+    if best == UNSCORED:
         is_repeat = buffers.probes[0]["is_crowded"] or buffers.probes[mates - 1]["is_crowded"]
-        return 0 if is_repeat or best != UNSCORED else MAX_MAPQ
+        return 0 if is_repeat else MAX_MAPQ
     i = buffers.probes[leader]["best"]
     margin, least_errors, foreign, is_crowded = best, 0, 0, False
     # A mate that is not found beside the other may be from anywhere, and says nothing.
@@ -263,10 +275,14 @@ def _score_hits(mates: int, index: GenomeIndex, buffers: SearchBuffers) -> None:
         probe = buffers.probes[mate]
         first, end = (closest[mate], closest[mate] + 1) if turn < mates else (0, probe["screened"])
         others = _full_score(mates, buffers) - MATCH * probe["length"]
-        bar = _bar(mates, buffers) - others
+        missed = _missed_ceiling(1 - mate, buffers) if mates == 2 else 0
+        bar = _bar(mates, buffers)
         for i in range(first, min(end, probe["screened"])):
             hit = buffers.hits[mate, i]
-            if hit["ceiling"] < bar or hit["is_paired"] or _score(mate, i, index, buffers) < bar:
+            if hit["ceiling"] + others < bar or hit["is_paired"]:
+                continue
+            added = others if mates == 2 and _has_neighbour(mate, i, buffers) else missed
+            if hit["ceiling"] + added < bar or _score(mate, i, index, buffers) + added < bar:
                 continue
             hit["is_paired"] = True
             _rank(mate, i, buffers)
@@ -274,7 +290,25 @@ def _score_hits(mates: int, index: GenomeIndex, buffers: SearchBuffers) -> None:
                 _pair(mate, i, index, buffers)
             if _is_exhausted(mates, buffers):
                 return
-            bar = _bar(mates, buffers) - others
+            bar = _bar(mates, buffers)
+
+
+@inlined_step
+def _has_neighbour(mate: int, i: int, buffers: SearchBuffers) -> bool:
+    """Tell whether the other mate has a hit near enough to be a hit's partner."""
+    shift = buffers.hits[mate, i]["shift"]
+    for region in _regions_near(shift):
+        j = latest_hit(1 - mate, region, buffers)
+        while j != NONE:
+            if abs(buffers.hits[1 - mate, j]["shift"] - shift) <= MAX_MATE_DISTANCE:
+                return True
+            j = buffers.hits[1 - mate, j]["earlier"]
+    return False
+
+
+@inlined_step
+def _regions_near(shift: int) -> range:
+    return range((shift - MAX_MATE_DISTANCE) // REGION, (shift + MAX_MATE_DISTANCE) // REGION + 1)
 
 
 @inlined_step
@@ -324,11 +358,10 @@ def _pair(mate: int, i: int, index: GenomeIndex, buffers: SearchBuffers) -> None
     """Join a hit to those of the other mate near it, which is rescued if its seeds fall short."""
     hit, other, done = buffers.hits[mate, i], 1 - mate, 0
     for is_rescued in (False, True):
-        nearest, furthest = hit["shift"] - MAX_MATE_DISTANCE, hit["shift"] + MAX_MATE_DISTANCE
-        for region in range(nearest // REGION, furthest // REGION + 1):
+        for region in _regions_near(hit["shift"]):
             j = latest_hit(other, region, buffers)
             while j >= done:
-                if nearest <= buffers.hits[other, j]["shift"] <= furthest:
+                if abs(buffers.hits[other, j]["shift"] - hit["shift"]) <= MAX_MATE_DISTANCE:
                     _join(mate, i, j, index, buffers)
                 j = buffers.hits[other, j]["earlier"]
         missed = hit["score"] + _missed_ceiling(other, buffers)
