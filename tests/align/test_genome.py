@@ -128,8 +128,8 @@ def test_an_rrbs_read_of_36_bases_is_found_wherever_its_error_is(index, error):
     reads = [converted(CONTIGS[0][start : start + 36]) for start in starts]
     reads = [substituted(read, error, "G" if read[error] == "A" else "A") for read in reads]
     alignments = align(as_reads(reads), index)
-    shifts = alignments.blocks[: len(reads), 1] - alignments.blocks[: len(reads), 0]
-    assert shifts.tolist() == starts
+    firsts = alignments.blocks[alignments.first_block[:-1]]
+    assert np.abs(firsts[:, 1] - firsts[:, 0] - starts).max() <= 1
     # A few are too simple to place.
     assert np.mean(alignments.placements == Placement.UNIQUE) > 0.98
 

@@ -164,7 +164,7 @@ def _libraries(tally: Tally) -> pl.DataFrame:
             {
                 "library": first.kind.name.lower() if first.kind else None,
                 "pretrimmed": "yes"
-                if any(profile.read_lengths == ReadLengths.TRIMMED for profile in own)
+                if any(profile.read_lengths >= ReadLengths.TRIMMED for profile in own)
                 else "no",
                 "umis": first.umis,
                 "hidden_5p": int(hidden[::2].max()),

@@ -14,11 +14,15 @@ class LibraryKind(IntEnum):
 
 
 class ReadLengths(IntEnum):
-    """Whether reads vary in length by nature, have one length, or had that before a trimmer."""
+    """Whether reads vary in length by nature, have one length, or had that before a trimmer.
+
+    Some trimmers cut a last base that an adapter could start with, and others need more.
+    """
 
     VARIED = 0
     FIXED = 1
     TRIMMED = 2
+    GENTLY_TRIMMED = 3
 
 
 class HiddenEnds(NamedTuple):

@@ -155,7 +155,7 @@ class Profiler(Generic[Held]):
             distinct = _one_of_each_place(records)
             profile = profile._replace(hidden=measure_end_bias(called, distinct, self._index.cpgs))
         umis = self._umi_source(glimpse.umis)
-        profile = profile._replace(read_lengths=_read_lengths(glimpse.lengths), umis=umis)
+        profile = profile._replace(read_lengths=_read_lengths(glimpse.lengths, kind), umis=umis)
         return under_options(profile, options)
 
     def _umi_source(self, umis: Umis) -> str | None:
@@ -362,7 +362,7 @@ def _find_cut_sites(molecules: Records, panel: Bytes, cuts: Ints) -> None:
                 cuts[m, column] = cpg
 
 
-def _read_lengths(lengths: Ints) -> ReadLengths:
+def _read_lengths(lengths: Ints, kind: LibraryKind) -> ReadLengths:
     """Tell whether reads have one length, or had one when the instrument gave them."""
     mates = [mate[mate > 0] for mate in lengths.T if mate.any()]
     varied = [mate for mate in mates if mate.min() < mate.max()]
@@ -370,8 +370,17 @@ def _read_lengths(lengths: Ints) -> ReadLengths:
         return ReadLengths.VARIED
     if not varied:
         return ReadLengths.FIXED
+    if kind == LibraryKind.SHOTGUN and all(map(_keeps_last_bases, mates)):
+        return ReadLengths.GENTLY_TRIMMED
     if len(mates) == 2:
         return ReadLengths.TRIMMED
     # Single reads of other instruments differ in length too, but few are near the longest.
     by_cycles = len(lengths) >= _LEAST_MOLECULES and np.mean(mates[0] > mates[0].max() - 5) > 0.1
     return ReadLengths.TRIMMED if by_cycles else ReadLengths.VARIED
+
+
+def _keeps_last_bases(lengths: Ints) -> bool:
+    """Tell whether far fewer random reads lack one or two bases than end as an adapter starts."""
+    whole = np.count_nonzero(lengths == lengths.max())
+    nearly = np.count_nonzero(lengths >= lengths.max() - 2) - whole
+    return bool(whole >= _LEAST_MOLECULES and 30 * nearly < whole)

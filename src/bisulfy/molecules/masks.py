@@ -11,7 +11,7 @@ from bisulfy.align.adapters import ADAPTER_STARTS, LEAST_ADAPTER
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import NO_QUALITY, PHRED_OFFSET
 from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import COMPLEMENT, A, C, G, N, T, as_array
+from bisulfy.core.dna import COMPLEMENT, DELETED, A, C, G, N, T, as_array
 from bisulfy.core.jit import inlined_step, step
 from bisulfy.core.profile import LibraryKind, Profile, ReadLengths
 from bisulfy.molecules.records import LEFT_START, RIGHT_START
@@ -22,7 +22,14 @@ _TRIMMED = int(ReadLengths.TRIMMED)
 # By `ReadLengths`, the fewest bases of each adapter that are heeded. Reads of one length are
 # Illumina's, and others are of 454 or Ion Torrent. Any read ends like some adapter's first base.
 _NEVER = LEAST_ADAPTER
-_LEAST_HEEDED = np.array([[3, 3, 3, 3, 3, 3, _NEVER], [1, 2, *[_NEVER] * 5], [1, 1, *[_NEVER] * 5]])
+_LEAST_HEEDED = np.array(
+    [
+        [3, 3, 3, 3, 3, 3, _NEVER],
+        [1, 2, *[_NEVER] * 5],
+        [1, 1, *[_NEVER] * 5],
+        [3, 3, *[_NEVER] * 5],
+    ]
+)
 # A base is hopeless up to Q12, an error in 16, if its read's best is this much better.
 _HOPELESS_QUALITY, _HOPELESS_DROP = PHRED_OFFSET + 12, 10
 # A stretch of such bases is hopeless once it is expected to hold this many errors.
@@ -44,6 +51,7 @@ class Masks(NamedTuple):
     cut_sites: bool
     adapters: bool
     hopeless: bool
+    misread_guanines: bool
 
     @classmethod
     def of(cls, profile: Profile, options: CallOptions) -> Self:
@@ -56,6 +64,8 @@ class Masks(NamedTuple):
             cut_sites=profile.kind == LibraryKind.RRBS and not profile.final,
             adapters=not (profile.final or options.ignores_ends),
             hopeless=not profile.final and options.min_quality is None,
+            # On 454 and Ion Torrent, another base there comes of a miscounted run.
+            misread_guanines=not profile.final and profile.read_lengths != ReadLengths.VARIED,
         )
 
 
@@ -85,7 +95,7 @@ def mask_read(
     at_5p, at_3p = masks.ignore_5p[mate], unaligned + masks.ignore_3p[mate]
     if (
         masks.adapters
-        and (masks.read_lengths == _TRIMMED or may_hold_adapter)
+        and (masks.read_lengths >= _TRIMMED or may_hold_adapter)
         and unaligned < LEAST_ADAPTER
     ):
         at_3p = max(at_3p, _adapter_like_end(given, reverse, strand, masks.read_lengths))
@@ -113,6 +123,21 @@ def mask_molecule(molecules: Records, m: int, masks: Masks, row: Bytes) -> None:
         _hide_cytosines(row[: max(molecule["left"] + left - start, 0)], bottom)
     if right or (masks.adapters and molecule["end"] - molecule["right"] < LEAST_ADAPTER):
         _hide_cytosines(row[max(molecule["right"] - right - start, 0) :], bottom)
+
+
+@inlined_step
+def hide_misread_guanines(
+    cpgs: Ints, start: int, strand: int, row: Bytes, qualities: Bytes
+) -> None:
+    """Hide a hopeless base that stands for the G of a CpG, which would else forbid its call.
+
+    Such a base is wrong far more often than the sample lacks the CpG.
+    """
+    for cpg in cpgs:
+        column = cpg - start + 1 - strand
+        is_other_base = row[column] not in (LETTERS[strand].guanine, DELETED)
+        if is_other_base and qualities[column] <= _HOPELESS_QUALITY:
+            row[column] = N
 
 
 @inlined_step

@@ -11,7 +11,13 @@ from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import Profile
 from bisulfy.molecules.amplicons import EDGE_SLACK, assign_amplicons
 from bisulfy.molecules.fates import decide_fates, mates_to_use
-from bisulfy.molecules.masks import Masks, hide_filled_in, mask_molecule, mask_read
+from bisulfy.molecules.masks import (
+    Masks,
+    hide_filled_in,
+    hide_misread_guanines,
+    mask_molecule,
+    mask_read,
+)
 from bisulfy.molecules.records import (
     CONTROL,
     GAPPED,
@@ -106,6 +112,9 @@ def _project(
         _class_reference(reference, strand, classes[strand:][: len(row) - 1])
         _class_bases(row, row_qualities, reference[_CONTEXT:], strand, classes)
         _count_classes(classes, molecules.records, m)
+        if masks.misread_guanines:
+            cpgs = index.cpgs[molecule["first_site"] :][: molecule["sites"]]
+            hide_misread_guanines(cpgs, molecule["start"], strand, row, row_qualities)
 
 
 @inlined_step
