@@ -232,6 +232,13 @@ def test_reads_stop_at_the_ends_of_contigs(index):
         assert spans(align(as_reads(strands), index)) == expected
 
 
+def test_unknown_bases_match_no_gap_in_the_genome(index):
+    pairs = [mates_of(CONTIGS[3][2_700:3_000], 100)[0], "N" * 100]
+    pairs += [converted(CONTIGS[0][:60]) + "N" * 80, "N" * 140]
+    # An alignment gives up its last 8 bases before unaligned ones.
+    assert spans(align(as_reads(pairs, 2), index)) == [(2_700, 2_800), None, (0, 52), None]
+
+
 def test_odd_reads_have_their_fates(index):
     reads = ["", "ACGT", "N" * 150, "G" * 150, converted(random_dna(150, 17)), CONTIGS[0][500:650]]
     assert align(as_reads(reads), index).placements.tolist() == [

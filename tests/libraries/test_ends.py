@@ -115,6 +115,29 @@ def test_a_few_trimmed_pairs_are_known_as_trimmed(call):
     assert set(counts(result).values()) <= {(6, 18), (0, 0)}
 
 
+@pytest.mark.parametrize("least", [1, 3])
+def test_last_bases_are_hidden_only_if_the_trimmer_cuts_them(call, least):
+    trimmed = re.compile(f"({'|'.join('AGATCGGAAGAG'[:n] for n in range(least, 12))})$")
+    called = []
+    for true_level in (0, 1):
+        mates = sequenced(sheared(2_000, true_level, 3, lengths=(200, 230)), 75)
+        result = call(GENOME, *([trimmed.sub("", read) for read in reads] for reads in mates))
+        assert sample(result).pretrimmed == "yes"
+        called.append(calls(result) / calls(call(GENOME, *mates)))
+    assert called[0] == pytest.approx(called[1], abs=0.001)
+    assert (min(called) > 0.998) == (least == 3)
+
+
+@pytest.mark.parametrize("methylated", [False, True])
+@pytest.mark.parametrize(("quality", "is_called"), [("-", True), (".", False)])
+def test_only_a_hopeless_base_for_the_g_allows_a_call(call, methylated, quality, is_called):
+    amplicon = between_primers("TTAGGATTCGATTAGGTA" + random_dna(40, 14))
+    read, guanine = converted(amplicon, methylated), cpgs(amplicon)[0]
+    qualities = "I" * guanine + quality + "I" * (len(read) - guanine - 1)
+    result = call(amplicon, [(read[:guanine] + "A" + read[guanine + 1 :], qualities)] * 3)
+    assert (guanine in counts(result)) == is_called
+
+
 @pytest.mark.parametrize("overrun", [4, 5, 6])
 def test_a_single_reads_last_bases_of_adapter_give_no_call(call, overrun):
     amplicon = between_primers(random_dna(60, 11))

@@ -73,7 +73,7 @@ def align(reads: Reads, index: AlignmentIndex) -> Alignments:
     if isinstance(index, SeedIndex):
         _align_to_panel(nameless, index, buffers, alignments)
     else:
-        searched = Searched.of(index, find_leads(nameless, index.index))
+        searched = Searched(index.bases, index.strands, find_leads(nameless, index.seeds))
         _align_to_genome(nameless, searched, index.room_for_windows(longest), buffers, alignments)
     return alignments
 

@@ -33,7 +33,8 @@ SEED_LENGTHS = (24, 34, 48)
 # How many of a tag's last bits a seed of each length leaves open.
 _OPEN_BITS = (10, 5, 0)
 _TAG_BITS, _POSITION_BITS = 14, 34
-# Unknown letters before and after the strands, so that a search may look this far past a seed.
+# Unknown letters before and after the strands. A hit lies partly on a strand, and a search looks
+# no further from it than a rescue and two probes.
 MARGIN = 4_096
 
 # An entry is a tag and then a position, in 48 bits.

@@ -15,6 +15,9 @@ LEAST_MAPQ = 10
 # Mates are sought beside each other in fragments of up to this length.
 LONGEST_INSERT = 1_000
 _USUAL_INSERT, _POINTS_PER_DOUBLING, _MOST_INSERT_COST = 400, 8, 24
+# The weights of `search_mapq`, set by how often simulated reads of human sequence were misplaced.
+_MAPQ_IN_REPEATS, _MAPQ_ELSEWHERE, _MAPQ_PER_SEED = 6, 22, 3
+_MAPQ_PER_ERROR_AHEAD, _MAPQ_PER_ERROR_BEHIND, _MOST_TELLING_ERRORS = 6, 3, 8
 
 
 @step
@@ -50,10 +53,10 @@ def search_mapq(margin: int, least_errors: int, is_crowded: bool) -> int:
 
     Those have `least_errors` at least, and score `margin` less than the best at least. They are
     likelier to exist if the fragment `is_crowded`, which means that it has seeds of a repeat.
-    The weights are fitted to simulated reads.
     """
-    errors = margin // ERROR_COST
-    mapq = (6 if is_crowded else 22) + 3 * least_errors + (6 if errors > 0 else 3) * max(errors, -8)
+    errors = max(margin // ERROR_COST, -_MOST_TELLING_ERRORS)
+    mapq = (_MAPQ_IN_REPEATS if is_crowded else _MAPQ_ELSEWHERE) + _MAPQ_PER_SEED * least_errors
+    mapq += errors * (_MAPQ_PER_ERROR_AHEAD if errors > 0 else _MAPQ_PER_ERROR_BEHIND)
     return min(max(mapq, 0), MAX_MAPQ)
 
 

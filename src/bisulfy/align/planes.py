@@ -2,7 +2,7 @@
 
     letters       A G T T G A N
     pyrimidines   0 0 1 1 0 0 1
-    guanines      0 1 0 0 1 0 1       an unknown letter has both bits
+    guanines      0 1 0 0 1 0 1       an unknown letter has both bits, and matches nothing
 
 The planes take turns in one array, a word at a time, and a word's first letter is its lowest bit.
 A probe is a read, or a piece of one, in this form. At a `shift`, its first letter lies on that
@@ -75,7 +75,8 @@ def prefetch_letters(planes: Planes, position: int, length: int) -> None:
 def _differences(genome: Planes, shift: int, probe: Planes, start: int, end: int) -> np.uint64:
     """Give a bit for each letter from `start` that differs, up to `end` or for one word."""
     ours, theirs = word_at(probe, start), word_at(genome, shift + start)
-    return (ours[0] ^ theirs[0] | ours[1] ^ theirs[1]) & low_bits(end - start)
+    unknown = ours[0] & ours[1]
+    return (ours[0] ^ theirs[0] | ours[1] ^ theirs[1] | unknown) & low_bits(end - start)
 
 
 @inlined_step
@@ -160,10 +161,10 @@ def _gain_by_gap(genome: Planes, shift: int, probe: Planes, start: int, end: int
 def scan(genome: Planes, position: int, word: Word, letters: int, errors: int) -> np.uint64:
     """Give a bit for each of 64 positions at which a word's first letters fit, but for `errors`."""
     low, high = word_at(genome, position), word_at(genome, position + WORD_BITS)
-    compared, fitting = low_bits(letters), np.uint64(0)
+    compared, unknown, fitting = low_bits(letters), word[0] & word[1], np.uint64(0)
     # This compiles to vector instructions.
     for offset in range(WORD_BITS):
-        different = word[0] ^ _joined(low[0], high[0], offset)
+        different = unknown | word[0] ^ _joined(low[0], high[0], offset)
         different |= word[1] ^ _joined(low[1], high[1], offset)
         fitting |= np.uint64(count_ones(different & compared) <= errors) << np.uint64(offset)
     return fitting

@@ -7,7 +7,7 @@ From there on, a genome's reads are aligned and placed as any panel's are:
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Genome(NamedTuple):
 
     bases: Bytes
     strands: Strands
-    index: GenomeIndex
+    seeds: GenomeIndex
 
     def room_for_windows(self, longest_read: int) -> SeedIndex:
         """Make an index that holds any fragment's windows.
@@ -77,10 +77,6 @@ class Searched(NamedTuple):
     strands: Strands
     leads: Leads
 
-    @classmethod
-    def of(cls, genome: Genome, leads: Leads) -> Self:
-        return cls(genome.bases, genome.strands, leads)
-
 
 @inlined_step
 def propose_in_windows(
@@ -95,6 +91,7 @@ def propose_in_windows(
     windows = _span_leads(reads, first, leads, searched.strands, index)
     size = _copy_windows(searched.bases, windows, index)
 
+    # A bit for each view that has leads, and for each that needs the windows' own seeds.
     views = seeded_views = 0
     for lead in leads:
         views |= 1 << lead["view"]
@@ -108,6 +105,7 @@ def propose_in_windows(
         read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
         letters, anchors = view_of(buffers, view), buffers.anchors[view]
         convert_read(read, letters.letters, orientation != mate)
+        # Else the poly-G after an adapter could align to a run of Ts, across a gap.
         adapter = searched.leads.adapters[first + mate]
         hidden = 0 if orientation != mate else len(read) - adapter
         letters.letters[hidden : hidden + adapter] = N
@@ -179,6 +177,7 @@ def _copy_windows(bases: Bytes, count: int, index: SeedIndex) -> int:
 
 @inlined_step
 def _seed_windows(index: SeedIndex, size: int) -> SeedIndex:
+    """Give an index of the first `size` letters, in which reads find anchors as in any panel."""
     length = MIN_SEED if size <= _SMALL_WINDOWS else _LONG_SEED
     firsts = index.first_in_bucket[: size + 2]
     seeded = SeedIndex(

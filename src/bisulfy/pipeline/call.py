@@ -128,6 +128,9 @@ def _scratch(folder: ResultFolder | None) -> Iterator[Path]:
 
 
 def _count(job: Job, threads: int, scheduler: str | None) -> Tally:
+    if scheduler is None:
+        # Built now, the index has a progress bar of its own.
+        job.build_index(range(len(job.aligned)), threads)
     with progress("Calling", len(job.aligned)) as advance:
         if scheduler is None:
             return job.count(threads, advance)
