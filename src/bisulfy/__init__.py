@@ -1,4 +1,4 @@
-"""Targeted bisulfite sequencing: from raw reads to CpG levels, labels and sequence models."""
+"""Bisulfite sequencing: from raw reads to CpG levels, labels and sequence models."""
 
 import lazy_loader
 

@@ -1,6 +1,8 @@
 import inspect
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from molecules import converted, random_dna, write_fasta, write_fastq
@@ -126,3 +128,43 @@ def test_a_stray_end_of_file_is_not_ctrl_c(cli, inputs, monkeypatch):
     after(monkeypatch, bisulfy.run.__module__, "call_inputs", fail)
     outcome = cli("run", inputs / "ref.fa", inputs / "a.fastq", "-o", inputs / "out")
     assert (outcome.status, "Ran out of input" in outcome.error) == (1, True)
+
+
+def leave_free(monkeypatch, size):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size))
+
+
+def write_batches(scratch, count):
+    """Write 1 MB, as a hole, for each of the first batches of a source of 10,000."""
+    forecast = guards.DiskForecast(scratch, "reads.fastq")
+    for batch in range(count):
+        with (scratch / f"{batch}.part").open("wb") as file:
+            file.truncate(1_000_000)
+        forecast.advance(1 / 10_000)
+
+
+def test_a_source_that_will_not_fit_on_disk_is_refused_early(tmp_path, monkeypatch):
+    leave_free(monkeypatch, 9e9)
+    with pytest.raises(bisulfy.OutputError, match=r"about 9\.9 GB more .* there are 9\.0"):
+        write_batches(tmp_path, 128)
+
+
+def test_files_that_were_there_before_are_no_growth(tmp_path, monkeypatch):
+    leave_free(monkeypatch, 10e9)
+    with (tmp_path / "earlier.part").open("wb") as file:
+        file.truncate(1_000_000_000)
+    write_batches(tmp_path, 256)
+    leave_free(monkeypatch, 9e9)
+    for part in tmp_path.glob("[0-9]*"):
+        part.unlink()
+    with pytest.raises(bisulfy.OutputError, match=r"about 9\.9 GB"):
+        write_batches(tmp_path, 128)
+
+
+def test_a_call_without_disk_for_its_bam_leaves_no_result(inputs, monkeypatch):
+    reads = write_fastq(inputs / "many.fastq", [converted(GENE)] * 100_000)
+    leave_free(monkeypatch, 1000)
+    options = bisulfy.CallOptions(bam=True, batch_size=400, ignore_5p=0, ignore_3p=0)
+    with pytest.raises(bisulfy.OutputError, match="more of disk"):
+        bisulfy.call(inputs / "ref.fa", reads, output=inputs / "out", options=options, threads=1)
+    assert not list(inputs.glob("out/*.tsv"))

@@ -98,7 +98,7 @@ def test_workers_share_a_pair_of_files_that_they_never_open(cluster, tmp_path, m
 
     def cut_and_kill(job, *arguments):
         for parcel in cut(job, *arguments):
-            on_disk.append(len(list(job.stages.scratch.glob("parcel-*"))))
+            on_disk.append(len(list(job.stages.scratch.glob("parcels/*"))))
             if len(on_disk) == 1:
                 # We have the files open, and nobody else can open them now.
                 for path in run.reads:

@@ -37,7 +37,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
 def bisulfy(debug: bool) -> None:
-    """Targeted bisulfite sequencing: from raw reads to CpG levels, labels and sequence models.
+    """Bisulfite sequencing: from raw reads to CpG levels, labels and sequence models.
 
     \b
     Example:

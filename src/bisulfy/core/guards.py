@@ -1,7 +1,8 @@
-"""What every command guards against: changing inputs, a forked process, and too little memory."""
+"""What commands guard against: changing inputs, a forked process, too little memory or disk."""
 
 import functools
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.errors import BisulfyError, InputError
+from bisulfy.core.errors import BisulfyError, InputError, OutputError
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -29,6 +30,8 @@ _inputs: ContextVar[dict[Path, FileState]] = ContextVar("inputs")
 _cleanups: ContextVar[ExitStack] = ContextVar("cleanups")
 # The process that ran the first command. A fork inherits the number, and a spawn does not.
 _first_process = functools.cache(os.getpid)
+# The batch by which files grow at a steady rate. Smaller sources need too little disk to matter.
+_FIRST_FORECAST = 64
 
 
 def guarded(command: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -71,6 +74,38 @@ def usable_memory() -> int:
         texts = [file.read_text().strip() for file in files if file.exists()]
         limits += [int(text) for text in texts if text.isdigit()]
     return min(limits)
+
+
+class DiskForecast:
+    """Refuses a source early if, at the rate so far, what waits in `scratch` will not fit.
+
+    The rate is measured, since it depends on the library, the reads' length and the options.
+    """
+
+    def __init__(self, scratch: Path, source: Path) -> None:
+        self._scratch, self._source = scratch, source
+        self._batches, self._done = 0, 0.0
+        self._start: tuple[float, int] | None = None
+
+    def advance(self, share: float) -> None:
+        """Hear of a batch that was this share of the source. A pipe's share is always 0."""
+        self._batches += 1
+        self._done += share
+        # Only at each doubling, so that listing the files takes no more than linear time.
+        if self._batches < _FIRST_FORECAST or self._batches.bit_count() > 1:
+            return
+        states = map(file_state, self._scratch.iterdir())
+        held = sum(state.size for state in states if state)
+        began, before = self._start = self._start or (self._done, held)
+        if self._done <= began:
+            return
+        needed = (held - before) * (1 - self._done) / (self._done - began)
+        if needed > (free := shutil.disk_usage(self._scratch).free):
+            raise OutputError(
+                self._source,
+                f"needs about {needed / 1e9:.1f} GB more of disk while it is counted, and there "
+                f"are {free / 1e9:.1f}; free some, or put the output on a larger disk",
+            )
 
 
 def watch_inputs(paths: Iterable[StrPath]) -> None:

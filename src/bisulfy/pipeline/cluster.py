@@ -176,9 +176,12 @@ def _cut(job: Job, source: int, width: int) -> Generator[_Parcel, None, None]:
     """
     shares: list[float] = []
     provenance, written, bases = job.provenance(source), 0, 0
+    # Parcels come and go, so they lie apart from the files whose growth is forecast.
+    folder = job.stages.scratch / "parcels"
+    folder.mkdir(exist_ok=True)
     with closing(job.batches(source, shares.append)) as batches:
         for first in batches:
-            path = job.stages.scratch / f"parcel-{source}-{first.first}.part"
+            path = folder / f"parcel-{source}-{first.first}.part"
             enough = min(written // (_TASKS_PER_THREAD * width), _MOST_PARCEL_BYTES)
             with path.open("wb") as file:
                 for batch in chain([first], batches):

@@ -11,6 +11,7 @@ from pathlib import Path
 from bisulfy.align.foreign import read_alignments
 from bisulfy.calling.tally import Tally
 from bisulfy.core.batches import Alignments, Chunk, Reads
+from bisulfy.core.guards import DiskForecast
 from bisulfy.core.profile import Profile
 from bisulfy.core.threads import work_through
 from bisulfy.formats.bam.header import Provenance, read_provenance
@@ -69,12 +70,13 @@ class Job:
     def batches(
         self, source: int, advance: Callable[[float], None]
     ) -> Generator[Batch, None, None]:
-        first = 0
+        first, disk = 0, DiskForecast(self.stages.scratch, self.stages.run.sources[source].path)
         for chunk, following in pairwise(chain(self._read(source), [None])):
             assert chunk is not None
             yield Batch(source, first, first + chunk.fragments, chunk.parse, following is None)
             first += chunk.fragments
             advance(chunk.share)
+            disk.advance(chunk.share)
         for pipe in self.pipes(source):
             pipe.close()
 
