@@ -213,6 +213,16 @@ def test_crowded_umis_do_not_bring_back_the_bias_of_pcr(call):
     assert level(call(AMPLICON, reads, umi="N" * 6)) == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.parametrize("indexes", [2, 12])
+def test_several_indexes_in_the_names_are_no_umis(tmp_path, indexes):
+    rng = random.Random(49)
+    names = (f"M:1:F:1:1:{n}:1:{random_dna(8, n % indexes)}" for n in range(600))
+    records = (f"@{n}\n{treated(AMPLICON, 0.4, rng)}\n+\n{'I' * len(AMPLICON)}\n" for n in names)
+    (tmp_path / "s.fq").write_text("".join(records))
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", a=AMPLICON), tmp_path / "s.fq")
+    assert fates(result) == {"used": 600}
+
+
 def test_a_samples_index_in_the_names_is_no_umi(tmp_path):
     records = (f"@M:1:F:1:1:{n}:1:ACGTAC\n{STATES[True]}\n+\n{'I' * 170}\n" for n in range(30))
     (tmp_path / "s.fq").write_text("".join(records))

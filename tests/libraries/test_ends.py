@@ -93,6 +93,17 @@ def test_the_filled_in_cytosine_of_rrbs_gives_no_call(call, site, paired, cycles
     assert {cut + 1 for cut in cuts} <= set(counts(result))
 
 
+def test_a_cut_site_that_only_the_sample_has_gives_no_filled_in_call(call):
+    pieces = [random_dna(70, 50 + n).replace("CCGG", "CAGG") for n in range(20)]
+    own = "CCGG".join(pieces)
+    cuts = [match.start() + 1 for match in re.finditer("CCGG", own)]
+    fragments = [own[start : end + 2] for start, end in pairwise(cuts)]
+    strands = [*fragments, *map(reverse_complement, fragments)]
+    molecules = [converted(strand)[:-2] + "TG" for strand in strands] * 10
+    reference = own[: cuts[9] + 2] + "T" + own[cuts[9] + 3 :]
+    assert level(call(reference, *sequenced(molecules))) == 1
+
+
 @pytest.mark.parametrize("adapter", ["AGATCGGAAGAG", "CTGTCTCTTATA"])
 @pytest.mark.parametrize("complementary", [False, True])
 def test_a_trimmers_choice_moves_no_level(call, adapter, complementary):
@@ -173,3 +184,17 @@ def test_read_2_has_its_own_ignored_ends(call):
     firsts, seconds = sequenced([converted(amplicon)], 150)
     result = call(amplicon, firsts, seconds, ignore_5p=10, ignore_5p_r2=60, ignore_3p_r2=30)
     assert list(counts(result)) == [p for p in cpgs(amplicon) if 10 < p <= 150 or 280 < p <= 340]
+
+
+@pytest.mark.parametrize(("in_cwg", "elsewhere"), [(0.5, 0.02), (0.08, 0.08)])
+def test_methylation_outside_cpg_is_told_from_a_poor_treatment(call, in_cwg, elsewhere):
+    rng, molecules = random.Random(48), []
+    for n, start in enumerate(rng.sample(range(5_000), 600)):
+        piece = GENOME[start:][:150]
+        strand = reverse_complement(piece) if n % 2 else piece
+        strand = re.sub("C(?=[AT]G)", lambda _: "c" if rng.random() < in_cwg else "T", strand)
+        strand = re.sub("C", lambda _: "c" if rng.random() < elsewhere else "T", strand)
+        molecules.append(strand.upper())
+    reason = sample(call(GENOME, *sequenced(molecules))).reasons.split(" | ")[0]
+    is_real = in_cwg > elsewhere
+    assert ("CAG and CTG" in reason, "fresh reagent" in reason) == (is_real, not is_real)

@@ -171,6 +171,7 @@ def _libraries(tally: Tally) -> pl.DataFrame:
                 "hidden_3p": int(hidden[1::2].max()),
                 "error_rate": first.error_rate,
                 "false_cytosines": first.false_cytosines,
+                "favours_cwg": first.favours_cwg,
                 "seeks_copies": any(profile.seeks_copies for profile in own),
             }
         )

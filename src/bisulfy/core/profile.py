@@ -44,7 +44,8 @@ class Profile(NamedTuple):
     `umis` says where the UMIs are: "inline", "name" or "tag". `error_rate` is the share of the
     converted strand's A and G that are misread, and `false_cytosines` that of its T which are
     read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is a BAM of
-    version 0.1.0, whose molecules need no correction.
+    version 0.1.0, whose molecules need no correction. A library that `favours_cwg` keeps the
+    cytosines of CAG and CTG far more often than others, as plants and neurons do.
     """
 
     kind: LibraryKind = LibraryKind.UNKNOWN
@@ -55,3 +56,4 @@ class Profile(NamedTuple):
     false_cytosines: float = 0.0
     seeks_copies: bool = False
     final: bool = False
+    favours_cwg: bool = False

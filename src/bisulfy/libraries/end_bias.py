@@ -34,14 +34,17 @@ def measure_end_bias(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> H
     residuals = _beyond_own_site(calls.sites[called], calls.states[called] == METHYLATED)
     by_cpgs = _biased_bases(records, owners, places, residuals, _TOLERATED_AT_CPGS)
 
-    every = -(-len(records) // _CONTROL_MOLECULES)
-    molecules = glimpsed.take(distinct[::every]).molecules
+    by_controls = _biased_bases(*control_cytosines(glimpsed, distinct), _TOLERATED_AT_CONTROLS)
+    return HiddenEnds(*map(max, by_cpgs, by_controls))
+
+
+def control_cytosines(called: CalledMolecules, chosen: Ints) -> tuple[Records, Ints, Ints, Floats]:
+    """Give some `chosen` molecules, and for each control its molecule, its place and 1 if kept."""
+    molecules = called.take(chosen[:: len(chosen) // _CONTROL_MOLECULES + 1]).molecules
     columns = np.flatnonzero(molecules.classes & CONTROL)
     owners = molecules.offsets.searchsorted(columns, "right") - 1
     places = columns + (molecules.records["start"] - molecules.offsets[:-1])[owners]
-    kept = (molecules.classes[columns] & KEPT != 0).astype(float)
-    by_controls = _biased_bases(molecules.records, owners, places, kept, _TOLERATED_AT_CONTROLS)
-    return HiddenEnds(*map(max, by_cpgs, by_controls))
+    return molecules.records, owners, places, (molecules.classes[columns] & KEPT != 0).astype(float)
 
 
 def _beyond_own_site(sites: Records, methylated: Records) -> Floats:

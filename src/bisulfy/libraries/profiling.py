@@ -9,14 +9,14 @@ import numpy as np
 
 from bisulfy.calling.calls import Calls
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
-from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel
 from bisulfy.core.profile import HiddenEnds, LibraryKind, Profile, ReadLengths
 from bisulfy.formats.bam.header import Provenance
 from bisulfy.libraries.bins import CalledMolecules
 from bisulfy.libraries.copies import differs, read_starts
-from bisulfy.libraries.end_bias import measure_end_bias
+from bisulfy.libraries.end_bias import control_cytosines, measure_end_bias
 from bisulfy.molecules.amplicons import EDGE_SLACK
 from bisulfy.molecules.masks import is_cut_site
 from bisulfy.molecules.records import (
@@ -51,6 +51,12 @@ _LEAST_PRODUCT_READS = 15
 _COPIES_DISAGREE = 0.02
 # A cut site may follow an inline UMI, and a spacer that has one of several lengths.
 _FIRST_CUT_OFFSET, _CUT_OFFSETS, _SPACER_LENGTHS, _LEAST_CUT_SITES = -3, 24, 4, 8
+# Cytosines in CWG are really methylated if they are kept this many times as often as in CCH.
+_CWG_EXCESS = 3
+# A file that was joined from a plate's has this many indexes.
+_MOST_INDEXES = 96
+# An RRBS fragment ends in two filled-in bases, also where only the sample has the cut site.
+_FILLED_IN = HiddenEnds(start_3p=2)
 # Instruments that give all reads one length give at most this.
 _LONGEST_CYCLES = 310
 
@@ -149,16 +155,19 @@ class Profiler(Generic[Held]):
         if not complete and (is_shotgun or not is_sure):
             return None
         profile = Profile(kind, error_rate=error_rate, false_cytosines=false_cytosines)
+        if kind != LibraryKind.AMPLICON:
+            profile = profile._replace(favours_cwg=_favours_cwg(called, self._index.panel.bases))
         if self.provenance.is_merged:
             return profile._replace(final=True)
         if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
             distinct = _one_of_each_place(records)
             profile = profile._replace(hidden=measure_end_bias(called, distinct, self._index.cpgs))
-        umis = self._umi_source(glimpse.umis)
+        umis = self._umi_source(glimpse, error_rate or 0)
         profile = profile._replace(read_lengths=_read_lengths(glimpse.lengths, kind), umis=umis)
         return under_options(profile, options)
 
-    def _umi_source(self, umis: Umis) -> str | None:
+    def _umi_source(self, glimpse: Glimpse, error_rate: float) -> str | None:
+        umis = glimpse.umis
         if 2 * np.count_nonzero(umis.fits) < len(umis.fits):
             problem = "has reads that mostly lack the fixed bases of --umi or --umi2"
             raise InputError(self._path, f"{problem}; check the layout, and which mate has it")
@@ -169,9 +178,14 @@ class Profiler(Generic[Held]):
             return "inline"
         if (umis.places == IN_TAG).any():
             return "tag"
-        # Some programs write the sample's index in that field of the name.
-        commonest = np.unique(codes, return_counts=True)[1].max()
-        return "name" if commonest < 0.8 * len(codes) else None
+        # Some programs write the sample's index in that field, and a file may hold several.
+        distinct, own, reads = np.unique(umis.codes, return_inverse=True, return_counts=True)
+        if reads[distinct != NO_UMI].max() >= 0.8 * len(codes):
+            return None
+        families = _place_numbers(glimpse.called.molecules.records) * len(distinct) + own
+        families = np.unique(families, return_inverse=True)[1]
+        are_few = np.sort(reads)[-_MOST_INDEXES:].sum() >= 0.8 * len(codes)
+        return None if are_few and _mix_molecules(glimpse.called, families, error_rate) else "name"
 
 
 def suffice_for_profile(fragments: int, bases: int) -> bool:
@@ -185,10 +199,11 @@ def under_options(profile: Profile, options: CallOptions) -> Profile:
         return profile
     kind = profile.kind if options.library == "auto" else LibraryKind[options.library.upper()]
     is_shotgun, umis = kind == LibraryKind.SHOTGUN, None if options.umi == NO_UMIS else profile.umis
+    hidden = {LibraryKind.SHOTGUN: profile.hidden, LibraryKind.RRBS: _FILLED_IN}
     return profile._replace(
         kind=kind,
         umis=umis,
-        hidden=profile.hidden if is_shotgun and not options.ignores_ends else HiddenEnds(),
+        hidden=HiddenEnds() if options.ignores_ends else hidden.get(kind, HiddenEnds()),
         seeks_copies=(is_shotgun or umis is not None) and not options.keep_duplicates,
     )
 
@@ -208,6 +223,22 @@ def _error_rates(classes: Bytes) -> tuple[float | None, float]:
     misread = share(PURINE, MISREAD)
     # A T>C variant looks like noise, but leaves the purines alone.
     return misread if len(classes) else None, min(share(THYMINE, KEPT), misread)
+
+
+def _favours_cwg(called: CalledMolecules, panel: Bytes) -> bool:
+    """Tell whether CAG and CTG keep their cytosine far more often than CCA, CCC and CCT.
+
+    Methyltransferases of plants and neurons choose so, and a poor treatment does not.
+    """
+    everyone = np.arange(len(called.molecules.records))
+    records, owners, places, kept = control_cytosines(called, everyone)
+    strands = records["strand"][owners].astype(np.int64)
+    second, third = (panel[places + onward * (1 - 2 * strands)] for onward in (1, 2))
+    cytosines, _, guanines, _ = np.array(LETTERS)[strands].T
+    in_cwg = kept[(second != cytosines) & (third == guanines)]
+    in_cch = kept[(second == cytosines) & (third != guanines)]
+    enough = in_cwg.sum() >= _LEAST_MOLECULES and len(in_cch) >= _LEAST_MOLECULES
+    return bool(enough and in_cwg.mean() > _CWG_EXCESS * in_cch.mean())
 
 
 def _kind_of(
@@ -282,11 +313,13 @@ def _are_products(stacks: CalledMolecules, error_rate: float) -> bool:
     places = np.unique(np.array(read_starts(records)), axis=1).shape[1]
     if len(records) < _LEAST_PRODUCT_READS * places:
         return False
-    if places < _FEW_PLACES:
-        return True
-    between = _disagreement(stacks.calls, records["sample"].astype(np.int64))
-    within = _disagreement(stacks.calls, _place_numbers(records))
-    return within > max(_COPIES_DISAGREE + error_rate, between / 2)
+    return places < _FEW_PLACES or _mix_molecules(stacks, _place_numbers(records), error_rate)
+
+
+def _mix_molecules(called: CalledMolecules, groups: Ints, error_rate: float) -> bool:
+    """Tell whether the reads of a group differ nearly as any two do, and so are no copies."""
+    between = _disagreement(called.calls, called.molecules.records["sample"].astype(np.int64))
+    return _disagreement(called.calls, groups) > max(_COPIES_DISAGREE + error_rate, between / 2)
 
 
 def _places(records: Records) -> tuple[Ints, Bools]:

@@ -235,6 +235,12 @@ def _conversion(
         if not cause and conversion + doubt >= options.warn_conversion:
             cause = ", but in reads as noisy as these, misread bases can explain that"
             remedy = "measure it with more accurate reads before you repeat the treatment"
+        if sample.get("favours_cwg"):
+            cause = ", as the DNA is methylated outside CpG, above all in CAG and CTG"
+            remedy = (
+                "in plants and neurons that is real, so use --no-conversion-check, and measure "
+                "conversion in a spike-in or the chloroplast with --conversion-control"
+            )
         for status, problem in _low_conversion(conversion, options):
             yield Finding(status, problem + cause, remedy)
 

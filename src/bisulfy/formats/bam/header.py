@@ -98,6 +98,7 @@ def _as_json(profile: Profile) -> str:
         "error_rate": profile.error_rate,
         "false_cytosines": profile.false_cytosines,
         "final": profile.final,
+        "favours_cwg": profile.favours_cwg,
     }
     return json.dumps(described, separators=(",", ":"))
 
@@ -112,4 +113,5 @@ def _from_json(text: str) -> Profile:
         error_rate=None if described["error_rate"] is None else float(described["error_rate"]),
         false_cytosines=float(described["false_cytosines"]),
         final=bool(described["final"]),
+        favours_cwg=bool(described["favours_cwg"]),
     )
