@@ -223,6 +223,15 @@ def test_several_indexes_in_the_names_are_no_umis(tmp_path, indexes):
     assert fates(result) == {"used": 600}
 
 
+def test_one_molecule_with_nearly_all_reads_is_no_index(tmp_path):
+    reads = [(random_dna(10, n), n == 0) for n in [0] * 400 + [*range(1, 20)]]
+    quality = "I" * len(AMPLICON)
+    records = (f"@M:1:F:1:1:1:1:{umi}\n{STATES[state]}\n+\n{quality}\n" for umi, state in reads)
+    (tmp_path / "s.fq").write_text("".join(records))
+    result = bisulfy.call(write_fasta(tmp_path / "ref.fa", a=AMPLICON), tmp_path / "s.fq")
+    assert set(counts(result).values()) == {(1, 19)}
+
+
 def test_a_samples_index_in_the_names_is_no_umi(tmp_path):
     records = (f"@M:1:F:1:1:{n}:1:ACGTAC\n{STATES[True]}\n+\n{'I' * 170}\n" for n in range(30))
     (tmp_path / "s.fq").write_text("".join(records))

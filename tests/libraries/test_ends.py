@@ -116,6 +116,28 @@ def test_a_trimmers_choice_moves_no_level(call, adapter, complementary):
         assert set(counts(result).values()) == {(15, 45)}
 
 
+def test_a_cpg_whose_strands_differ_hides_nothing_on_a_narrow_target(call):
+    rng, molecules = random.Random(70), []
+    genome = GENOME[:650] + "ACGT" + GENOME[650:1_200]
+    strands = converted(genome), converted(reverse_complement(genome))
+    strands = strands[0][:651] + "T" + strands[0][652:], strands[1]
+    for n in range(3_000):
+        start, end = round(rng.gauss(500, 25)), round(rng.gauss(700, 25))
+        molecules.append(strands[1][-end:-start] if n % 2 else strands[0][start:end])
+    result = sample(call(genome, *sequenced(molecules, 150)))
+    assert (result.library, result.hidden_5p, result.hidden_3p) == ("shotgun", 0, 0)
+
+
+def test_end_repair_on_a_narrow_target_leaves_the_sound_end(call):
+    rng, molecules = random.Random(71), []
+    for n in range(2_000):
+        piece = GENOME[round(rng.gauss(500, 25)) : round(rng.gauss(780, 25))]
+        molecules.append(treated(reverse_complement(piece) if n % 2 else piece, 0.8, rng))
+    result = call(GENOME[:1_200], *sequenced(repaired(molecules, 30, 72), 150))
+    assert level(result) == pytest.approx(0.8, abs=0.015)
+    assert sample(result).hidden_5p == 0
+
+
 def test_a_few_trimmed_pairs_are_known_as_trimmed(call):
     amplicon = between_primers(random_dna(100, 43) + "ACGA" + random_dna(100, 44))
     cycles = len(amplicon) - amplicon.index(random_dna(100, 43)) - 101

@@ -23,11 +23,9 @@ def difference_keys(molecules: Molecules, amplicons: int) -> Keys:
     # A molecule has fewer runs than mismatches.
     keys = np.zeros((records["mismatches"][chosen].sum(), 2), np.uint64)
     recent = np.empty(_SEVERAL, np.int64)
-    return keys[
-        : _write_runs(
-            records, molecules.offsets, molecules.classes, chosen, amplicons, recent, keys
-        )
-    ]
+    offsets, classes = molecules.offsets, molecules.classes
+    count = _write_runs(records, offsets, classes, chosen, amplicons, recent, keys)
+    return keys[:count]
 
 
 def commonest_differences(counter: PatternCounter, groups: int) -> Ints:

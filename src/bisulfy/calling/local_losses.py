@@ -99,52 +99,38 @@ class LocalLosses:
 def _write_keys(
     alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex, keys: Keys
 ) -> int:
-    count, panel = 0, index.panel
+    count, panel, cpgs = 0, index.panel, index.cpgs
     for m, molecule in enumerate(molecules):
-        first_cell = molecule["sample"] * len(index.cpgs)
+        cell = molecule["sample"] * len(cpgs)
         for call in range(calls.offsets[m], calls.offsets[m + 1] if is_lost(molecules, m) else 0):
             if calls.states[call] != NO_CALL:
-                count = _put(first_cell + calls.sites[call], calls.states[call], keys, count)
+                count = _put(cell + calls.sites[call], calls.states[call], keys, count)
         # Primers prime elsewhere too, and those products match only in part.
         if molecule["library"] == LibraryKind.AMPLICON and molecule["fate"] != Fate.USED:
             continue
         origin, limit = panel.starts[alignments.loci[m]], panel.ends[alignments.loci[m]]
+        # Where mates overlap, both may show one change. It is `marked` once.
         strand, marked = molecule["strand"], 0
         for read in range(m * alignments.mates, (m + 1) * alignments.mates):
-            blocks = alignments.blocks[
-                alignments.first_block[read] : alignments.first_block[read + 1]
-            ]
+            first, last = alignments.first_block[read], alignments.first_block[read + 1]
+            blocks, reverse = alignments.blocks[first:last], alignments.reverse[read] == 1
             bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
             for i in range(1, len(blocks)):
                 start, end = _changed_repeat(blocks, i, panel.bases, origin, strand)
                 if start < end and start != marked:
-                    count, marked = (
-                        _put_span(
-                            start, end, first_cell, _IN_CHANGED_REPEAT, index.cpgs, keys, count
-                        ),
-                        start,
-                    )
+                    count = _put_span(start, end, cell, _IN_CHANGED_REPEAT, cpgs, keys, count)
+                    marked = start
             for side in range(2 if len(blocks) else 0):
                 at = origin + (blocks[-1, 1] + blocks[-1, 2] if side else blocks[0, 1])
                 room = limit - at if side else at - origin
-                # Where mates overlap, both may show one break.
-                if (
-                    room >= _LEAST_BREAK
-                    and at != marked
-                    and _is_break(bases, blocks, side, alignments.reverse[read] == 1, strand)
-                ):
-                    before, after = (
-                        (_BESIDE_BREAK, _PAST_BREAK) if side else (_PAST_BREAK, _BESIDE_BREAK)
-                    )
-                    count = _put_span(
-                        at - _BREAK_REACH, at, first_cell, before, index.cpgs, keys, count
-                    )
-                    count, marked = (
-                        _put_span(
-                            at, at + _BREAK_REACH, first_cell, after, index.cpgs, keys, count
-                        ),
-                        at,
-                    )
+                if room < _LEAST_BREAK or at == marked:
+                    continue
+                if _is_break(bases, blocks, side, reverse, strand):
+                    before = _BESIDE_BREAK if side else _PAST_BREAK
+                    after = _PAST_BREAK if side else _BESIDE_BREAK
+                    count = _put_span(at - _BREAK_REACH, at, cell, before, cpgs, keys, count)
+                    count = _put_span(at, at + _BREAK_REACH, cell, after, cpgs, keys, count)
+                    marked = at
     return count
 
 

@@ -133,9 +133,9 @@ def _group(keys: Ints, umis: Ints, order: Ints) -> _Families:
     # Each row is now a place and UMI. `taken` is the share of such rows that could be and are.
     possible = 2.0 ** np.floor(np.log2(np.maximum(umis, 1)) + 1e-12)
     bins = differs(keys[:1]).cumsum() - 1
-    taken = np.where(
-        has_umi, np.bincount(places)[places] / possible, _taken_places(keys, bins)[bins]
-    )
+    taken = np.bincount(places)[places] / possible
+    if not has_umi.all():
+        taken = np.where(has_umi, taken, _taken_places(keys, bins)[bins])
     taken = taken.clip(1e-9, 1 - 1e-9)
     molecules_per_row = -np.log1p(-taken) / taken
     reads_per_row = (np.bincount(bins, reads) / np.bincount(bins))[bins]

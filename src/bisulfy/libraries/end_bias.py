@@ -30,10 +30,20 @@ def measure_end_bias(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> H
     records = molecules.records
     called = np.flatnonzero(calls.states != NO_CALL)
     owners = calls.offsets.searchsorted(called, "right") - 1
-    places = cpgs[calls.sites[called]] + records["strand"][owners]
-    residuals = _beyond_own_site(calls.sites[called], calls.states[called] == METHYLATED)
-    by_cpgs = _biased_bases(records, owners, places, residuals, _TOLERATED_AT_CPGS)
+    sites, strands = calls.sites[called].astype(np.int64), records["strand"][owners]
+    places, methylated = cpgs[sites] + strands, calls.states[called] == METHYLATED
 
+    def biased_against(peers: Ints) -> list[int]:
+        residuals = _beyond_own_site(peers, methylated)
+        return _biased_bases(records, owners, places, residuals, _TOLERATED_AT_CPGS)
+
+    # On a narrow target, a CpG lies near opposite ends on its two strands, and whatever parts the
+    # strands shows at both. So a bias must show within a strand too, though both together measure
+    # its length better.
+    by_cpgs = biased_against(sites)
+    if any(by_cpgs):
+        within_strands = biased_against(2 * sites + strands)
+        by_cpgs = [bases * (own > 0) for bases, own in zip(by_cpgs, within_strands, strict=True)]
     by_controls = _biased_bases(*control_cytosines(glimpsed, distinct), _TOLERATED_AT_CONTROLS)
     return HiddenEnds(*map(max, by_cpgs, by_controls))
 

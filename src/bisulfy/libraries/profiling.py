@@ -53,8 +53,10 @@ _COPIES_DISAGREE = 0.02
 _FIRST_CUT_OFFSET, _CUT_OFFSETS, _SPACER_LENGTHS, _LEAST_CUT_SITES = -3, 24, 4, 8
 # Cytosines in CWG are really methylated if they are kept this many times as often as in CCH.
 _CWG_EXCESS = 3
-# A file that was joined from a plate's has this many indexes.
-_MOST_INDEXES = 96
+# Indexes are a plate's at most, and are on this share of the reads. Others have a few errors,
+# or are strays.
+_MOST_INDEXES, _INDEXED_SHARE, _INDEX_ERRORS, _STRAY_INDEXES = 96, 0.8, 2, 4
+_LOW_BITS_OF_BASES = int("01" * 31, 2)
 # An RRBS fragment ends in two filled-in bases, also where only the sample has the cut site.
 _FILLED_IN = HiddenEnds(start_3p=2)
 # Instruments that give all reads one length give at most this.
@@ -178,14 +180,23 @@ class Profiler(Generic[Held]):
             return "inline"
         if (umis.places == IN_TAG).any():
             return "tag"
-        # Some programs write the sample's index in that field, and a file may hold several.
-        distinct, own, reads = np.unique(umis.codes, return_inverse=True, return_counts=True)
-        if reads[distinct != NO_UMI].max() >= 0.8 * len(codes):
-            return None
-        families = _place_numbers(glimpse.called.molecules.records) * len(distinct) + own
-        families = np.unique(families, return_inverse=True)[1]
-        are_few = np.sort(reads)[-_MOST_INDEXES:].sum() >= 0.8 * len(codes)
-        return None if are_few and _mix_molecules(glimpse.called, families, error_rate) else "name"
+        return None if _are_indexes(glimpse, error_rate) else "name"
+
+
+def _are_indexes(glimpse: Glimpse, error_rate: float) -> bool:
+    """Tell whether the UMIs' field holds the samples' indexes, as some programs write it."""
+    codes, own, reads = np.unique(glimpse.umis.codes, return_inverse=True, return_counts=True)
+    reads[codes == NO_UMI] = 0
+    most = _INDEXED_SHARE * reads.sum()
+    if np.sort(reads)[-_MOST_INDEXES:].sum() < most:
+        return False
+    # Beside one index lie only its misreadings. Beside a molecule that PCR favoured lie others.
+    changes = codes[reads > 0] ^ codes[reads.argmax()]
+    unlike = np.bitwise_count((changes | changes >> 1) & _LOW_BITS_OF_BASES) > _INDEX_ERRORS
+    if reads.max() >= most and np.count_nonzero(unlike) <= _STRAY_INDEXES:
+        return True
+    families = _place_numbers(glimpse.called.molecules.records) * len(codes) + own
+    return _mix_molecules(glimpse.called, np.unique(families, return_inverse=True)[1], error_rate)
 
 
 def suffice_for_profile(fragments: int, bases: int) -> bool:
