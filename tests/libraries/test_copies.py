@@ -140,6 +140,8 @@ def umi_library(seed):
 HEADERS = {
     "name": "M1:7:FC:1:1:{n}:9:{umi} 1:N:0:ACGTAC",
     "halves": "SRR1.{n} M1:7:FC:1:1:{n}:9:{umi[0]}{umi[1]}{umi[2]}+{umi}/1",
+    "appended": "M1:7:FC:1:1:{n}:9_{umi} 1:N:0:ACGTAC",
+    "renamed by Bismark": "M1:7:FC:1:1:{n}:9_AACCGGTT_{umi}_1:N:0:ACGTAC",
     "tag": "read{n}\tBC:Z:ACGT\tRX:Z:{umi}",
 }
 
@@ -169,9 +171,21 @@ def test_a_umi_family_is_one_molecule_with_its_consensus(tmp_path, place):
 
     result = run()
     assert set(counts(result).values()) == {(40, 120)}
-    assert sample(result).umis == {"halves": "name"}.get(place, place.split()[0])
+    assert sample(result).umis == ("inline" if options else "tag" if place == "tag" else "name")
     assert fates(run(keep_duplicates=True)) == {"used": len(reads)}
     assert options or fates(run(umi="none")) == {"used": len(reads)}
+
+
+def test_a_family_that_is_read_from_both_ends_is_one_molecule(call):
+    rng = random.Random(37)
+    reads = [umi + rng.choice([str, reverse_complement])(bases) for umi, bases in umi_library(36)]
+    assert set(counts(call(AMPLICON, reads, umi="N" * 12)).values()) == {(40, 120)}
+
+
+def test_reads_of_opposite_halves_of_a_product_both_keep_their_calls(call):
+    halves = STATES[True][:70], reverse_complement(STATES[True])[:70]
+    reads = [random_dna(12, n) + half for n in range(60) for half in halves * 2]
+    assert fates(call(AMPLICON, reads, umi="N" * 12)) == {"used": 120, "duplicate": 120}
 
 
 def plain_directional(reads):

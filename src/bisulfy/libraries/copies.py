@@ -98,6 +98,7 @@ def _place_keys(molecules: Records, bins: Ints) -> Ints:
         _adopt_lone_reads(molecules, paired, keys)
     if amplified.any():
         _join_near_starts(np.flatnonzero(amplified), keys)
+        _join_opposite_reads(molecules, amplified, keys)
     return keys
 
 
@@ -121,6 +122,23 @@ def _join_near_starts(chosen: Ints, keys: Ints) -> None:
         starts = keys[row, order]
         apart = differs(keys[:row, order]) | (np.diff(starts, prepend=0) > _AMPLICON_SLACK)
         keys[row, order] = starts[apart][apart.cumsum() - 1]
+
+
+def _join_opposite_reads(molecules: Records, amplified: Bools, keys: Ints) -> None:
+    """Give one place to the lone reads of a PCR product that is read whole, from either end."""
+    forward, backward = (
+        np.flatnonzero(amplified & (molecules["ends"] & _BOTH_STARTS == start))
+        for start in (LEFT_START, RIGHT_START)
+    )
+    if not len(forward) or not len(backward):
+        return
+    places = np.unique(keys[:, forward], axis=1)
+    backward = backward[np.lexsort([molecules["left"][backward], *keys[::-1, backward]])]
+    for reads in np.split(backward, np.flatnonzero(differs(keys[:, backward]))[1:]):
+        usual_end = molecules["left"][reads[len(reads) // 2]]
+        near = abs(places[2] - usual_end) <= 2 * _AMPLICON_SLACK
+        if len(reached := np.flatnonzero(near & (places[0] == keys[0, reads[0]]))):
+            keys[:, reads] = places[:, reached[:1]]
 
 
 def _group(keys: Ints, umis: Ints, order: Ints) -> _Families:

@@ -23,7 +23,9 @@ IN_NAME, IN_TAG, INLINE = range(3)
 _MOST_BASES = 31
 _LEAST_BASES = 4
 _COLONS_BEFORE_UMI = 7
-_COLON, _SPACE, _R, _X = b": RX"
+_COLON, _SPACE, _UNDERSCORE, _R, _X = b": _RX"
+# After an underscore, under six bases are more likely a word, such as GATA.
+_LEAST_APPENDED = 4**6
 # Between the halves of a paired UMI stands + or -. BCL Convert puts r before a reversed half.
 _PLUS, _MINUS, _REVERSED = b"+-r"
 _NOT_A_BASE = CODE[N]
@@ -102,15 +104,20 @@ def _read_inline(reads: Strings, layout: Bytes, umis: Umis) -> None:
 
 @kernel
 def _read_names(names: Strings, umis: Umis) -> None:
-    """Take a UMI from the eighth field of a word of the header, or from RX in its comment.
+    """Take a UMI from a word's eighth field, from after an underscore, or from RX in the comment.
 
-    M1:7:FC:1:1101:19696:1000:TTAGTTGT 1:N:0:1        read7 RX:Z:TTAGTTGT
+    M1:7:FC:1:1101:19696:1000:TTAGTTGT 1:N:0:1        read7_TTAGTTGT        read7 RX:Z:TTAGTTGT
     """
     for fragment in range(len(names.starts)):
         name, colons = names.text[names.starts[fragment] : names.ends[fragment]], 0
         for i in range(len(name)):
             if name[i] <= _SPACE:
                 colons = 0
+            elif name[i] == _UNDERSCORE and umis.places[fragment] == IN_NAME:
+                # The last one counts, as UMI-tools puts a cell's barcode before the UMI.
+                appended = _spelt(name[i + 1 :])
+                if appended >= _LEAST_APPENDED:
+                    umis.codes[fragment] = appended
             elif name[i] == _COLON:
                 colons += 1
                 if colons == _COLONS_BEFORE_UMI and umis.codes[fragment] == NO_UMI:
