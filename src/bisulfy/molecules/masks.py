@@ -133,10 +133,10 @@ def hide_misread_guanines(
 
     Such a base is wrong far more often than the sample lacks the CpG.
     """
+    guanine = LETTERS[strand].guanine
     for cpg in cpgs:
         column = cpg - start + 1 - strand
-        is_other_base = row[column] not in (LETTERS[strand].guanine, DELETED)
-        if is_other_base and qualities[column] <= _HOPELESS_QUALITY:
+        if qualities[column] <= _HOPELESS_QUALITY and row[column] not in (guanine, DELETED):
             row[column] = N
 
 
