@@ -20,8 +20,9 @@ def test_the_last_file_to_close_puts_the_settings_back(tmp_path, monkeypatch, se
         monkeypatch.setenv("REF_PATH", search_path)
     sam = tmp_path / "a.sam"
     sam.write_text("@SQ\tSN:a\tLN:9\n")
+    # pysam's own commands, which other tests run, may have silenced it.
+    pysam.set_verbosity(3)
     before = settings()
-    assert before[0] > 0
 
     # Threads close their files in any order, and not the last opened first.
     with ExitStack() as first, ExitStack() as second:

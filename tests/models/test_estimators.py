@@ -56,7 +56,9 @@ def test_a_classifier_keeps_scikit_learns_conventions(name):
 
 
 @parametrize_with_checks([bisulfy.CosineNeighbour(), bisulfy.MrmrSelector(2)])
-def test_the_parts_that_take_any_numbers_pass_scikit_learns_checks(estimator, check):
+def test_the_parts_that_take_any_numbers_pass_scikit_learns_checks(estimator, check, monkeypatch):
+    # Without this, the check of array inputs skips.
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
 

@@ -55,6 +55,7 @@ class Masks(NamedTuple):
 
     @classmethod
     def of(cls, profile: Profile, options: CallOptions) -> Self:
+        hopeless = not profile.final and options.min_quality is None
         start_5p, start_3p, far_5p, far_3p = profile.hidden
         return cls(
             PHRED_OFFSET + (options.min_quality or 0),
@@ -63,9 +64,9 @@ class Masks(NamedTuple):
             int(profile.read_lengths),
             cut_sites=profile.kind == LibraryKind.RRBS and not profile.final,
             adapters=not (profile.final or options.ignores_ends),
-            hopeless=not profile.final and options.min_quality is None,
+            hopeless=hopeless,
             # On 454 and Ion Torrent, another base there comes of a miscounted run.
-            misread_guanines=not profile.final and profile.read_lengths != ReadLengths.VARIED,
+            misread_guanines=hopeless and profile.read_lengths != ReadLengths.VARIED,
         )
 
 
