@@ -1,6 +1,7 @@
 """Samples, and the files that hold their reads."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +14,14 @@ class Sample:
     """One sample. `expected` is a control's known level, or "blank" for no template.
 
     `mixed_traces` of its Sanger traces are not of one molecule, and so give no bases.
+    `metadata` has its cells in the sheet's other columns, such as batch or age, by heading.
     """
 
     name: str
     group: str | None = None
     expected: float | Literal["blank"] | None = None
     mixed_traces: int = 0
+    metadata: Mapping[str, str | None] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

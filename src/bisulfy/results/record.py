@@ -16,8 +16,9 @@ import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.formats.tables.headers import METADATA
 from bisulfy.formats.tables.reader import read_blocks
-from bisulfy.results.tables import Table
+from bisulfy.results.tables import SAMPLES, Table
 from bisulfy.version import __version__
 
 RECORD_NAME = "run.json"
@@ -82,7 +83,8 @@ def read_result_blocks(folder: StrPath, table: Table, *only: str) -> Iterator[pl
     kinds = {name: table.columns[name] for name in only or table.columns}
     added = {name: kind for name, kind in kinds.items() if name in table.added}
     required = {name: kind for name, kind in kinds.items() if name not in added}
-    return (block.select(*kinds) for block in read_blocks(path, required, added))
+    blocks = read_blocks(path, required, added, metadata=table is SAMPLES and not only)
+    return (block.select(*kinds, pl.selectors.starts_with(METADATA)) for block in blocks)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
@@ -25,6 +26,7 @@ NOT_KNOWN = r"(?i)^(na|nan|#?n/a|null|none|[.-])$"
 # "1.234" is left out, since it may be a fraction. So is "1.23E+08", where Excel drops digits.
 _THOUSANDS = r"^[1-9]\d{0,2}(([,'\u2019_\s]\d{3})+|(\.\d{3}){2,})$"
 _WHOLE = r"^[+-]?\d+([.,]0{1,2}|([.,]\d+)?e\+?\d+)?$"
+_SIGNED_NUMBER = r"^[+-]\d*[.,]?\d+([eE][+-]?\d+)?%?$"
 _SURPLUS = "surplus"
 
 
@@ -110,6 +112,12 @@ def parse_loosely(text: pl.Expr, kind: type) -> pl.Expr:
     )
 
 
+def defused(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run. -5 and a lone + are not run."""
+    is_formula = text.str.contains("^[=+@-].") & ~text.str.contains(_SIGNED_NUMBER)
+    return pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
+
+
 def worksheets(content: bytes, path: StrPath) -> list[bytes]:
     """Give each visible sheet of an .xlsx file as tab-separated UTF-8, with a line for each row."""
     import openpyxl
@@ -134,10 +142,12 @@ def _text(sheet: Any) -> bytes:
 
 
 def _shown(cell: Any) -> str:
-    """Give a cell's value, with the percent sign or the leading zeros that Excel shows."""
+    """Give a cell's value, with the percent sign, leading zeros or bare date that Excel shows."""
     if type(cell.value) in (int, float):
         if "%" in cell.number_format:
             return f"{cell.value * 100:.12g}%"
         if re.fullmatch("0+", cell.number_format):
             return str(cell.value).zfill(len(cell.number_format))
+    if isinstance(cell.value, datetime) and cell.value.time() == time.min:
+        return cell.value.date().isoformat()
     return "" if cell.value is None else " ".join(str(cell.value).splitlines())

@@ -4,11 +4,16 @@ import csv
 import functools
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, count
 
 SEPARATORS = "\t,;"
 MAX_TITLE_LINES = 100
 MAX_TITLE_BYTES = 1 << 16
+# In a frame, this stands before the heading of a user's own column, so that it can be any text.
+METADATA = "metadata:"
+# The apostrophe that keeps a spreadsheet from running what follows.
+DEFUSED = r"^'([=+@-])"
 
 # Each without case, spaces and punctuation. If a table has several, the earliest here is taken.
 SYNONYMS = {
@@ -50,11 +55,11 @@ class Header:
     @classmethod
     def of(cls, cells: Sequence[str], wanted: Collection[str]) -> "Header":
         """Find the wanted columns among the cells of a header."""
-        keys = [_key(cell) for cell in cells]
+        keys = [heading_key(cell) for cell in cells]
         bare = [_REMARK.sub("", key) for key in keys]
         columns = {}
         for name in wanted:
-            spellings = [_key(name), *SYNONYMS.get(name, "").split()]
+            spellings = [heading_key(name), *SYNONYMS.get(name, "").split()]
             # In a table of places, a plain "name" or "id" is that of the place.
             if name == "sample" and "contig" not in wanted:
                 spellings += ["name", "id"]
@@ -65,12 +70,29 @@ class Header:
     def unused(self) -> list[str]:
         """Give the headings of the other columns."""
         used = self.columns.values()
-        return [cell.strip() for i, cell in enumerate(self.cells) if i not in used and _key(cell)]
+        return [
+            cell.strip() for i, cell in enumerate(self.cells) if i not in used and heading_key(cell)
+        ]
+
+    def with_metadata(self) -> "Header":
+        """Want every other column that has a heading too, as `METADATA` and that heading."""
+        columns, used = dict(self.columns), set(self.columns.values())
+        for index, cell in enumerate(self.cells):
+            if index not in used and (heading := " ".join(cell.split())):
+                name = METADATA + re.sub(DEFUSED, r"\1", heading)
+                columns[unused_name(name, columns)] = index
+        return replace(self, columns=columns)
 
     def repeated(self) -> list[str]:
         """Give the wanted columns whose heading stands more than once."""
-        keys = [_key(cell) for cell in self.cells]
+        keys = [heading_key(cell) for cell in self.cells]
         return [name for name, index in self.columns.items() if keys.count(keys[index]) > 1]
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Give the first of name, name_2, name_3 and so on that is not taken."""
+    names = chain([name], (f"{name}_{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def top_lines(content: bytes) -> list[str]:
@@ -98,6 +120,6 @@ def find_header(lines: Sequence[str], required: Collection[str], wanted: Collect
 
 
 @functools.lru_cache(maxsize=256)
-def _key(heading: str) -> str:
+def heading_key(heading: str) -> str:
     """Drop case, spaces, punctuation and remarks in brackets, as in "Start (hg38)"."""
     return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", heading.lower())

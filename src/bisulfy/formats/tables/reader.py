@@ -23,7 +23,7 @@ from bisulfy.formats.tables.cells import (
     split_rows,
     worksheets,
 )
-from bisulfy.formats.tables.headers import Header, find_header, top_lines
+from bisulfy.formats.tables.headers import DEFUSED, METADATA, Header, find_header, top_lines
 from bisulfy.formats.text import decode, open_binary
 
 if TYPE_CHECKING:
@@ -43,13 +43,15 @@ def read_table(
     *,
     numbered: bool = False,
     first_position: int = 1,
+    metadata: bool = False,
 ) -> pl.DataFrame:
     """Read the named columns, each as `str`, `int` or `float`, and make positions 0-based.
 
     Empty cells and absent optional columns are null. `numbered` adds the column that
     `refuse_rows` and `row_error` need to name a row's line. `first_position` is 0 for BED.
+    `metadata` adds all other columns as text, each named `METADATA` and its heading.
     """
-    table = pl.concat(read_blocks(source, required, optional, first_position))
+    table = pl.concat(read_blocks(source, required, optional, first_position, metadata=metadata))
     return table if numbered else table.drop(LINE)
 
 
@@ -58,13 +60,16 @@ def read_blocks(
     required: Mapping[str, type],
     optional: Mapping[str, type] = {},
     first_position: int = 1,
+    *,
+    metadata: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """Give what `read_table` does, numbered, in one or more blocks of rows."""
     kinds = {**required, **optional}
     if isinstance(source, str | PathLike):
-        blocks = _file_rows(source, required, kinds)
+        blocks = _file_rows(source, required, kinds, metadata)
     else:
-        blocks = iter([convert_cells(source, _frame_cells(source, required, kinds), kinds)])
+        cells = _frame_cells(source, required, kinds, metadata)
+        blocks = iter([convert_cells(source, cells, kinds)])
     positions = [name for name in POSITION_COLUMNS if name in kinds]
     for table in blocks:
         for name in positions:
@@ -143,12 +148,17 @@ def _as_utf8(content: bytes, path: StrPath, wanted: Collection[str]) -> bytes:
 def convert_cells(
     source: TableSource, cells: pl.DataFrame, kinds: Mapping[str, type], *, trim: bool = True
 ) -> pl.DataFrame:
-    """Turn numbered rows of cells into values, and drop the rows that have none."""
+    """Turn numbered rows of cells into values, and drop the rows that have none but metadata."""
     absent = (pl.lit(None, TYPES[kinds[name]]).alias(name) for name in kinds if name not in cells)
     if trim:
         trimmed = pl.col(pl.String).str.strip_chars()
         cells = cells.with_columns(pl.when(trimmed != "").then(trimmed))
-    table = cells.with_columns(*absent).select(*kinds, LINE)
+    metadata = (
+        pl.col(name).str.replace(DEFUSED, "$1")
+        for name in cells.columns
+        if name.startswith(METADATA)
+    )
+    table = cells.with_columns(*absent).select(*kinds, *metadata, LINE)
     table = table.with_columns(
         _numbers(source, table, name, kind) for name, kind in kinds.items() if kind is not str
     )
@@ -170,31 +180,39 @@ def _numbers(source: TableSource, table: pl.DataFrame, name: str, kind: type) ->
 
 
 def _file_rows(
-    path: StrPath, required: Collection[str], kinds: Mapping[str, type]
+    path: StrPath, required: Collection[str], kinds: Mapping[str, type], metadata: bool
 ) -> Iterator[pl.DataFrame]:
     blocks = table_blocks(path, kinds)
     top = next(blocks)
     header = find_header(top_lines(top), required, kinds)
-    _check_header(path, header, required, kinds)
+    header = _checked(path, header, required, kinds, metadata)
     return parse_blocks(chain([top], blocks), header, kinds, path)
 
 
 def _frame_cells(
-    frame: "pd.DataFrame", required: Collection[str], kinds: Mapping[str, type]
+    frame: "pd.DataFrame", required: Collection[str], kinds: Mapping[str, type], metadata: bool
 ) -> pl.DataFrame:
     header = Header.of([str(name) for name in frame.columns], kinds)
-    _check_header(source_name(frame), header, required, kinds)
+    header = _checked(source_name(frame), header, required, kinds, metadata)
     cells = {}
     for name, index in header.columns.items():
         column = frame.iloc[:, index]
         values = pl.from_pandas(column if column.dtype.kind in "iuf" else column.astype("string"))
-        cells[name] = values if values.dtype == TYPES[kinds[name]] else values.cast(pl.String)
+        if values.dtype != TYPES[kinds.get(name, str)]:
+            # One empty cell makes pandas hold a column's whole numbers as floats.
+            text = values.cast(pl.String)
+            values = text.str.strip_suffix(".0") if values.dtype.is_float() else text
+        cells[name] = values
     return pl.DataFrame(cells).with_row_index(LINE, 1)
 
 
-def _check_header(
-    name: StrPath, header: Header, required: Collection[str], wanted: Collection[str]
-) -> None:
+def _checked(
+    name: StrPath,
+    header: Header,
+    required: Collection[str],
+    wanted: Collection[str],
+    metadata: bool,
+) -> Header:
     if not header.cells:
         raise InputError(name, "is empty; give a table with a header")
     missing = [column for column in required if column not in header.columns]
@@ -206,4 +224,6 @@ def _check_header(
         raise InputError(name, f"has two columns {column!r}; remove or rename one")
     # A column that we did not recognise may be one of those that we lack.
     if len(header.columns) < len(wanted) and (unused := header.unused()):
-        log.info("%s: not using the columns %s.", name, ", ".join(map(repr, unused)))
+        fate = "keeping the other columns" if metadata else "not using the columns"
+        log.info("%s: %s %s.", name, fate, ", ".join(map(repr, unused)))
+    return header.with_metadata() if metadata else header

@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ import polars as pl
 from bisulfy.core.errors import InputError
 from bisulfy.core.samples import Member, Run, Sample, Source
 from bisulfy.formats.tables.cells import NOT_KNOWN, columns, parse_loosely
+from bisulfy.formats.tables.headers import METADATA
 from bisulfy.formats.tables.reader import (
     LINE,
     TableSource,
@@ -23,6 +25,7 @@ from bisulfy.formats.tables.reader import (
 
 _INFO = columns(str, "group expected")
 _BARCODES = ("barcode", "barcode2")
+_AND = " & "
 _BLANK = r"(?i)^(blank|ntc|no[ _-]?template)$"
 
 log = logging.getLogger(__name__)
@@ -30,8 +33,8 @@ log = logging.getLogger(__name__)
 
 def read_sheet(source: TableSource) -> Run:
     """Read a sheet. Rows that share a sample are its lanes; rows that share a file are a pool."""
-    optional = columns(str, "reads2 barcode barcode2") | _INFO
-    table = read_table(source, columns(str, "sample reads"), optional, numbered=True)
+    required, optional = columns(str, "sample reads"), columns(str, "reads2 barcode barcode2")
+    table = read_table(source, required, optional | _INFO, numbered=True, metadata=True)
     samples = _samples(source, table)
     table = table.with_columns(pl.col("reads2", *_BARCODES).replace(["NA", "N/A", "-"], None))
     table = table.with_columns(pl.col(*_BARCODES).str.to_uppercase().str.replace_all(r"\s", ""))
@@ -45,9 +48,14 @@ def read_sheet(source: TableSource) -> Run:
     return Run(samples, sources)
 
 
-def read_sample_info(source: TableSource) -> list[Sample]:
-    """Read the samples of any table that has a `sample` column, such as samples.tsv."""
-    return _samples(source, read_table(source, {"sample": str}, _INFO, numbered=True))
+def read_sample_info(source: TableSource, *, metadata: bool = False) -> list[Sample]:
+    """Read the samples of any table that has a `sample` column, such as samples.tsv.
+
+    Their `metadata`, if it is wanted, leaves out the columns that name files and barcodes.
+    """
+    optional = _INFO | columns(str, "reads reads2 barcode barcode2") if metadata else _INFO
+    table = read_table(source, {"sample": str}, optional, numbered=True, metadata=metadata)
+    return _samples(source, table)
 
 
 def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:
@@ -64,7 +72,34 @@ def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:
         problem = f"{{sample!r}} has another {name} on an earlier row; make them agree"
         refuse_rows(source, table, differs, problem)
     info = table.group_by("sample", maintain_order=True).agg(pl.col(*_INFO).drop_nulls().first())
-    return [Sample(name, group, _expected(level)) for name, group, level in info.iter_rows()]
+    return [
+        Sample(name, group, _expected(level), metadata=metadata)
+        for (name, group, level), metadata in zip(
+            info.iter_rows(), _metadata(source, table), strict=True
+        )
+    ]
+
+
+def _metadata(source: TableSource, table: pl.DataFrame) -> list[dict[str, str | None]]:
+    """Give each sample's other cells. Its rows may differ in them, as lanes do."""
+    names = [name for name in table.columns if name.startswith(METADATA)]
+    headings = [name.removeprefix(METADATA) for name in names]
+    values = table.group_by("sample", maintain_order=True).agg(
+        pl.col(name).drop_nulls().unique() for name in names
+    )
+    for name, heading in zip(names, headings, strict=True):
+        for sample in values.filter(pl.col(name).list.len() > 1)["sample"].head(1):
+            message = "%s: the rows of a sample differ in %r, as for %r; keeping all their values."
+            log.info(message, source_name(source), heading, sample)
+    return [dict(zip(headings, map(joined, cells), strict=True)) for _, *cells in values.rows()]
+
+
+def joined(values: Iterable[str | None]) -> str | None:
+    """Make one cell of the values that the parts of a sample have, whatever their order."""
+    distinct = set(filter(None, values))
+    if len(distinct) > 1:
+        distinct = {part for value in distinct for part in value.split(_AND)}
+    return _AND.join(sorted(distinct)) or None
 
 
 def _warn_of_like_groups(source: TableSource, samples: list[Sample]) -> None:
