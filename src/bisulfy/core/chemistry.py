@@ -35,3 +35,7 @@ class Chemistry(NamedTuple):
 
 
 BISULFITE = Chemistry(kept=METHYLATED, converted=UNMETHYLATED)
+# TAPS and Illumina's 5-base convert the methylated cytosines, and leave all others.
+TAPS = Chemistry(kept=UNMETHYLATED, converted=METHYLATED)
+# By the values of `--chemistry`.
+CHEMISTRIES = {"bisulfite": BISULFITE, "taps": TAPS}
