@@ -13,6 +13,12 @@ NO_UMIS = "none"
 class CallOptions(Options):
     """Which reads and bases give calls."""
 
+    chemistry: str = option(
+        "bisulfite",
+        "Which cytosines read as T. bisulfite: unmethylated ones, as in EM-seq too. taps: "
+        "methylated ones, as in Illumina's 5-base too.",
+        choices=("bisulfite", "taps"),
+    )
     min_identity: float = option(0.9, "Least three-letter identity of a read.", low=0.5, high=1)
     min_quality: int | None = option(
         None,

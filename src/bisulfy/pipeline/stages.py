@@ -14,7 +14,7 @@ from bisulfy.calling.calls import call_cycles, call_molecules
 from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import NO_STRINGS, Alignments, Fate, Reads, Strings
-from bisulfy.core.chemistry import BISULFITE
+from bisulfy.core.chemistry import CHEMISTRIES
 from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.core.samples import Run
 from bisulfy.formats.bam.writer import BamWriter
@@ -85,7 +85,7 @@ class Stages:
 
     def __init__(self, run: Run, targets: Targets, options: CallOptions, scratch: Path) -> None:
         self.run, self.targets, self.options, self.scratch = run, targets, options, scratch
-        self.index = SiteIndex.of(targets)
+        self.chemistry, self.index = CHEMISTRIES[options.chemistry], SiteIndex.of(targets)
         self.bams = BamWriter(run, targets.contig_lengths, scratch) if options.bam else None
         self._seeds: AlignmentIndex | None = None
         self._splitters = pool_splitters(run, options.barcode_errors)
@@ -176,16 +176,16 @@ class Stages:
         molecules = build_molecules(
             aligned.alignments, aligned.origins, self.index, profile, self.options
         )
-        return CalledMolecules(molecules, call_molecules(molecules, self.index, BISULFITE))
+        return CalledMolecules(molecules, call_molecules(molecules, self.index, self.chemistry))
 
     def _call(self, aligned: AlignedBatch, profile: Profile, totals: Totals) -> None:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
         called = self._molecules(aligned, profile)
-        cycles = call_cycles(aligned.alignments, called.molecules, self.index, BISULFITE)
+        cycles = call_cycles(aligned.alignments, called.molecules, self.index, self.chemistry)
         totals.tally.add_reads(aligned.alignments, *called, cycles)
         if self.bams:
             groups = self.bams.read_groups(aligned.batch.source)
-            self.bams.add(bam_rows(aligned.alignments, *called, self.index, BISULFITE, groups))
+            self.bams.add(bam_rows(aligned.alignments, *called, self.index, self.chemistry, groups))
         if profile.seeks_copies:
             waiting = seeks_copies(called.molecules.records)
             totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))
