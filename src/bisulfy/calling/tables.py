@@ -28,6 +28,7 @@ from bisulfy.core.profile import Profile, ReadLengths
 from bisulfy.core.samples import Run
 from bisulfy.options.call import CallOptions
 from bisulfy.results.long_table import LongTable, Rows
+from bisulfy.results.metadata import with_metadata
 from bisulfy.results.tables import (
     AMPLICONS,
     CYCLES,
@@ -79,7 +80,7 @@ def tabulate(
     spread, summaries = distributions.finish()
     tables = {AMPLICONS: amplicons, PATTERNS: patterns, DISTRIBUTIONS: spread}
     tables = {
-        SAMPLES: samples.hstack(summaries),
+        SAMPLES: with_metadata(samples.hstack(summaries), run.samples),
         **{
             table: rows.with_columns(sample=sample_names.gather(rows["sample"]))
             for table, rows in tables.items()

@@ -14,6 +14,7 @@ import polars as pl
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.formats.tables.cells import POSITION_COLUMNS, columns
 from bisulfy.results.long_table import Rows, in_pieces, whole
+from bisulfy.results.metadata import defuse_metadata, shown_metadata
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,15 +43,17 @@ class Table:
 
     def publish(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Give the frame as users see it."""
-        return frame.select(
+        ours = (
             pl.col(name) + 1 if name in POSITION_COLUMNS else _without_noise(name, kind)
             for name, kind in self.columns.items()
         )
+        return frame.select(*ours, *shown_metadata(frame, self.columns))
 
     def write(self, rows: Rows, path: Path) -> None:
         with path.open("wb") as file:
             for number, piece in enumerate(in_pieces(rows)):
-                self.publish(piece).write_csv(file, separator="\t", include_header=not number)
+                shown = self.publish(defuse_metadata(piece))
+                shown.write_csv(file, separator="\t", include_header=not number)
 
     def to_pandas(self, rows: Rows) -> "pd.DataFrame":
         text = [name for name, kind in self.columns.items() if kind is str]
