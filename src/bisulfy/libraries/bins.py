@@ -10,8 +10,9 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,35 +29,69 @@ _PILES = 64
 # The bytes held before they go to disk, and those of a pile that is finished in one piece.
 _HELD_BYTES, _PILE_BYTES = 1 << 24, 1 << 23
 
+Ragged: TypeAlias = tuple[Records, ...]
+Extra = TypeVar("Extra", bound=Ragged)
 
-class CalledMolecules(NamedTuple):
-    """Molecules with their calls. Their rows may have been left out."""
+
+@dataclass(frozen=True)
+class CalledMolecules:
+    """Molecules with their calls. Their rows may have been left out.
+
+    They may carry `extras`: named tuples, one of a kind, that are laid out as `Calls` is. The
+    first array has an offset for each molecule and one more, and those divide the other arrays.
+    """
 
     molecules: Molecules
     calls: Calls
+    extras: tuple[Any, ...] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.molecules, self.calls))
+
+    def carrying(self, extra: Ragged) -> Self:
+        return replace(self, extras=(*self.extras, extra))
+
+    def carried(self, kind: type[Extra]) -> Extra | None:
+        return next((extra for extra in self.extras if type(extra) is kind), None)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        def join(own: Sequence[tuple[Records, ...]]) -> list[Records]:
-            lengths = np.concatenate([[0], *(np.diff(arrays[0]) for arrays in own)])
-            return [lengths.cumsum(), *map(np.concatenate, zip(*(a[1:] for a in own), strict=True))]
-
+        """Join parts. Where only some carry an extra, the others' molecules have none of it."""
         # As bytes, since NumPy would copy records field by field.
         records = np.concatenate([p.molecules.records.view(np.uint8) for p in parts]).view(MOLECULE)
-        rows = join([part.molecules[1:] for part in parts])
-        return cls(Molecules(records, *rows), Calls(*join([part.calls for part in parts])))
+        kinds = {type(extra): extra for part in parts for extra in part.extras}
+        extras = (
+            kind(*_join([part.carried(kind) or part._without(like) for part in parts]))
+            for kind, like in kinds.items()
+        )
+        return cls(
+            Molecules(records, *_join([part.molecules[1:] for part in parts])),
+            Calls(*_join([part.calls for part in parts])),
+            tuple(extras),
+        )
 
     @property
     def size(self) -> int:
         """Its bytes, without the offsets, so that the sizes of parts add up."""
-        arrays = self.molecules.records, *self.molecules[2:], *self.calls[1:]
-        return sum(array.nbytes for array in arrays)
+        ragged = self.molecules[1:], self.calls, *self.extras
+        arrays = (array for own in ragged for array in own[1:])
+        return int(self.molecules.records.nbytes + sum(array.nbytes for array in arrays))
 
     def take(self, chosen: Ints, rows: bool = True) -> Self:
         records, offsets, *columns = self.molecules
         kept = take_rows(offsets if rows else np.zeros_like(offsets), columns, chosen)
-        calls = Calls(*take_rows(self.calls.offsets, self.calls[1:], chosen))
-        return self._replace(molecules=Molecules(records.take(chosen), *kept), calls=calls)
+        calls, *extras = (
+            type(own)(*take_rows(own[0], own[1:], chosen)) for own in (self.calls, *self.extras)
+        )
+        return type(self)(Molecules(records.take(chosen), *kept), calls, tuple(extras))
+
+    def _without(self, extra: Ragged) -> Ragged:
+        return np.zeros_like(self.calls.offsets), *(array[:0] for array in extra[1:])
+
+
+def _join(parts: Sequence[Ragged]) -> list[Records]:
+    lengths = np.concatenate([[0], *(np.diff(part[0]) for part in parts)])
+    return [lengths.cumsum(), *map(np.concatenate, zip(*(p[1:] for p in parts), strict=True))]
 
 
 def bins_of(molecules: Records, panel: Panel) -> Ints:

@@ -43,16 +43,29 @@ _BOTH_STARTS = LEFT_START | RIGHT_START
 class _Families(NamedTuple):
     """Family `f` is the molecules `members[firsts[f]:firsts[f + 1]]`.
 
-    Its first `voters[f]` have its UMI without an error. Where a family may be `mixed` of several
-    molecules, its `lot` decides between them. A positional family is `stacked` if it is far
-    larger than its neighbours.
+    Its first `voters[f]` have its UMI without an error. Where a family may be mixed of several
+    molecules, its `lot` decides between them, and elsewhere that is negative. A positional family
+    is `stacked` if it is far larger than its neighbours.
     """
 
     members: Ints
     firsts: Ints
     voters: Ints
-    mixed: Bools
     stacked: Bools
+    lots: Floats
+
+
+class Votes(NamedTuple):
+    """The families that became one molecule, for a consensus of whatever their molecules carry.
+
+    Molecule `kept[f]` stands for the voters `voters[starts[f]:ends[f]]`, and is one of them. Their
+    order is arbitrary. `lots[f]` is negative unless the family may be several molecules.
+    """
+
+    kept: Ints
+    starts: Ints
+    ends: Ints
+    voters: Ints
     lots: Floats
 
 
@@ -63,7 +76,7 @@ def seeks_copies(molecules: Records) -> Bools:
     return seeks
 
 
-def collapse_copies(called: CalledMolecules, panel: Panel) -> None:
+def collapse_copies(called: CalledMolecules, panel: Panel) -> Votes:
     """Give one molecule of each family the family's calls, and mark the others as its copies.
 
     `called` holds whole bins.
@@ -73,8 +86,13 @@ def collapse_copies(called: CalledMolecules, panel: Panel) -> None:
     order = np.lexsort([records["umi"], *keys[::-1]])
     families = _group(keys[:, order], records["umi"][order], order)
     copies = np.zeros(len(records), bool)
-    _collapse(families, records, called.calls, copies)
+    kept = np.full(len(families.voters), _FREE)
+    _collapse(families, records, called.calls, copies, kept)
     mark_copies(records, copies)
+    chosen = np.flatnonzero(kept != _FREE)
+    starts = families.firsts[chosen]
+    ends = starts + families.voters[chosen]
+    return Votes(kept[chosen], starts, ends, families.members, families.lots[chosen])
 
 
 def read_starts(molecules: Records) -> tuple[Ints, Ints]:
@@ -184,9 +202,8 @@ def _group(keys: Ints, umis: Ints, order: Ints) -> _Families:
         members,
         np.append((ends - reads[rows])[is_head], len(members)),
         reads[heads],
-        mixed=(~has_umi | (molecules_per_row > _FEW_MIXED))[heads],
         stacked=(~has_umi & (reads >= _STACK_READS * usual))[heads],
-        lots=lots,
+        lots=np.where((~has_umi | (molecules_per_row > _FEW_MIXED))[heads], lots, -1.0),
     )
 
 
@@ -286,7 +303,9 @@ def _slot_of(place: int, umi: int, places: Ints, umis: Ints, slots: NDArray[np.i
 
 
 @kernel
-def _collapse(families: _Families, molecules: Records, calls: Calls, copies: Bools) -> None:
+def _collapse(
+    families: _Families, molecules: Records, calls: Calls, copies: Bools, standing: Ints
+) -> None:
     for family in range(len(families.voters)):
         members = families.members[families.firsts[family] : families.firsts[family + 1]]
         if len(members) == 1:
@@ -297,7 +316,7 @@ def _collapse(families: _Families, molecules: Records, calls: Calls, copies: Boo
             continue
         for member in members:
             copies[member] = member != kept
-        lot = families.lots[family] if families.mixed[family] else -1.0
+        standing[family], lot = kept, families.lots[family]
         for i in range(molecules[kept]["sites"]):
             _agree_on(molecules[kept]["first_site"] + i, voters, kept, lot, molecules, calls)
         _average_controls(voters, kept, molecules)
