@@ -68,6 +68,10 @@ class CallOptions(Options):
         True,
         "With --amplicons, let copies of the targets in the reference take their own reads.",
     )
+    alleles: bool = option(
+        False,
+        "Give each allele's methylation on a genome too. Amplicons and panels get it unasked.",
+    )
     bam: bool = option(False, "Also write each sample's aligned reads as a sorted, indexed BAM.")
     batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)
 

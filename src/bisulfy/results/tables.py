@@ -104,6 +104,16 @@ PATTERNS = Table(
     | columns(float, "share")
     | _HETEROGENEITY,
 )
+# A row without a `pos` is an allele as a whole.
+ALLELES = Table(
+    "alleles.tsv",
+    columns(str, "sample amplicon contig")
+    | columns(int, "variant")
+    | columns(str, "allele")
+    | columns(int, "pos molecules methylated unmethylated")
+    | columns(float, "level p q")
+    | columns(str, "source note"),
+)
 CYCLES = Table(
     "cycles.tsv",
     columns(str, "sample")

@@ -19,7 +19,7 @@ from bisulfy.formats.tables.headers import Header
 LINE = "line"
 TYPES: dict[type, type[pl.DataType]] = {str: pl.String, int: pl.Int64, float: pl.Float64}
 # An `end` is the same number whether it is 0-based and exclusive, or 1-based and inclusive.
-POSITION_COLUMNS = ("pos", "start")
+POSITION_COLUMNS = ("pos", "start", "variant")
 WORKBOOK_MAGIC = b"PK\x03\x04"
 NOT_KNOWN = r"(?i)^(na|nan|#?n/a|null|none|[.-])$"
 
