@@ -219,6 +219,7 @@ def _named(
             group=pl.lit(pair[0]),
             baseline=pl.lit(pair[1]),
             unit=pl.lit(unit),
+            **dict.fromkeys(COMPARISON.added, pl.lit(None, pl.Float64)),
             q=pl.Series(q, nan_to_null=True),
             note=pl.when(pl.col("difference").is_null())
             .then(pl.lit(NOT_SHARED))
