@@ -144,11 +144,24 @@ FLANKS = Table(
 
 
 # compare
+_DIFFERENCE = columns(int, "samples baseline_samples") | columns(
+    float, "level baseline_level difference ci_low ci_high p q"
+)
+_MOLECULE_TESTS = columns(float, "fisher_p mann_whitney_p molecule_q")
 COMPARISON = Table(
     "comparison.tsv",
     columns(str, "group baseline unit amplicon contig")
-    | columns(int, "pos samples baseline_samples")
-    | columns(float, "level baseline_level difference ci_low ci_high p q")
+    | columns(int, "pos")
+    | _DIFFERENCE
+    | columns(str, "note")
+    | _MOLECULE_TESTS,
+    added=_MOLECULE_TESTS,
+)
+REGIONS = Table(
+    "regions.tsv",
+    columns(str, "group baseline region contig")
+    | columns(int, "start end cpgs")
+    | _DIFFERENCE
     | columns(str, "note"),
 )
 
