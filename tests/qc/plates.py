@@ -7,12 +7,9 @@ import polars as pl
 
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.options.call import CallOptions, QualityOptions
-from bisulfy.qc.verdicts import judge
+from bisulfy.qc.assessment import assess
 from bisulfy.results.folder import open_results
 from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES
-
-# Columns that `call` holds for the verdicts, and does not write.
-UNWRITTEN = {"biased": False, "has_divergent": False, "lost_unconverted": 0, "lost_low_identity": 0}
 
 
 @dataclass
@@ -41,8 +38,11 @@ def plate(wells, amplicons=4, cpgs=5, patterns=3, quality=None, **calling):
     parts = [_tables_of(well, names, cpgs, patterns, rng) for well in wells]
     tables = {table: _complete(table, [part[table] for part in parts]) for table in parts[0]}
     options = QualityOptions(**quality or {}), CallOptions(**calling)
-    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], *options)
-    return tables
+    spike_in = pl.col("amplicon").cast(pl.String).is_in(list(options[1].spike_ins.values()))
+    rows = tables[AMPLICONS].with_columns(
+        flags=pl.when(spike_in).then(pl.lit("spike_in")).otherwise("flags")
+    )
+    return tables | assess(tables[SAMPLES], rows, tables[SITES], *options)
 
 
 def save(tables, path):
@@ -87,9 +87,8 @@ def _tables_of(well, names, cpgs, patterns, rng):
             "depth": depth.ravel(),
             "level": shares,
             "dropped": 0,
-            "unflagged_methylated": methylated.sum(axis=1),
-            "unflagged_unmethylated": (reached - methylated).sum(axis=1),
-            **UNWRITTEN,
+            "methylated": methylated.sum(axis=1),
+            "unmethylated": (reached - methylated).sum(axis=1),
             **well.amplicons,
         },
         PATTERNS: {

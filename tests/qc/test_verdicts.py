@@ -138,16 +138,15 @@ def test_a_well_that_lost_its_reads_is_not_called_an_empty_well():
 
 
 @pytest.mark.parametrize(
-    ("columns", "remedy"),
+    ("flag", "remedy"),
     [
-        ({"biased": True, "lost_unconverted": 400, "lost_low_identity": 9}, "outside CpG"),
-        ({"biased": True, "lost_unconverted": 9, "lost_low_identity": 400}, "another allele"),
-        ({"has_divergent": True}, "pseudogene"),
+        ("lost_unconverted", "outside CpG"),
+        ("lost_low_identity", "another allele"),
+        ("divergent", "pseudogene"),
     ],
 )
-def test_a_doubtful_amplicon_is_named_with_its_likely_cause(columns, remedy):
-    third = {name: [type(value)()] * 2 + [value, type(value)()] for name, value in columns.items()}
-    status, reasons = verdict(Well("x", amplicons=third))
+def test_a_doubtful_amplicon_is_named_with_its_likely_cause(flag, remedy):
+    status, reasons = verdict(Well("x", amplicons={"flags": [None, None, flag, None]}))
     assert (status, reasons.count("amp2"), reasons.count("|")) == ("warn", 1, 0)
     assert remedy in reasons.rpartition("; ")[2]
 

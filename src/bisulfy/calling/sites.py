@@ -1,6 +1,6 @@
 """The table of sites: counts, levels with their intervals, and what makes a site unfit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntFlag
 from functools import cache
 from itertools import pairwise
@@ -95,7 +95,7 @@ def count_sites(
 def known_flags(
     index: SiteIndex, targets: Targets, variants: Mapping[str, Ints], spike_in: Bools
 ) -> Bytes:
-    """Flag, for all samples, the sites at known variants and in the amplicons of the spike-in."""
+    """Flag, for all samples, the sites at known variants and in the amplicons of the spike-ins."""
     panel, flags = index.panel, np.zeros(len(index.cpgs), np.uint8)
     for amplicon in index.amplicons[spike_in]:
         first, end = index.cpgs.searchsorted([amplicon["start"] - 1, amplicon["end"]])
@@ -124,16 +124,25 @@ def condense_sites(sites: pl.DataFrame, index: SiteIndex, contig_names: pl.Serie
 def complete_sites(samples: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
     """Give condensed rows all their columns.
 
-    `samples` has each one's name in `sample`, its `background`, and whether it has `failed`.
+    `samples` has each one's name in `sample`, and its `background`.
     """
     own = samples[sites["sample"]]
-    flags = sites["flags"] | own["failed"].cast(pl.UInt8) * int(Flag.FAILED_SAMPLE)
     return sites.with_columns(
         pl.col(_COUNTS).cast(pl.Int64),
         own["sample"],
         own["background"].clip(0, MAX_BACKGROUND),
-        flags=_spelt_flags().gather(flags),
+        flags=_spelt_flags().gather(sites["flags"]),
     ).with_columns(_wilson_interval(), level=level_of())
+
+
+def flag_failed(sites: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
+    """Give `failed_sample` to the complete rows of these samples, and take it from all others."""
+    spelt = _spelt_flags()
+    # The first category is the sum 1, since no flag at all is null.
+    sums = (pl.col("flags").cast(spelt.dtype).to_physical().cast(pl.UInt16) + 1).fill_null(0)
+    has_failed = pl.col("sample").is_in(failed).cast(pl.UInt16)
+    sums = sums & int(~Flag.FAILED_SAMPLE) | has_failed * int(Flag.FAILED_SAMPLE)
+    return sites.with_columns(flags=spelt.gather(sites.select(sums).to_series()))
 
 
 @cache

@@ -20,7 +20,6 @@ def gather_evidence(
     samples: pl.DataFrame,
     amplicons: pl.DataFrame,
     options: QualityOptions,
-    spike_in: str | None,
 ) -> pl.DataFrame:
     """Give `samples` with these columns added, null where they do not apply.
 
@@ -40,7 +39,7 @@ def gather_evidence(
     depths = (
         amplicons.lazy()
         .with_columns(pl.col("sample", "amplicon", "contig").cast(pl.String))
-        .filter(pl.col("contig").ne_missing(spike_in), pl.col("amplicon").ne_missing(spike_in))
+        .filter(~flagged("spike_in"))
         .with_columns(blank=pl.col("sample").is_in(blanks))
     )
     evidence = samples.lazy().with_columns(
@@ -55,6 +54,11 @@ def gather_evidence(
     ):
         evidence = evidence.join(findings, on="sample", how="left", maintain_order="left")
     return evidence.collect()
+
+
+def flagged(flag: str) -> pl.Expr:
+    """Select the amplicons that have a flag which begins so."""
+    return pl.col("flags").cast(pl.String).str.contains(flag, literal=True).fill_null(False)
 
 
 def _dropouts(depths: pl.LazyFrame, least_share: float) -> pl.LazyFrame:
@@ -98,26 +102,25 @@ def _contamination(depths: pl.LazyFrame, most_share: float) -> pl.LazyFrame:
 
 
 def _doubtful_amplicons(depths: pl.LazyFrame) -> pl.LazyFrame:
-    amplicon, biased, divergent = pl.col("amplicon"), pl.col("biased"), pl.col("has_divergent")
-    by_conversion = pl.col("lost_unconverted") > pl.col("lost_low_identity")
+    amplicon = pl.col("amplicon")
     return (
-        depths.filter(biased | divergent)
+        depths.filter(pl.col("flags").is_not_null())
         .group_by("sample")
         .agg(
-            biased_by_conversion=amplicon.filter(biased & by_conversion),
-            biased_by_identity=amplicon.filter(biased & ~by_conversion),
-            divergent=amplicon.filter(divergent),
+            biased_by_conversion=amplicon.filter(flagged("lost_unconverted")),
+            biased_by_identity=amplicon.filter(flagged("lost_low_identity")),
+            divergent=amplicon.filter(flagged("divergent")),
         )
     )
 
 
 def _readings(depths: pl.LazyFrame, controls: list[str]) -> pl.LazyFrame:
-    methylated = pl.col("unflagged_methylated")
-    calls = methylated + pl.col("unflagged_unmethylated")
+    methylated = pl.col("methylated")
+    calls = methylated + pl.col("unmethylated")
     # A molecule's CpGs go together, so molecules, not calls, set how far chance can move a level.
     molecules = pl.min_horizontal("depth", calls).clip(lower_bound=1)
     return (
-        depths.filter(pl.col("sample").is_in(controls), calls > 0)
+        depths.filter(pl.col("sample").is_in(controls), calls > 0, ~flagged("lost_"))
         .group_by("sample")
         .agg(readings=pl.struct("amplicon", level=methylated / calls, molecules=molecules))
     )

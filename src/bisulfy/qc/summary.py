@@ -8,6 +8,7 @@ import polars as pl
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
+from bisulfy.results.long_table import Rows, whole
 from bisulfy.results.tables import POOLS, SAMPLES, Table
 
 _SAMPLES_SHOWN = 3
@@ -16,13 +17,13 @@ _KINDS = {"rrbs": "RRBS"}
 _UMI_PLACES = {"name": "in the read names", "tag": "in the RX tag", "inline": "in the reads"}
 
 
-def describe_calls(tables: Mapping[Table, pl.DataFrame], called_cpgs: int) -> list[str]:
+def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
     """Say what became of the reads, what the libraries are, and which samples need a look."""
-    samples = tables[SAMPLES]
+    samples = whole(tables[SAMPLES])
     lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
     lines += _verdicts(samples)
     if POOLS in tables:
-        pool = tables[POOLS].drop("pool").sum().row(0, named=True)
+        pool = whole(tables[POOLS]).drop("pool").sum().row(0, named=True)
         lines.insert(
             0,
             f"Barcodes: {pool['assigned']:,} of {pool['reads']:,} reads assigned; "

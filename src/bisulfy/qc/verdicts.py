@@ -71,7 +71,7 @@ def judge(
     call_options: CallOptions,
 ) -> pl.DataFrame:
     """Give `samples` with `status`, and with `reasons`, the gravest first."""
-    evidence = gather_evidence(samples, amplicons, options, call_options.conversion_control)
+    evidence = gather_evidence(samples, amplicons, options)
     rows = evidence.to_dicts()
     found = {row["sample"]: _findings(row, options, call_options) for row in rows}
     for name, finding in _shared_pcr_bias(rows, found, amplicons, options):
@@ -235,7 +235,7 @@ def _conversion(
         if not cause and conversion + doubt >= options.warn_conversion:
             cause = ", but in reads as noisy as these, misread bases can explain that"
             remedy = "measure it with more accurate reads before you repeat the treatment"
-        if sample.get("favours_cwg"):
+        if sample["favours_cwg"] == "yes":
             cause = ", as the DNA is methylated outside CpG, above all in CAG and CTG"
             remedy = (
                 "in plants and neurons that is real, so use --no-conversion-check, and measure "
