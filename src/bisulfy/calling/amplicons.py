@@ -9,13 +9,12 @@ from bisulfy.calling.local_losses import LEAST_Z, MOST_SHIFT
 from bisulfy.calling.patterns import without_flagged
 from bisulfy.calling.sites import NOT_A_LEVEL, Flag, level_of, names
 from bisulfy.calling.tally import Tally
-from bisulfy.core.arrays import Records, records
+from bisulfy.core.arrays import Bools, Records, records
 from bisulfy.targets.panel import Targets
 
 # So many reads, and this share of those that span a place, are many.
 _MANY_READS, _MANY_SHARE = 5, 0.03
 _CALLS = ("methylated", "unmethylated")
-_UNFLAGGED_CALLS = ("unflagged_methylated", "unflagged_unmethylated")
 
 
 class AmpliconTables:
@@ -24,7 +23,7 @@ class AmpliconTables:
     A group is a sample's amplicon, and has the cells `_firsts:_ends`.
     """
 
-    def __init__(self, tally: Tally, targets: Targets) -> None:
+    def __init__(self, tally: Tally, targets: Targets, spike_in: Bools) -> None:
         index, counts = tally.index, tally.counts.amplicons
         samples, numbers = np.divmod(np.arange(counts.size), len(index.amplicons))
         cpgs = index.amplicons["cpgs"][numbers]
@@ -35,19 +34,21 @@ class AmpliconTables:
             .with_columns(
                 sample=samples,
                 cpgs=cpgs,
+                spike_in=spike_in[numbers],
                 depth=pl.col("top") + pl.col("bottom"),
                 sharing=commonest_differences(tally.differences, counts.size),
             )
             .with_columns(
                 **_judge_losses(), **_judge_differences(), dropped_level=level_of("dropped_")
             )
+            .with_columns(flags=_flags())
         )
         if targets.survey:
             self._amplicons = self._amplicons.with_columns(divergent=pl.lit(None, pl.Float64))
         self._firsts = samples * len(index.cpgs) + index.amplicons["first_site"][numbers]
         self._ends = self._firsts + cpgs
         self._biased = self._amplicons["biased"].to_numpy()
-        self._sums = records(counts.size, " ".join([*_CALLS, *_UNFLAGGED_CALLS]))
+        self._sums = records(counts.size, " ".join(_CALLS))
         self._unfit = np.zeros((len(counts), 0 if targets.survey else len(index.cpgs)), bool)
 
     def add(self, sites: pl.DataFrame) -> pl.DataFrame:
@@ -66,10 +67,9 @@ class AmpliconTables:
         unfit = flags & int(NOT_A_LEVEL) != 0
         if self._unfit.size:
             self._unfit.ravel()[cells[unfit]] = True
-        for name, unflagged in zip(_CALLS, _UNFLAGGED_CALLS, strict=True):
-            for total, chosen in ((name, ~unfit), (unflagged, flags == 0)):
-                sums = np.concatenate([[0], np.cumsum(sites[name].to_numpy() * chosen)])
-                self._sums[total][groups] += sums[end] - sums[first]
+        for name in _CALLS:
+            sums = np.concatenate([[0], np.cumsum(sites[name].to_numpy() * ~unfit)])
+            self._sums[name][groups] += sums[end] - sums[first]
         return sites.with_columns(flags=flags)
 
     def finish(self) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -102,6 +102,19 @@ def _describe(targets: Targets) -> pl.DataFrame:
             "end": [amplicon.insert_end for amplicon in amplicons],
         }
     )
+
+
+def _flags() -> pl.Expr:
+    biased = pl.col("biased")
+    by_conversion = pl.col("lost_unconverted") > pl.col("lost_low_identity")
+    flags = {
+        "spike_in": pl.col("spike_in"),
+        "lost_unconverted": biased & by_conversion,
+        "lost_low_identity": biased & ~by_conversion,
+        "divergent": pl.col("has_divergent"),
+    }
+    spelt = [pl.when(holds).then(pl.lit(name)) for name, holds in flags.items()]
+    return pl.concat_str(spelt, separator=",", ignore_nulls=True)
 
 
 def _judge_losses() -> dict[str, pl.Expr]:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.calling.sites import NOT_A_LEVEL, Flag, names
-from bisulfy.core.arrays import Bools, Floats, Ints
+from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.results.tables import DEPTH, INSERT_SIZE, LEVEL, MAX_DEPTH
 
 # With fewer calls, a CpG's level says more about its depth than about its methylation.
@@ -15,11 +15,15 @@ _MEASURES = [INSERT_SIZE, DEPTH, LEVEL]
 
 
 class Distributions:
-    """Gathers from the pieces of the table of sites. `called` marks the CpGs with any call."""
+    """Gathers from the pieces of the table of sites. `called` marks the CpGs with any call.
 
-    def __init__(self, inserts: Ints, cpgs: int) -> None:
-        self.called: Bools = np.zeros(cpgs, bool)
-        self._samples, self._cpgs = len(inserts), cpgs
+    `known` has the flags that each CpG has in all samples. Those of spike-ins count nowhere.
+    """
+
+    def __init__(self, inserts: Ints, known: Bytes) -> None:
+        self.called: Bools = np.zeros(len(known), bool)
+        self._samples = len(inserts)
+        self._cpgs = len(known) - int(np.count_nonzero(known & int(Flag.SPIKE_IN)))
         samples, sizes = seen = np.nonzero(inserts)
         self._counts = {measure: list[tuple[Ints, Ints]]() for measure in _MEASURES}
         self._counts[INSERT_SIZE].append((samples << _VALUE_BITS | sizes, inserts[seen]))
@@ -28,11 +32,11 @@ class Distributions:
         """Take in rows of `count_sites`."""
         samples, methylated = sites["sample"].to_numpy(), sites["methylated"].to_numpy()
         depths = methylated + sites["unmethylated"].to_numpy()
-        called = depths > 0
+        flags = sites["flags"].to_numpy()
+        called = (depths > 0) & (flags & int(Flag.SPIKE_IN) == 0)
         self.called[sites["site"].to_numpy()[called]] = True
         self._count(DEPTH, samples[called], depths[called])
-        fit = sites["flags"].to_numpy() & int(NOT_A_LEVEL | Flag.SPIKE_IN) == 0
-        fit &= depths >= _LEAST_CALLS
+        fit = called & (flags & int(NOT_A_LEVEL) == 0) & (depths >= _LEAST_CALLS)
         # Halves go to the even percent, which favours neither state.
         percents = np.rint(100 * methylated[fit] / depths[fit]).astype(np.int64)
         self._count(LEVEL, samples[fit], percents)

@@ -45,7 +45,7 @@ _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
 
 
 class Tabulated(NamedTuple):
-    """All `tables` but the sites, whose condensed rows wait for the samples' verdicts."""
+    """The `sites` and all other `tables`, as yet without the samples' verdicts."""
 
     tables: dict[Table, pl.DataFrame]
     sites: Rows
@@ -59,13 +59,14 @@ def tabulate(
     run, index, counts = tally.run, tally.index, tally.counts
     sample_names = names([sample.name for sample in run.samples])
     contig_names = names(list(targets.contig_lengths))
-    spike_in = np.array(targets.named(options.conversion_control))
-    samples = _samples(tally, options, spike_in).with_columns(sample=sample_names)
+    unmethylated = np.array(targets.named(options.conversion_control))
+    spike_in = unmethylated | targets.named(options.methylated_control)
+    samples = _samples(tally, options, unmethylated, ~spike_in).with_columns(sample=sample_names)
     footprinted = samples["footprinted"].to_numpy()
     known = known_flags(index, targets, variants, spike_in)
-    by_amplicon = AmpliconTables(tally, targets)
+    by_amplicon = AmpliconTables(tally, targets, spike_in)
     losses = LocalLosses(tally.losses, counts.fates, len(index.cpgs))
-    distributions = Distributions(counts.inserts, len(index.cpgs))
+    distributions = Distributions(counts.inserts, known)
 
     def pieces() -> Iterator[pl.DataFrame]:
         for stretch in tally.sites.stretches():
@@ -89,13 +90,9 @@ def tabulate(
     }
     if any(source.pooled for source in run.sources):
         tables[POOLS] = _pools(counts.pools, run)
+    complete = partial(complete_sites, samples.select("sample", "background"))
+    sites = sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
     return Tabulated(tables, sites, int(np.count_nonzero(distributions.called)))
-
-
-def finish_sites(sites: Rows, samples: pl.DataFrame) -> Rows:
-    """Give the table of sites. `samples` is as `complete_sites` takes it."""
-    complete = partial(complete_sites, samples)
-    return sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
 
 
 def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTable:
@@ -108,7 +105,8 @@ def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTabl
     return table
 
 
-def _samples(tally: Tally, options: CallOptions, spike_in: Bools) -> pl.DataFrame:
+def _samples(tally: Tally, options: CallOptions, spike_in: Bools, own: Bools) -> pl.DataFrame:
+    """`spike_in` marks the amplicons of the unmethylated spike-in, and `own` those of neither."""
     counts, samples = tally.counts, tally.run.samples
 
     def total(field: str, chosen: Bools) -> pl.Series:
@@ -117,7 +115,6 @@ def _samples(tally: Tally, options: CallOptions, spike_in: Bools) -> pl.DataFram
     def share(part: str, whole: str, chosen: Bools) -> pl.Series:
         return (total(part, chosen) / total(whole, chosen)).fill_nan(None)
 
-    own = ~spike_in
     gauge = spike_in if spike_in.any() else own
     # Where other cytosines are really methylated, they say nothing of the background.
     telling = gauge if options.conversion_check else spike_in
@@ -172,7 +169,7 @@ def _libraries(tally: Tally) -> pl.DataFrame:
                 "hidden_3p": int(hidden[1::2].max()),
                 "error_rate": first.error_rate,
                 "false_cytosines": first.false_cytosines,
-                "favours_cwg": first.favours_cwg,
+                "favours_cwg": "yes" if first.favours_cwg else "no",
                 "seeks_copies": any(profile.seeks_copies for profile in own),
             }
         )

@@ -64,6 +64,9 @@ class CallOptions(Options):
     conversion_control: str | None = option(
         None, "Take conversion from this unmethylated sequence of the reference, such as lambda."
     )
+    methylated_control: str | None = option(
+        None, "Judge each sample by this CpG-methylated sequence of the reference, such as pUC19."
+    )
     decoys: bool = option(
         True,
         "With --amplicons, let copies of the targets in the reference take their own reads.",
@@ -84,6 +87,15 @@ class CallOptions(Options):
                 )
         if self.umi_layouts and "N" not in "".join(self.umi_layouts):
             raise OptionError("--umi needs an N for each base of the UMI, as in NNNNNNNNCAGTA")
+
+    @property
+    def spike_ins(self) -> dict[str, str]:
+        """The name of each spike-in, by the option that gave it."""
+        names = {
+            "--conversion-control": self.conversion_control,
+            "--methylated-control": self.methylated_control,
+        }
+        return {flag: name for flag, name in names.items() if name is not None}
 
     @property
     def umi_layouts(self) -> tuple[str, str] | None:
@@ -116,6 +128,12 @@ class QualityOptions(Options):
 
     fail_conversion: float = option(0.95, "A sample fails under this conversion.", low=0, high=1)
     warn_conversion: float = option(0.98, "Warn under this conversion.", low=0, high=1)
+    fail_methylated_control: float = option(
+        0.8, "A sample fails if --methylated-control reads under this level.", low=0, high=1
+    )
+    warn_methylated_control: float = option(
+        0.9, "Warn if --methylated-control reads under this level.", low=0, high=1
+    )
     fail_used: float = option(
         0.01,
         "A sample with a median depth under 10 fails if it uses less than this share of its "

@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import polars as pl
-
-from bisulfy.calling.tables import finish_sites, tabulate
+from bisulfy.calling.tables import tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import OptionError
@@ -29,10 +27,19 @@ from bisulfy.pipeline.inputs import (
 from bisulfy.pipeline.job import Job
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.stages import Stages
+from bisulfy.qc.assessment import assess
 from bisulfy.qc.summary import describe_calls
-from bisulfy.qc.verdicts import FAIL, judge
 from bisulfy.results.folder import ResultFolder
-from bisulfy.results.tables import AMPLICONS, CYCLES, DISTRIBUTIONS, PATTERNS, POOLS, SAMPLES, SITES
+from bisulfy.results.tables import (
+    AMPLICONS,
+    CALIBRATION,
+    CYCLES,
+    DISTRIBUTIONS,
+    PATTERNS,
+    POOLS,
+    SAMPLES,
+    SITES,
+)
 from bisulfy.targets.panel import Targets
 
 STEP = "call"
@@ -48,6 +55,7 @@ class CallResult(Result):
     cycles = View(CYCLES)
     distributions = View(DISTRIBUTIONS)
     pools = View(POOLS)
+    calibration = View(CALIBRATION)
 
 
 @guarded
@@ -103,9 +111,8 @@ def call_inputs(
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
         tally = _count(job, threads, scheduler)
         tables, sites, called_cpgs = tabulate(tally, targets, options, variants, scratch)
-    tables[SAMPLES] = judge(tables[SAMPLES], tables[AMPLICONS], quality, options)
-    verdicts = tables[SAMPLES].select("sample", "background", failed=pl.col("status") == FAIL)
-    results = {SITES: finish_sites(sites, verdicts), **tables}
+    assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
+    results = {SITES: sites, **tables, **assessed}
 
     if folder is not None:
         settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
@@ -115,7 +122,7 @@ def call_inputs(
         folder.write(STEP, results)
         if job.stages.bams:
             job.stages.bams.finish(tally.profiles, partial(folder.stage, STEP), threads)
-    return CallResult(results, describe_calls(tables, called_cpgs))
+    return CallResult(results, describe_calls(results, called_cpgs))
 
 
 @contextmanager

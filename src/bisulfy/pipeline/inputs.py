@@ -96,13 +96,12 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
         inputs.reference,
         inputs.amplicons,
         limit=None if aligned else MAX_TARGET_BASES,
-        whole=[options.conversion_control] if options.conversion_control else [],
+        whole=options.spike_ins.values(),
     )
     survey = inputs.amplicons is None and _is_genome(targets.contig_lengths.values(), aligned)
     if not aligned and not survey:
         _name_identical(targets)
-    if (name := options.conversion_control) is not None and not any(targets.named(name)):
-        raise OptionError(f"--conversion-control {name!r} names no sequence or amplicon")
+    _check_spike_ins(targets, options)
     for contig, length in targets.contig_lengths.items() if options.bam else ():
         if length > MAX_CONTIG_LENGTH:
             problem = f"{contig} is longer than the {MAX_CONTIG_LENGTH:,} bases that BAM can count"
@@ -110,6 +109,16 @@ def prepare_targets(inputs: CallInputs, options: CallOptions, aligned: bool) -> 
     if options.decoys and not aligned:
         targets = add_decoys(targets, inputs.reference)
     return replace(targets, survey=survey)
+
+
+def _check_spike_ins(targets: Targets, options: CallOptions) -> None:
+    for flag, name in options.spike_ins.items():
+        if not any(targets.named(name)):
+            raise OptionError(f"{flag} {name!r} names no sequence or amplicon")
+    named = map(targets.named, (options.conversion_control, options.methylated_control))
+    if any(map(all, zip(*named, strict=True))):
+        flags = " and ".join(options.spike_ins)
+        raise OptionError(f"{flags} name the same DNA; give each its own spike-in")
 
 
 def _is_genome(lengths: Collection[int], aligned: bool) -> bool:

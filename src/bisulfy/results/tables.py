@@ -27,6 +27,14 @@ _PROFILE = (
 )
 _COVERAGE = columns(float, "cpgs_covered mean_depth median_insert")
 _HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
+CALIBRATED = columns(float, "calibrated calibrated_low calibrated_high")
+# What the verdicts take besides, so that they can be given again from the files.
+_OF_SAMPLE = (
+    columns(float, "methylated_control")
+    | columns(int, "mixed_traces")
+    | columns(str, "favours_cwg")
+)
+_OF_AMPLICON = columns(int, "methylated unmethylated") | columns(str, "flags")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +43,20 @@ class Table:
 
     In memory, a text column may also be an Enum or a Categorical, to save time and space.
     `added` names the columns that an earlier release did not write. They are null in its files.
+    Those that are also `optional` are written only if the frame has them.
     """
 
     file_name: str
     columns: Mapping[str, type]
     added: Collection[str] = ()
+    optional: Collection[str] = ()
 
     def publish(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Give the frame as users see it."""
         ours = (
             pl.col(name) + 1 if name in POSITION_COLUMNS else _without_noise(name, kind)
             for name, kind in self.columns.items()
+            if name in frame or name not in self.optional
         )
         return frame.select(*ours, *shown_metadata(frame, self.columns))
 
@@ -75,7 +86,10 @@ SITES = Table(
     | columns(int, "methylated unmethylated")
     | columns(float, "level ci_low ci_high background")
     | columns(str, "flags")
-    | columns(int, "methylated_minus unmethylated_minus"),
+    | columns(int, "methylated_minus unmethylated_minus")
+    | CALIBRATED,
+    added=CALIBRATED,
+    optional=CALIBRATED,
 )
 SAMPLES = Table(
     "samples.tsv",
@@ -83,8 +97,9 @@ SAMPLES = Table(
     | columns(float, "conversion background gpc_level median_depth")
     | dict.fromkeys(["reads", *FATE_COLUMNS], int)
     | _PROFILE
-    | _COVERAGE,
-    added=[*_PROFILE, *_COVERAGE],
+    | _COVERAGE
+    | _OF_SAMPLE,
+    added=[*_PROFILE, *_COVERAGE, *_OF_SAMPLE],
 )
 AMPLICONS = Table(
     "amplicons.tsv",
@@ -94,8 +109,19 @@ AMPLICONS = Table(
     | columns(int, "dropped")
     | columns(float, "dropped_level")
     | _HETEROGENEITY
-    | columns(float, "lost_shift divergent"),
-    added=["lost_shift", "divergent"],
+    | columns(float, "lost_shift divergent")
+    | _OF_AMPLICON
+    | CALIBRATED,
+    added=["lost_shift", "divergent", *_OF_AMPLICON, *CALIBRATED],
+    optional=CALIBRATED,
+)
+# Written only if standards give curves.
+CALIBRATION = Table(
+    "calibration.tsv",
+    columns(str, "amplicon sample")
+    | columns(float, "expected level fitted")
+    | columns(str, "used")
+    | columns(float, "bias bias_low bias_high floor ceiling"),
 )
 PATTERNS = Table(
     "patterns.tsv",

@@ -81,12 +81,14 @@ def load_targets(
     """Read the targets: the listed amplicons, or without a list each sequence of the reference.
 
     Contigs in `whole`, such as a spike-in, are targets even if the list has nothing on them.
+    A name there may also be that of a listed amplicon.
     """
     if amplicons is None:
         targets = _whole_sequences(reference, limit)
         match_contigs(whole, targets.contig_lengths, reference)
         return targets
     regions = _place_regions(reference, read_amplicons(amplicons), amplicons)
+    whole = [name for name in whole if all(name != region.name for region in regions)]
     if limit is not None:
         _check_size(regions, limit, amplicons)
     lengths, windows = _read_around(reference, regions, whole)
