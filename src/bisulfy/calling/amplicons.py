@@ -1,15 +1,17 @@
-"""The tables of amplicons and of their patterns, and which amplicons' levels cannot be trusted."""
+"""The tables of amplicons and their molecules, and which amplicons' levels cannot be trusted."""
 
 import numpy as np
 import polars as pl
 
 from bisulfy.calling.differences import commonest_differences
+from bisulfy.calling.epialleles import all_epialleles, mostly_methylated
 from bisulfy.calling.heterogeneity import summarise_patterns
 from bisulfy.calling.local_losses import LEAST_Z, MOST_SHIFT
 from bisulfy.calling.patterns import without_flagged
 from bisulfy.calling.sites import NOT_A_LEVEL, Flag, level_of, names
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Records, records
+from bisulfy.results.tables import AMPLICONS, EPIALLELES, PATTERNS, Table
 from bisulfy.targets.panel import Targets
 
 # So many reads, and this share of those that span a place, are many.
@@ -20,7 +22,8 @@ _CALLS = ("methylated", "unmethylated")
 class AmpliconTables:
     """Gathers from the pieces of the table of sites. Samples are numbers here, as they are there.
 
-    A group is a sample's amplicon, and has the cells `_firsts:_ends`.
+    A group is a sample's amplicon, and has the cells `_firsts:_ends`. `unfit` tells, by sample and
+    site, the CpGs whose calls are not of the sample's CpG. It is empty for a genome.
     """
 
     def __init__(self, tally: Tally, targets: Targets, spike_in: Bools) -> None:
@@ -49,7 +52,7 @@ class AmpliconTables:
         self._ends = self._firsts + cpgs
         self._biased = self._amplicons["biased"].to_numpy()
         self._sums = records(counts.size, " ".join(_CALLS))
-        self._unfit = np.zeros((len(counts), 0 if targets.survey else len(index.cpgs)), bool)
+        self.unfit = np.zeros((len(counts), 0 if targets.survey else len(index.cpgs)), bool)
 
     def add(self, sites: pl.DataFrame) -> pl.DataFrame:
         """Take in rows of `count_sites`. Give them back, flagged if their amplicon is biased."""
@@ -65,26 +68,33 @@ class AmpliconTables:
         flags = sites["flags"].to_numpy() | in_biased * int(Flag.LOST_READS)
 
         unfit = flags & int(NOT_A_LEVEL) != 0
-        if self._unfit.size:
-            self._unfit.ravel()[cells[unfit]] = True
+        if self.unfit.size:
+            self.unfit.ravel()[cells[unfit]] = True
         for name in _CALLS:
             sums = np.concatenate([[0], np.cumsum(sites[name].to_numpy() * ~unfit)])
             self._sums[name][groups] += sums[end] - sums[first]
         return sites.with_columns(flags=flags)
 
-    def finish(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Give the amplicons and their patterns."""
-        index, samples = self._tally.index, len(self._unfit)
-        counter = without_flagged(self._tally.patterns, index, self._unfit)
-        patterns, heterogeneity = summarise_patterns(counter, index, samples)
+    def finish(self) -> dict[Table, pl.DataFrame]:
+        """Give the amplicons, their patterns and their epialleles."""
+        index, samples = self._tally.index, len(self.unfit)
+        counter = without_flagged(self._tally.patterns, index, self.unfit)
+        patterns, heterogeneity, epialleles = summarise_patterns(counter, index, samples)
+        epialleles = all_epialleles(epialleles, self._tally.patternless)
         # Only patterns tell apart the reads of amplicons that overlap. Without them, sites must do.
         has_patterns = np.tile(index.amplicons["pattern_cpgs"] > 0, samples)
         for name in _CALLS:
             self._sums[name][has_patterns] = heterogeneity[name].to_numpy()[has_patterns]
         heterogeneity = heterogeneity.drop(_CALLS)
-        amplicons = self._amplicons.with_columns(*heterogeneity, *frame_of(self._sums))
+        amplicons = self._amplicons.with_columns(
+            *heterogeneity, *frame_of(self._sums), group=pl.int_range(pl.len())
+        ).join(mostly_methylated(epialleles, "group"), "group", "left", maintain_order="left")
         about = amplicons.select("sample", "amplicon", *heterogeneity.columns)
-        return amplicons.with_columns(level=level_of()), patterns.hstack(about[patterns["group"]])
+        return {
+            AMPLICONS: amplicons.drop("group").with_columns(level=level_of()),
+            PATTERNS: patterns.hstack(about[patterns["group"]]),
+            EPIALLELES: epialleles.hstack(about[epialleles["group"], :2]),
+        }
 
 
 def frame_of(counts: Records) -> pl.DataFrame:

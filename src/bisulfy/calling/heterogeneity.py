@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from bisulfy.calling.epialleles import sum_epialleles
 from bisulfy.calling.patterns import (
     CPGS_PER_WORD,
     FLAGGED,
+    PATTERN_LETTERS,
     Keys,
     PatternCounter,
     get_state,
@@ -21,18 +23,17 @@ from bisulfy.targets.sites import SiteIndex
 SHOWN_PATTERNS = 100
 OTHER_PATTERNS = "other"
 WINDOW = 4
-# Indexed by state.
-_LETTERS = np.frombuffer(b".MU.", np.uint8)
 
 
 class PatternSummary(NamedTuple):
-    """Two frames keyed by `group`, which is `sample * amplicons + amplicon`.
+    """Frames keyed by `group`, which is `sample * amplicons + amplicon`.
 
     `heterogeneity` also has the calls that the patterns hold.
     """
 
     patterns: pl.DataFrame
     heterogeneity: pl.DataFrame
+    epialleles: pl.DataFrame
 
 
 def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) -> PatternSummary:
@@ -44,8 +45,11 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
     groups = records(samples * len(cpgs), "molecules long mixed methylated unmethylated")
 
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
+    epialleles = []
     for rows in counter.totals():
-        _count_windows(rows, index.amplicons, first_windows, windows, groups)
+        kinds = np.empty((len(rows), 4), np.int64)
+        _count_windows(rows, index.amplicons, first_windows, windows, groups, kinds)
+        epialleles.append(sum_epialleles(kinds))
         commonest.append(rows)
         # Merging only when the pieces have doubled keeps the work linear.
         if sum(map(len, commonest)) > 2 * len(commonest[0]):
@@ -53,7 +57,8 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
     shown = _commonest(np.concatenate(commonest)) if len(commonest) > 1 else commonest[0]
 
     heterogeneity = _heterogeneity(groups, first_windows, windows)
-    return PatternSummary(_patterns(shown, index, groups["molecules"]), heterogeneity)
+    patterns = _patterns(shown, index, groups["molecules"])
+    return PatternSummary(patterns, heterogeneity, pl.concat(epialleles))
 
 
 def _commonest(rows: Keys) -> Keys:
@@ -109,7 +114,12 @@ def _heterogeneity(groups: Records, first_windows: Ints, windows: Records) -> pl
 
 @kernel
 def _count_windows(
-    rows: Keys, amplicons: Records, first_windows: Ints, windows: Records, groups: Records
+    rows: Keys,
+    amplicons: Records,
+    first_windows: Ints,
+    windows: Records,
+    groups: Records,
+    kinds: Ints,
 ) -> None:
     """Count each window of four called CpGs, as the bits of its methylated ones.
 
@@ -117,9 +127,10 @@ def _count_windows(
     windows   1 0 1 1
                 0 1 1 0          and none across the CpG without a call
 
-    A flagged CpG is passed over, so a window is known by its last CpG.
+    A flagged CpG is passed over, so a window is known by its last CpG. Each row's epiallele goes
+    into `kinds`, as `sum_epialleles` takes it.
     """
-    for row in rows:
+    for i, row in enumerate(rows):
         index, count = np.int64(row[0]), np.int64(row[-1])
         calls = methylated = in_a_row = window = 0
         # A fragment of a long region leaves most words empty.
@@ -138,6 +149,7 @@ def _count_windows(
             window = (2 * window + (state == METHYLATED)) & ((1 << WINDOW) - 1)
             if in_a_row >= WINDOW:
                 windows[first_windows[index] + cpg + 1 - WINDOW, window] += count
+        kinds[i, 0], kinds[i, 1], kinds[i, 2], kinds[i, 3] = index, calls, methylated, count
         group = groups[index]
         group["molecules"] += count
         group["long"] += count * (calls >= WINDOW)
@@ -164,4 +176,4 @@ def _sum_windows(first_windows: Ints, windows: Records, sums: Records) -> None:
 def _spell(rows: Keys, amplicons: Records, letters: Bytes) -> None:
     for i, row in enumerate(rows):
         for cpg in range(amplicons[np.int64(row[0]) % len(amplicons)]["cpgs"]):
-            letters[i, cpg] = _LETTERS[get_state(row, cpg)]
+            letters[i, cpg] = PATTERN_LETTERS[get_state(row, cpg)]

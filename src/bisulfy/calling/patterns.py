@@ -28,6 +28,8 @@ Keys: TypeAlias = NDArray[np.uint64]
 CPGS_PER_WORD = 32
 # Stands in a pattern for a CpG that is flagged in its sample.
 FLAGGED = 3
+# Indexed by state.
+PATTERN_LETTERS = np.frombuffer(b".MU.", np.uint8)
 _BUDGET_WORDS = 1 << 20
 _PARTS = 32
 _FREE = -1

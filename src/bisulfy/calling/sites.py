@@ -132,7 +132,7 @@ def complete_sites(samples: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
         own["sample"],
         own["background"].clip(0, MAX_BACKGROUND),
         flags=_spelt_flags().gather(sites["flags"]),
-    ).with_columns(_wilson_interval(), level=level_of())
+    ).with_columns(wilson_interval(), level=level_of())
 
 
 def flag_failed(sites: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
@@ -208,7 +208,8 @@ def _touches(cpgs: Ints, starts: Ints, ends: Ints) -> Bools:
     return begun > np.searchsorted(np.sort(ends), cpgs, "right")
 
 
-def _wilson_interval() -> list[pl.Expr]:
+def wilson_interval() -> list[pl.Expr]:
+    """Give `ci_low` and `ci_high`, the 95% interval of the share that is `methylated`."""
     methylated, unmethylated = pl.col("methylated"), pl.col("unmethylated")
     depth, z2 = methylated + unmethylated, _Z_95**2
     centre = (methylated + z2 / 2) / (depth + z2)

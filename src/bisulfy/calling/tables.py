@@ -30,10 +30,8 @@ from bisulfy.options.call import CallOptions
 from bisulfy.results.long_table import LongTable, Rows
 from bisulfy.results.metadata import with_metadata
 from bisulfy.results.tables import (
-    AMPLICONS,
     CYCLES,
     DISTRIBUTIONS,
-    PATTERNS,
     POOLS,
     SAMPLES,
     Table,
@@ -45,10 +43,11 @@ _FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
 
 
 class Tabulated(NamedTuple):
-    """The `sites` and all other `tables`, as yet without the samples' verdicts."""
+    """The short `tables` and the long ones, as yet without the samples' verdicts."""
 
     tables: dict[Table, pl.DataFrame]
     sites: Rows
+    molecules: Rows | None
     called_cpgs: int
 
 
@@ -77,9 +76,8 @@ def tabulate(
             yield condense_sites(rows, index, contig_names)
 
     sites = _by_sample(pieces(), run, disk) if targets.survey else pl.concat(pieces())
-    amplicons, patterns = by_amplicon.finish()
     spread, summaries = distributions.finish()
-    tables = {AMPLICONS: amplicons, PATTERNS: patterns, DISTRIBUTIONS: spread}
+    tables = {**by_amplicon.finish(), DISTRIBUTIONS: spread}
     tables = {
         SAMPLES: with_metadata(samples.hstack(summaries), run.samples),
         **{
@@ -92,7 +90,8 @@ def tabulate(
         tables[POOLS] = _pools(counts.pools, run)
     complete = partial(complete_sites, samples.select("sample", "background"))
     sites = sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
-    return Tabulated(tables, sites, int(np.count_nonzero(distributions.called)))
+    molecules = tally.rows.finish(run, targets, by_amplicon.unfit) if tally.rows.wanted else None
+    return Tabulated(tables, sites, molecules, int(np.count_nonzero(distributions.called)))
 
 
 def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTable:

@@ -12,7 +12,9 @@ from bisulfy.calling.calls import (
     CycleCalls,
 )
 from bisulfy.calling.differences import difference_keys
+from bisulfy.calling.epialleles import patternless_keys
 from bisulfy.calling.local_losses import is_lost, loss_keys
+from bisulfy.calling.molecule_rows import MoleculeRows, PackedRows
 from bisulfy.calling.patterns import PatternCounter, pattern_keys
 from bisulfy.calling.site_counts import FiledRun, SiteCounter
 from bisulfy.core.arrays import Ints, Records, records
@@ -22,6 +24,7 @@ from bisulfy.core.jit import kernel, step
 from bisulfy.core.profile import Profile
 from bisulfy.core.samples import Run
 from bisulfy.molecules.records import LEFT_START, NO_AMPLICON, RIGHT_START, Molecules
+from bisulfy.options.call import CallOptions
 from bisulfy.prepare.demultiplex import AMBIGUOUS_BARCODE, NO_BARCODE
 from bisulfy.results.tables import MAX_INSERT_SIZE
 from bisulfy.targets.sites import SiteIndex
@@ -70,18 +73,25 @@ class PackedTally(NamedTuple):
     patterns: PatternCounter
     differences: PatternCounter
     losses: PatternCounter
+    patternless: PatternCounter | None
+    rows: PackedRows
     profiles: dict[int, Profile]
 
 
 class Tally:
     """The counts of a run. Threads may add to one tally at once: each part has its own lock."""
 
-    def __init__(self, run: Run, index: SiteIndex, scratch: Path, survey: bool) -> None:
+    def __init__(
+        self, run: Run, index: SiteIndex, scratch: Path, survey: bool, options: CallOptions
+    ) -> None:
         self.counts = Counts.zeros(run, index)
         self.sites = SiteCounter(len(run.samples), len(index.cpgs), scratch, survey)
         self.patterns = PatternCounter.of(index, scratch)
         self.differences = PatternCounter(2, scratch)
         self.losses = PatternCounter(1, scratch)
+        is_long = index.amplicons["cpgs"] > index.amplicons["pattern_cpgs"]
+        self.patternless = PatternCounter(3, scratch) if is_long.any() and not survey else None
+        self.rows = MoleculeRows(index, scratch, options.molecules)
         self.profiles: dict[int, Profile] = {}
         self.run, self.index, self._survey = run, index, survey
         self._locks = {part: threading.Lock() for part in ("totals", "patterns", "reads", "pools")}
@@ -95,11 +105,17 @@ class Tally:
             keys = pattern_keys(molecules, calls, self.index, self.patterns.key_words)
             with self._locks["patterns"]:
                 self.patterns.add(keys)
+        if self.patternless:
+            keys = patternless_keys(molecules, calls, self.index)
+            with self._locks["patterns"]:
+                self.patternless.add(keys)
+        self.rows.add_molecules(molecules, calls)
 
     def add_reads(
         self, alignments: Alignments, molecules: Molecules, calls: Calls, cycles: CycleCalls
     ) -> None:
         """Count what goes by reads, and so is counted before copies are known."""
+        self.rows.add_reads(alignments, molecules, calls)
         with self._locks["reads"]:
             _count_cycles(cycles, self.counts.cycles)
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
@@ -129,6 +145,8 @@ class Tally:
             self.patterns,
             self.differences,
             self.losses,
+            self.patternless,
+            self.rows.pack(),
             self.profiles,
         )
 
@@ -139,6 +157,9 @@ class Tally:
         self.patterns.absorb(other.patterns)
         self.differences.absorb(other.differences)
         self.losses.absorb(other.losses)
+        if self.patternless and other.patternless:
+            self.patternless.absorb(other.patternless)
+        self.rows.absorb(other.rows)
         self.profiles |= other.profiles
 
     def _flat(self) -> list[Ints]:

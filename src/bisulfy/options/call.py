@@ -75,6 +75,9 @@ class CallOptions(Options):
         False,
         "Give each allele's methylation on a genome too. Amplicons and panels get it unasked.",
     )
+    molecules: bool = option(
+        False, "Write a row for each read to molecules.tsv. Up to 10,000 reads get one unasked."
+    )
     bam: bool = option(False, "Also write each sample's aligned reads as a sorted, indexed BAM.")
     batch_size: int = option(10_000, "Reads handled at a time. Results do not depend on it.", low=1)
 

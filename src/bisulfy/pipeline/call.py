@@ -7,6 +7,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
+
+from bisulfy.calling.alignment_text import describe_alignments
 from bisulfy.calling.tables import tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
@@ -30,11 +33,16 @@ from bisulfy.pipeline.stages import Stages
 from bisulfy.qc.assessment import assess
 from bisulfy.qc.summary import describe_calls
 from bisulfy.results.folder import ResultFolder
+from bisulfy.results.long_table import whole
 from bisulfy.results.tables import (
+    ALIGNMENTS_NAME,
     AMPLICONS,
     CALIBRATION,
     CYCLES,
     DISTRIBUTIONS,
+    EPIALLELES,
+    MOLECULES,
+    MOST_DRAWN_READS,
     PATTERNS,
     POOLS,
     SAMPLES,
@@ -52,10 +60,24 @@ class CallResult(Result):
     samples = View(SAMPLES)
     amplicons = View(AMPLICONS)
     patterns = View(PATTERNS)
+    epialleles = View(EPIALLELES)
+    molecules = View(MOLECULES)
     cycles = View(CYCLES)
     distributions = View(DISTRIBUTIONS)
     pools = View(POOLS)
     calibration = View(CALIBRATION)
+
+    def alignment(self, name: str, sample: str | None = None) -> str:
+        """Draw the alignment of the read or clone that has this name in `molecules`."""
+        rows = self.frame(MOLECULES) if MOLECULES in self.tables else pl.DataFrame()
+        if "drawing" not in rows:
+            problem = f"alignments are drawn for runs of up to {MOST_DRAWN_READS} reads"
+            raise OptionError(f"{problem}; call this read alone, or write a BAM")
+        rows = rows.filter(pl.col("name") == name)
+        rows = rows if sample is None else rows.filter(pl.col("sample").cast(pl.String) == sample)
+        if rows.is_empty():
+            raise OptionError(f"no read is named {name!r}; their names are in `molecules`")
+        return describe_alignments(rows)
 
 
 @guarded
@@ -110,9 +132,11 @@ def call_inputs(
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
         tally = _count(job, threads, scheduler)
-        tables, sites, called_cpgs = tabulate(tally, targets, options, variants, scratch)
+        tables, sites, molecules, called_cpgs = tabulate(tally, targets, options, variants, scratch)
     assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
     results = {SITES: sites, **tables, **assessed}
+    if molecules is not None:
+        results[MOLECULES] = molecules
 
     if folder is not None:
         settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
@@ -120,6 +144,9 @@ def call_inputs(
         del settings["batch_size"]
         folder.describe(STEP, settings, inputs.paths)
         folder.write(STEP, results)
+        if molecules is not None and tally.rows.drawn:
+            text = describe_alignments(whole(molecules))
+            folder.stage(STEP, ALIGNMENTS_NAME).write_text(text, encoding="utf-8")
         if job.stages.bams:
             job.stages.bams.finish(tally.profiles, partial(folder.stage, STEP), threads)
     return CallResult(results, describe_calls(results, called_cpgs))

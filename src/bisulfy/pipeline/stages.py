@@ -92,6 +92,7 @@ class Stages:
 
     def process(self, batch: Batch, profiler: "Profiler[AlignedBatch]", totals: Totals) -> None:
         """Take a batch through every stage. Until its library's profile is known, it is held."""
+        totals.tally.rows.expect(batch.first, batch.end, batch.last)
         if recorded := profiler.provenance.profiles:
             self._process_again(batch, recorded, totals)
             return
@@ -114,7 +115,7 @@ class Stages:
 
     def new_totals(self) -> Totals:
         return Totals(
-            Tally(self.run, self.index, self.scratch, self.targets.survey),
+            Tally(self.run, self.index, self.scratch, self.targets.survey, self.options),
             Bins(self.index.panel, self.scratch),
         )
 

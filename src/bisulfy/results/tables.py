@@ -26,6 +26,9 @@ _PROFILE = (
     | columns(float, "duplication error_rate")
 )
 _COVERAGE = columns(float, "cpgs_covered mean_depth median_insert")
+_MOSTLY_METHYLATED = columns(
+    float, "mostly_methylated mostly_methylated_low mostly_methylated_high"
+)
 _HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
 CALIBRATED = columns(float, "calibrated calibrated_low calibrated_high")
 # What the verdicts take besides, so that they can be given again from the files.
@@ -110,9 +113,10 @@ AMPLICONS = Table(
     | columns(float, "dropped_level")
     | _HETEROGENEITY
     | columns(float, "lost_shift divergent")
+    | _MOSTLY_METHYLATED
     | _OF_AMPLICON
     | CALIBRATED,
-    added=["lost_shift", "divergent", *_OF_AMPLICON, *CALIBRATED],
+    added=["lost_shift", "divergent", *_MOSTLY_METHYLATED, *_OF_AMPLICON, *CALIBRATED],
     optional=CALIBRATED,
 )
 # Written only if standards give curves.
@@ -140,6 +144,21 @@ ALLELES = Table(
     | columns(float, "level p q")
     | columns(str, "source note"),
 )
+EPIALLELES = Table(
+    "epialleles.tsv", columns(str, "sample amplicon") | columns(int, "called methylated count")
+)
+MOLECULES = Table(
+    "molecules.tsv",
+    columns(str, "sample name fate amplicon strand pattern")
+    | columns(float, "identity conversion")
+    | columns(int, "methylated unmethylated")
+    | columns(str, "contig")
+    | columns(int, "start end")
+    | columns(str, "note"),
+)
+# Up to so many reads, a run gets `MOLECULES` unasked, and its alignments as text.
+MOST_UNASKED_READS, MOST_DRAWN_READS = 10_000, 500
+ALIGNMENTS_NAME = "alignments.txt"
 CYCLES = Table(
     "cycles.tsv",
     columns(str, "sample")

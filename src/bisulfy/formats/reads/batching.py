@@ -21,7 +21,9 @@ from bisulfy.core.arrays import Bytes
 from bisulfy.core.batches import MAX_READ_LENGTH, NO_QUALITY, PHRED_OFFSET, Chunk, Reads, Strings
 from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
+from bisulfy.core.messages import counted
 from bisulfy.formats.pipes import pipe_at
+from bisulfy.formats.reads.clones import MOST_CLONE_READS, join_clone_reads, name_primers
 from bisulfy.formats.reads.joined import JoinedMates
 from bisulfy.formats.reads.raw_fastq import FastqCutter
 from bisulfy.formats.reads.records import read_fastq
@@ -43,6 +45,8 @@ LOWEST_OLD_CODE = OLD_OFFSET - 5
 # would be Q56 to Q74: above any short-read instrument, and below the best bases of PacBio HiFi.
 BEST_OLD_SCORES = range(25, 44)
 
+# A folder has no kind.
+_OF_CLONES = (None, Kind.ZIP, Kind.FASTA, Kind.FASTQ)
 _ABSENT = SequenceRecord("\0", "", "")
 _name_of = attrgetter("name")
 _bases_of = attrgetter("sequence")
@@ -63,7 +67,8 @@ def read_chunks(
         streams = [stack.enter_context(closing(source.records())) for source in sources]
         packer = _Packer(streams, sources[0].kind, path, mate_path)
         done = 0.0
-        if packer.recoding is None and all(map(_is_large_fastq, sources)):
+        is_plain = packer.recoding is None and not packer.has_clones
+        if is_plain and all(map(_is_large_fastq, sources)):
             files = [stack.enter_context(open_binary(source.path)) for source in sources]
             sources[0].share_read = partial(share_read, files[0])
             numbered = bool(mate_path) and not packer.same_names
@@ -106,10 +111,13 @@ class _Packer:
         self._records: Iterator[SequenceRecord] = chain(head, records)
         self._path, self._mate_path = path, mate_path
         self.mates = 2 if mate_path else 1
+        self.has_clones = False
         self.same_names = len({record.id for record in head[:2]}) == 1
         if not mate_path and kind in (Kind.FASTQ, *HTS_KINDS) and _is_interleaved(head):
             log.info("%s holds interleaved pairs.", path)
             self._records, self.mates = _pair_neighbours(self._records), 2
+        elif not mate_path and kind in _OF_CLONES and name_primers(head):
+            self._join_clones()
         self.recoding = _old_encoding(head) if kind is Kind.FASTQ else None
         if self.recoding is not None:
             log.info("%s has Phred+64 or Solexa qualities.", path)
@@ -118,6 +126,14 @@ class _Packer:
         self._given = 0
         may_be_joined = head and self.mates == 1 and kind in (Kind.FASTQ, Kind.FASTA)
         self._joined = JoinedMates(_names_and_bases(head), path) if may_be_joined else None
+
+    def _join_clones(self) -> None:
+        records = list(islice(self._records, MOST_CLONE_READS + 1))
+        if len(records) <= MOST_CLONE_READS and (pairs := join_clone_reads(records)):
+            joined = counted(len(records) - len(pairs) // 2, "clone")
+            log.info("%s: joined the forward and reverse reads of %s.", self._path, joined)
+            records, self.mates, self.has_clones = pairs, 2, True
+        self._records = chain(records, self._records)
 
     def watch(self, parse: Callable[[], Reads], fragments: int) -> Callable[[], Reads]:
         """Have the next chunk checked, once parsed, for mates of the file's first reads."""

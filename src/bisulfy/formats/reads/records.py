@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import chain, dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TextIO
 
 import numpy as np
 from dnaio import FastqFormatError, FastqReader, SequenceRecord
@@ -43,8 +43,14 @@ class _NonAsciiRecord(SequenceRecord):
     name = ""
 
 
-class MixedTrace(SequenceRecord):
+class MixedTrace(_NonAsciiRecord):
     """Stands, without bases, for a Sanger trace that is not of one molecule."""
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        trace = cls("", "")
+        trace.name = name
+        return trace
 
 
 def make_record(name: str, bases: str, qualities: str | None = None) -> SequenceRecord:
@@ -55,6 +61,12 @@ def make_record(name: str, bases: str, qualities: str | None = None) -> Sequence
     record = _NonAsciiRecord(name.encode("ascii", "replace").decode(), bases, qualities)
     record.name = name
     return record
+
+
+def renamed(record: SequenceRecord, name: str) -> SequenceRecord:
+    """Give a record under another name."""
+    other = make_record(name, record.sequence, record.qualities)
+    return MixedTrace.of(other.name) if isinstance(record, MixedTrace) else other
 
 
 def phred_text(scores: ArrayLike) -> str:
@@ -205,7 +217,7 @@ def read_ab1(stream: BinaryIO, path: Path) -> Iterator[SequenceRecord]:
             bases = np.array(list(str(trace.seq)), str)
             bases[peaks.mixed] = "N"
             read.sequence = "".join(bases[peaks.readable])
-            yield MixedTrace(read.id, "") if peaks.is_mixture else read
+            yield MixedTrace.of(read.name) if peaks.is_mixture else read
     except _TRACE_FAULTS as error:
         raise _damaged(path, "AB1") from error
 

@@ -29,6 +29,7 @@ from bisulfy.formats.reads.records import (
     read_fastq,
     read_sff,
     read_unaligned,
+    renamed,
 )
 from bisulfy.formats.text import decode, open_binary, open_text, share_read
 
@@ -154,7 +155,9 @@ def _read_clones(folder: Path, source: Path) -> Iterator[SequenceRecord]:
         if len(reads) > 1:
             problem = "has several reads, but a folder is one sample with a file for each clone"
             raise InputError(path, f"{problem}; give such files by name")
-        yield from reads
+        for read in reads:
+            # Users know a clone by its file. Inside, an instrument may have named it otherwise.
+            yield renamed(read, sample_name(path))
 
 
 def _read_zip(path: Path) -> Iterator[SequenceRecord]:

@@ -1,0 +1,243 @@
+"""A row for each read: its name, what became of it, and what it shows.
+
+A read's name and identity are known when it is aligned, but its fate and pattern only once its
+copies are. So the two halves of a row are filed apart, and joined by the read's number.
+"""
+
+import threading
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bisulfy.calling.alignment_text import draw_alignments
+from bisulfy.calling.calls import PRIMED, Calls
+from bisulfy.calling.patterns import PATTERN_LETTERS
+from bisulfy.calling.sites import names
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
+from bisulfy.core.batches import FATE_COLUMNS, Alignments, Fate, Strings
+from bisulfy.core.chemistry import NO_CALL
+from bisulfy.core.dna import Strand, as_array
+from bisulfy.core.samples import Run
+from bisulfy.molecules.records import NO_AMPLICON, Molecules
+from bisulfy.results.long_table import LongTable
+from bisulfy.results.tables import MOST_DRAWN_READS, MOST_UNASKED_READS
+from bisulfy.targets.panel import Targets
+from bisulfy.targets.sites import SiteIndex
+
+# Rows are filed, and later joined, in blocks of this many bits of their numbers.
+_BLOCK_BITS = 19
+_NEWLINE = ord("\n")
+# An instrument's comment, such as `1:N:0:7` or `length=250`. A clone's name may have spaces too.
+_COMMENT = r"\t.*|\s+\S*[=:].*"
+
+
+class PackedRows(NamedTuple):
+    """How many reads were seen, and the files that hold each half of their rows."""
+
+    reads: int
+    files: tuple[list[Path], ...]
+
+
+class MoleculeRows:
+    """Gathers the rows of a run. Unless they were `asked` for, it gives up once they are many."""
+
+    def __init__(self, index: SiteIndex, scratch: Path, asked: bool) -> None:
+        self._index, self._scratch, self._asked = index, scratch, asked
+        self._halves = self._of_reads, self._of_molecules = LongTable(scratch), LongTable(scratch)
+        self._reads = 0
+        self._lock = threading.Lock()
+
+    @property
+    def wanted(self) -> bool:
+        return self._asked or self._reads <= MOST_UNASKED_READS
+
+    @property
+    def drawn(self) -> bool:
+        """Whether the reads are so few that their alignments are drawn too."""
+        return self._reads <= MOST_DRAWN_READS
+
+    def expect(self, first: int, end: int, last: bool) -> None:
+        """Count the reads `first:end` of a source, before they are added."""
+        with self._lock:
+            # A source that is known to be long spares us the rows of its first batch.
+            self._reads = max(
+                self._reads + end - first, (end + 1) * (not last and end >= MOST_UNASKED_READS)
+            )
+
+    def add_reads(self, alignments: Alignments, molecules: Molecules, calls: Calls) -> None:
+        if self.wanted and len(molecules.records):
+            drawings = (
+                draw_alignments(alignments, molecules, calls, self._index)
+                if self.drawn
+                else pl.lit("")
+            )
+            rows = _describe_reads(alignments, molecules.records)
+            self._file(self._of_reads, rows.with_columns(drawing=drawings))
+
+    def add_molecules(self, molecules: Records, calls: Calls) -> None:
+        """Take molecules that have their final fates."""
+        if self.wanted and len(molecules):
+            self._file(self._of_molecules, _describe_molecules(molecules, calls, self._index))
+
+    def pack(self) -> PackedRows:
+        """Put the rows on disk, for another machine to `absorb`."""
+        return PackedRows(self._reads, tuple([*self._write(half)] for half in self._halves))
+
+    def absorb(self, other: PackedRows) -> None:
+        self._reads += other.reads
+        for half, paths in zip(self._halves, other.files, strict=True):
+            for path in paths:
+                self._file(half, pl.read_ipc(path))
+
+    def finish(self, run: Run, targets: Targets, unfit: Bools) -> LongTable:
+        """Give the rows by sample, in the order of the reads. `unfit` is by sample and site."""
+        by_sample, table = LongTable(self._scratch), LongTable(self._scratch)
+        for block in sorted(self._of_reads.keys()):
+            reads, molecules = (half.collect(block).sort("number") for half in self._halves)
+            rows = _without_unfit(molecules, self._index, unfit).hstack(reads.drop("number"))
+            by_sample.append_by("sample", rows)
+        for sample in sorted(by_sample.keys()):
+            for rows in by_sample.pieces(sample):
+                table.append(run.samples[sample].name, rows)
+        table = table.changed(_Speller(run, targets, self._index).spell)
+        return table if self.drawn else table.changed(lambda rows: rows.drop("drawing"))
+
+    def _file(self, half: LongTable, rows: pl.DataFrame) -> None:
+        with self._lock:
+            half.append_by(pl.col("number") // (1 << _BLOCK_BITS), rows)
+
+    def _write(self, half: LongTable) -> Iterator[Path]:
+        for rows in half.batches() if self.wanted else ():
+            path = self._scratch / f"{uuid.uuid4().hex}.part"
+            rows.write_ipc(path, compression="lz4")
+            yield path
+
+
+def _read_names(alignments: Alignments) -> pl.Series:
+    """Give each fragment's name, without an instrument's comment or a mate's number."""
+    spelt = _as_series(alignments.names).str.replace(_COMMENT, "")
+    return spelt.str.strip_suffix("/1") if alignments.mates == 2 else spelt
+
+
+def _describe_reads(alignments: Alignments, molecules: Records) -> pl.DataFrame:
+    by_mate = (-1, alignments.mates)
+    used = molecules["mates"][:, None] >> np.arange(alignments.mates) & 1 == 1
+    identities = np.where(used, alignments.identities.reshape(by_mate), 0).sum(axis=1)
+    return pl.DataFrame(
+        {
+            "number": molecules["number"].copy(),
+            "name": _read_names(alignments),
+            "identity": pl.Series(identities) / pl.Series(used.sum(axis=1)),
+            "bases": (alignments.ends - alignments.starts).reshape(by_mate).sum(axis=1),
+        }
+    )
+
+
+def _describe_molecules(molecules: Records, calls: Calls, index: SiteIndex) -> pl.DataFrame:
+    fields = [
+        "number",
+        "sample",
+        "amplicon",
+        "fate",
+        "strand",
+        "start",
+        "end",
+        "controls",
+        "unconverted",
+    ]
+    return pl.DataFrame(
+        {name: molecules[name].copy() for name in fields}
+        | {"pattern": _spell_patterns(molecules, calls, index)}
+    )
+
+
+def _spell_patterns(molecules: Records, calls: Calls, index: SiteIndex) -> pl.Series:
+    """Give a letter for each CpG of the amplicon or, if it is too long, of the molecule."""
+    amplicons = index.amplicons[molecules["amplicon"]]
+    has_patterns = (molecules["amplicon"] != NO_AMPLICON) & (amplicons["pattern_cpgs"] > 0)
+    firsts = np.where(has_patterns, amplicons["first_site"], molecules["first_site"])
+    lengths = np.where(has_patterns, amplicons["pattern_cpgs"], molecules["sites"])
+    owners = np.repeat(np.arange(len(molecules)), np.diff(calls.offsets))
+    places = calls.sites - firsts[owners]
+    shown = (places >= 0) & (places < lengths[owners]) & (calls.evidence & PRIMED == 0)
+    ends = np.cumsum(lengths + 1)
+    text = np.full(ends[-1], PATTERN_LETTERS[NO_CALL])
+    text[ends - 1] = _NEWLINE
+    text[((ends - lengths - 1)[owners] + places)[shown]] = PATTERN_LETTERS[calls.states[shown]]
+    return _lines(text)
+
+
+def _without_unfit(rows: pl.DataFrame, index: SiteIndex, unfit: Bools) -> pl.DataFrame:
+    """Blank the flagged CpGs, as they are in the table of patterns."""
+    if not unfit.any():
+        return rows
+    text = as_array(f"{rows['pattern'].str.join(chr(_NEWLINE)).item()}\n".encode()).copy()
+    owners, places = _ragged(rows["pattern"].str.len_bytes().to_numpy().astype(np.int64) + 1)
+    amplicons = rows["amplicon"].to_numpy()
+    letters = np.flatnonzero(
+        (text != _NEWLINE) & (index.amplicons["pattern_cpgs"] > 0)[amplicons][owners]
+    )
+    sites = index.amplicons["first_site"][amplicons][owners[letters]] + places[letters]
+    flagged = unfit[rows["sample"].to_numpy()[owners[letters]], sites]
+    text[letters[flagged]] = PATTERN_LETTERS[NO_CALL]
+    return rows.with_columns(pattern=_lines(text))
+
+
+def _ragged(lengths: Ints) -> tuple[Ints, Ints]:
+    """Give, for rows of these lengths laid end to end, each item's row and its place in it."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+
+
+def _as_series(strings: Strings) -> pl.Series:
+    view = strings.text.data
+    pieces = (
+        view[start:end]
+        for start, end in zip(strings.starts.tolist(), strings.ends.tolist(), strict=True)
+    )
+    return _lines(as_array(b"\n".join([*pieces, b""])))
+
+
+def _lines(text: Bytes) -> pl.Series:
+    """Split text in which every line is ended."""
+    return pl.Series([text[:-1].tobytes().decode(errors="replace")]).str.split("\n").item()  # type: ignore[no-any-return]
+
+
+class _Speller:
+    """Turns the numbers of joined rows into the names and figures that users see."""
+
+    def __init__(self, run: Run, targets: Targets, index: SiteIndex) -> None:
+        self._panel = index.panel
+        self._samples = names([sample.name for sample in run.samples])
+        self._has_mixed_traces = pl.Series([sample.mixed_traces > 0 for sample in run.samples])
+        self._amplicons = names([amplicon.name for amplicon in targets.amplicons])
+        self._contigs = names(list(targets.contig_lengths))
+
+    def spell(self, rows: pl.DataFrame) -> pl.DataFrame:
+        contigs, starts = self._panel.in_contigs(rows["start"].to_numpy())
+        placed = pl.when(pl.col("amplicon") != NO_AMPLICON)
+        is_mixed = (pl.col("bases") == 0) & self._has_mixed_traces.gather(rows["sample"])
+        return rows.select(
+            "name",
+            "drawing",
+            sample=self._samples.gather(rows["sample"]),
+            fate=names(FATE_COLUMNS).gather(rows["fate"]),
+            amplicon=placed.then(self._amplicons.gather(rows["amplicon"])),
+            contig=placed.then(self._contigs.gather(contigs)),
+            start=placed.then(pl.Series(starts)),
+            end=placed.then(pl.Series(starts) + pl.col("end") - pl.col("start")),
+            strand=placed.then(names([s.name.lower() for s in Strand]).gather(rows["strand"])),
+            pattern="pattern",
+            methylated=placed.then(pl.col("pattern").str.count_matches("M", literal=True)),
+            unmethylated=placed.then(pl.col("pattern").str.count_matches("U", literal=True)),
+            identity=placed.then("identity"),
+            conversion=(1 - pl.col("unconverted") / pl.col("controls")).fill_nan(None),
+            note=pl.when(is_mixed)
+            .then(pl.lit("its trace has mixed peaks"))
+            .when(pl.col("fate") == Fate.UNCONVERTED)
+            .then(pl.format("{} of {} other cytosines are unconverted", "unconverted", "controls")),
+        )
