@@ -40,7 +40,8 @@ MOLECULE = np.dtype(
         # The row holds this many CpGs, from `first_site` on.
         ("sites", np.int32),
         ("first_site", np.int32),
-        # The row's CONTROL and GPC columns, those of each that are KEPT, and its mismatches.
+        # The row's CONTROL and GPC columns, those of each that read as methylated, and its
+        # mismatches. Where only one of CHG and CHH is asked for, its columns are not counted.
         ("controls", np.int32),
         ("unconverted", np.int32),
         ("gpcs", np.int32),

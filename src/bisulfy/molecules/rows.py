@@ -1,11 +1,13 @@
 """Lays each fragment's mates on the reference as one row, and classes the row's columns."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import PHRED_OFFSET, Alignments
 from bisulfy.core.bits import prefetch
-from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.chemistry import CHEMISTRIES, LETTERS, METHYLATED
 from bisulfy.core.dna import DELETED, N
 from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import Profile
@@ -32,7 +34,7 @@ from bisulfy.molecules.records import (
     THYMINE,
     Molecules,
 )
-from bisulfy.options.call import CallOptions
+from bisulfy.options.call import CHG, CHH, CallOptions
 from bisulfy.targets.sites import CACHED_BASES, SiteIndex
 
 CLEAR_QUALITY = PHRED_OFFSET + 20
@@ -40,6 +42,14 @@ _LONG_RUN, _SURE_QUALITY = 4, PHRED_OFFSET + 30
 _CACHE_LINE = 64
 # A column's class depends on this many bases of the reference to either side.
 _CONTEXT = 3
+
+
+class _Controls(NamedTuple):
+    """The contexts in which cytosines measure conversion, and whether a kept one has failed."""
+
+    chg: bool
+    chh: bool
+    keeps_methylated: bool
 
 
 def build_molecules(
@@ -63,7 +73,11 @@ def build_molecules(
     columns = (np.full(offsets[-1], blank, np.uint8) for blank in (N, PHRED_OFFSET, 0))
     molecules = Molecules(records, offsets, *columns)
     masked = np.empty((alignments.ends - alignments.starts).max(initial=0), np.uint8)
-    _project(alignments, index, Masks.of(profile, options), masked, molecules)
+    # A context that is asked for is no control. With both, all are counted, for the spike-in.
+    chg, chh = CHG in options.contexts, CHH in options.contexts
+    chemistry = CHEMISTRIES[options.chemistry]
+    controls = _Controls(chh or not chg, chg or not chh, chemistry.kept == METHYLATED)
+    _project(alignments, index, Masks.of(profile, options), controls, masked, molecules)
     if profile.final:
         # Such records have lost their reads' ends and insertions, and so the evidence of both.
         records["left_margin"] = records["right_margin"] = records["gapped"] = 0
@@ -73,7 +87,12 @@ def build_molecules(
 
 @kernel
 def _project(
-    alignments: Alignments, index: SiteIndex, masks: Masks, masked: Bytes, molecules: Molecules
+    alignments: Alignments,
+    index: SiteIndex,
+    masks: Masks,
+    controls: _Controls,
+    masked: Bytes,
+    molecules: Molecules,
 ) -> None:
     is_large = len(index.panel.bases) > CACHED_BASES
     for m, molecule in enumerate(molecules.records):
@@ -111,7 +130,7 @@ def _project(
         reference = index.panel.bases[molecule["start"] - _CONTEXT :]
         _class_reference(reference, strand, classes[strand:][: len(row) - 1])
         _class_bases(row, row_qualities, reference[_CONTEXT:], strand, classes)
-        _count_classes(classes, molecules.records, m)
+        _count_classes(classes, reference, controls, molecules.records, m)
         if masks.misread_guanines:
             cpgs = index.cpgs[molecule["first_site"] :][: molecule["sites"]]
             hide_misread_guanines(cpgs, molecule["start"], strand, row, row_qualities)
@@ -270,16 +289,24 @@ def _class_bases(
 
 
 @step
-def _count_classes(classes: Bytes, molecules: Records, m: int) -> None:
+def _count_classes(
+    classes: Bytes, reference: Bytes, chosen: _Controls, molecules: Records, m: int
+) -> None:
+    """Count the control cytosines and GpCs of the chosen contexts, and those read as methylated."""
+    molecule = molecules[m]
+    guanine = _byte_letters(molecule["strand"])[2]
+    third = reference[_CONTEXT + 2 - 4 * molecule["strand"] :]
+    in_chg, in_chh = np.uint8(0xFF * chosen.chg), np.uint8(0xFF * chosen.chh)
+    methylated = np.uint8(KEPT * chosen.keeps_methylated)
     # Sums of one width compile to vector instructions.
     controls = unconverted = gpcs = gpcs_kept = mismatches = np.int32(0)
     for i in range(len(classes)):
-        bits = classes[i]
+        bits = np.uint8(classes[i] & (in_chg if third[i] == guanine else in_chh))
+        shown = np.uint8(bits if np.uint8(bits & KEPT) == methylated else 0)
         controls = np.int32(controls + (bits & CONTROL != 0))
-        unconverted = np.int32(unconverted + (bits & (CONTROL | KEPT) == CONTROL | KEPT))
+        unconverted = np.int32(unconverted + (shown & CONTROL != 0))
         gpcs = np.int32(gpcs + (bits & GPC != 0))
-        gpcs_kept = np.int32(gpcs_kept + (bits & (GPC | KEPT) == GPC | KEPT))
-        mismatches = np.int32(mismatches + (bits & MISMATCH != 0))
-    molecule = molecules[m]
+        gpcs_kept = np.int32(gpcs_kept + (shown & GPC != 0))
+        mismatches = np.int32(mismatches + (classes[i] & MISMATCH != 0))
     molecule["controls"], molecule["unconverted"] = controls, unconverted
     molecule["gpcs"], molecule["gpcs_kept"], molecule["mismatches"] = gpcs, gpcs_kept, mismatches
