@@ -41,7 +41,7 @@ def decide_fates(
         Fate.PRIMER_DIMER: molecules["only_primer"] == 1,
         Fate.OFF_TARGET: molecules["amplicon"] == NO_AMPLICON,
         Fate.LOW_IDENTITY: _similar_mates(alignments, options) == 0,
-        Fate.UNCONVERTED: options.conversion_check
+        Fate.UNCONVERTED: options.checks_conversion
         & (unconverted >= _LEAST_UNCONVERTED)
         & (unconverted > _MOST_UNCONVERTED_SHARE * molecules["controls"]),
     }

@@ -1,12 +1,16 @@
 """Options of `call`, and the thresholds behind each sample's verdict."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bisulfy.core.errors import OptionError
 from bisulfy.options.base import Options, option
 
 NO_UMIS = "none"
+CONTEXTS = CHG, CHH, GCH = ("CHG", "CHH", "GCH")
+# Other names for them. CpGs are called in any case.
+_CONTEXT_NAMES = {"GPC": GCH, "GC": GCH, "CG": None, "CPG": None, "": None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +60,14 @@ class CallOptions(Options):
     ignore_5p_r2: int | None = option(None, "As --ignore-5p, for read 2 alone.", low=0)
     ignore_3p_r2: int | None = option(None, "As --ignore-3p, for read 2 alone.", low=0)
     barcode_errors: int = option(1, "Substitutions or indels allowed in a barcode.", low=0, high=2)
+    contexts: tuple[str, ...] = option(
+        (),
+        "Also call these cytosines, as in CHG,CHH for plants and neurons, or GCH for footprinting. "
+        "Their methylation is then not taken for failed conversion.",
+    )
     conversion_check: bool = option(
         True,
-        "Drop reads and judge samples by their non-CpG cytosines. Turn this off where those "
-        "are really methylated, as in plants and neurons.",
+        "Drop reads and judge samples by their non-CpG cytosines, except for those of --contexts.",
     )
     conversion_control: str | None = option(
         None, "Take conversion from this unmethylated sequence of the reference, such as lambda."
@@ -83,6 +91,7 @@ class CallOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "contexts", _parse_contexts(self.contexts))
         for flag, layout in zip(("--umi", "--umi2"), self.umi_layouts or (), strict=False):
             if not re.fullmatch("[ACGTN]*", layout):
                 raise OptionError(
@@ -99,6 +108,15 @@ class CallOptions(Options):
             "--methylated-control": self.methylated_control,
         }
         return {flag: name for flag, name in names.items() if name is not None}
+
+    @property
+    def leaves_controls(self) -> bool:
+        """Whether some of the sample's own cytosines are left to measure conversion."""
+        return not {CHG, CHH} <= set(self.contexts)
+
+    @property
+    def checks_conversion(self) -> bool:
+        return self.conversion_check and self.leaves_controls
 
     @property
     def umi_layouts(self) -> tuple[str, str] | None:
@@ -123,6 +141,15 @@ class CallOptions(Options):
             )
         )
         return at_5p, at_3p
+
+
+def _parse_contexts(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Put contexts in their order, whether they come one by one or as a list in a string."""
+    words = re.split(r"[\s,;]+", given if isinstance(given, str) else ",".join(given or ()))
+    named = {word: _CONTEXT_NAMES.get(word.upper(), word.upper()) for word in words}
+    if unknown := [word for word, context in named.items() if context not in (*CONTEXTS, None)]:
+        raise OptionError(f"--contexts must be among {', '.join(CONTEXTS)}, not {unknown[0]}")
+    return tuple(context for context in CONTEXTS if context in named.values())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -94,6 +94,14 @@ SITES = Table(
     added=CALIBRATED,
     optional=CALIBRATED,
 )
+CYTOSINES = Table(
+    "cytosines.tsv",
+    _SITE
+    | columns(str, "strand context")
+    | columns(int, "methylated unmethylated")
+    | columns(float, "level")
+    | columns(str, "flags"),
+)
 SAMPLES = Table(
     "samples.tsv",
     columns(str, "sample status reasons group expected")
