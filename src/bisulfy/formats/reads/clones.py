@@ -43,7 +43,7 @@ def name_primers(records: Sequence[SequenceRecord]) -> bool:
 
 
 def join_clone_reads(records: Sequence[SequenceRecord]) -> list[SequenceRecord] | None:
-    """Give the reads as pairs, with an empty mate for each that has none, or None if all lack one."""
+    """Give the reads as pairs, with an empty mate where one lacks, or None if all lack one."""
     named = {i: name for i, record in enumerate(records) if (name := _parse(record))}
     partners = dict(_partners(named.items()))
     # A service adds the well, which differs. But where any names agree, wells are the user's own.
