@@ -11,7 +11,7 @@ from bisulfy.calling.patterns import without_flagged
 from bisulfy.calling.sites import NOT_A_LEVEL, Flag, level_of, names
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Records, records
-from bisulfy.results.tables import AMPLICONS, EPIALLELES, PATTERNS, Table
+from bisulfy.results.tables import AMPLICONS, EPIALLELES, LOLLIPOPS, PATTERNS, Table
 from bisulfy.targets.panel import Targets
 
 # So many reads, and this share of those that span a place, are many.
@@ -76,10 +76,10 @@ class AmpliconTables:
         return sites.with_columns(flags=flags)
 
     def finish(self) -> dict[Table, pl.DataFrame]:
-        """Give the amplicons, their patterns and their epialleles."""
+        """Give the amplicons, their patterns, epialleles and lollipops."""
         index, samples = self._tally.index, len(self.unfit)
         counter = without_flagged(self._tally.patterns, index, self.unfit)
-        patterns, heterogeneity, epialleles = summarise_patterns(counter, index, samples)
+        patterns, heterogeneity, epialleles, lollipops = summarise_patterns(counter, index, samples)
         epialleles = all_epialleles(epialleles, self._tally.patternless)
         # Only patterns tell apart the reads of amplicons that overlap. Without them, sites must do.
         has_patterns = np.tile(index.amplicons["pattern_cpgs"] > 0, samples)
@@ -94,6 +94,7 @@ class AmpliconTables:
             AMPLICONS: amplicons.drop("group").with_columns(level=level_of()),
             PATTERNS: patterns.hstack(about[patterns["group"]]),
             EPIALLELES: epialleles.hstack(about[epialleles["group"], :2]),
+            LOLLIPOPS: lollipops.hstack(about[lollipops["group"], :2]),
         }
 
 

@@ -72,6 +72,14 @@ def get_state(key: Keys, cpg: int) -> int:
     return int(np.int64(key[word] >> shift) & 3)
 
 
+def lots_of(rows: Keys) -> Keys:
+    """Give each row of a key and its count a hash of its pattern, which favours neither state."""
+    lots = np.zeros(len(rows), np.uint64)
+    for word in (*rows.T[1:-1], np.uint64(1), np.uint64(1)):
+        lots = mix(lots, word)
+    return lots
+
+
 def without_flagged(
     counter: "PatternCounter", index: SiteIndex, flagged: Bools
 ) -> "PatternCounter":
