@@ -31,12 +31,17 @@ def test_a_shallow_sample_is_no_outlier_for_its_noise():
     assert not find_outliers(measure_similarity(sites, [w.name for w in wells]), [None] * 8)
 
 
-def test_the_map_keeps_distances_that_fit_a_plane():
-    similarity = similarity_of([[a, a, b, b] for a, b in [(0, 0), (0.2, 0.9), (1, 0.4), (1, 1)]])
-    assert squareform(pdist(map_samples(similarity))) == pytest.approx(similarity.distances)
+@pytest.mark.parametrize("landmarks", [3, 384])
+def test_the_map_keeps_distances_that_fit_a_plane(monkeypatch, landmarks):
+    monkeypatch.setattr("bisulfy.qc.similarity._MOST_LANDMARKS", landmarks)
+    places = np.array([(0, 0), (0.2, 0.9), (1, 0.4), (1, 1), (0.5, 0.1)])
+    similarity = similarity_of(places.repeat(2, axis=1))
+    assert pdist(map_samples(similarity)) == pytest.approx(pdist(places) / np.sqrt(2))
 
 
-def test_a_stranger_and_a_mislabelled_sample_stand_out_and_a_small_group_does_not():
+@pytest.mark.parametrize("landmarks", [12, 384])
+def test_a_stranger_and_a_mislabelled_sample_stand_out(monkeypatch, landmarks):
+    monkeypatch.setattr("bisulfy.qc.similarity._MOST_LANDMARKS", landmarks)
     rng = np.random.default_rng(2)
     tumour, normal, stranger = rng.uniform(0.2, 0.8, (3, 40))
     levels = [tumour] * 12 + [normal] * 4 + [stranger] + rng.normal(0, 0.04, (17, 40))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.calling.epialleles import sum_epialleles
+from bisulfy.calling.lollipops import Candidates
 from bisulfy.calling.patterns import (
     CPGS_PER_WORD,
     FLAGGED,
@@ -13,10 +14,10 @@ from bisulfy.calling.patterns import (
     Keys,
     PatternCounter,
     get_state,
+    lots_of,
 )
 from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.chemistry import METHYLATED, NO_CALL
-from bisulfy.core.indexing import mix
 from bisulfy.core.jit import kernel
 from bisulfy.targets.sites import SiteIndex
 
@@ -34,6 +35,7 @@ class PatternSummary(NamedTuple):
     patterns: pl.DataFrame
     heterogeneity: pl.DataFrame
     epialleles: pl.DataFrame
+    lollipops: pl.DataFrame
 
 
 def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) -> PatternSummary:
@@ -45,11 +47,12 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
     groups = records(samples * len(cpgs), "molecules long mixed methylated unmethylated")
 
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
-    epialleles = []
+    epialleles, candidates = [], Candidates(cpgs, counter.key_words)
     for rows in counter.totals():
         kinds = np.empty((len(rows), 4), np.int64)
         _count_windows(rows, index.amplicons, first_windows, windows, groups, kinds)
         epialleles.append(sum_epialleles(kinds))
+        candidates.add(rows, kinds)
         commonest.append(rows)
         # Merging only when the pieces have doubled keeps the work linear.
         if sum(map(len, commonest)) > 2 * len(commonest[0]):
@@ -58,15 +61,14 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
 
     heterogeneity = _heterogeneity(groups, first_windows, windows)
     patterns = _patterns(shown, index, groups["molecules"])
-    return PatternSummary(patterns, heterogeneity, pl.concat(epialleles))
+    drawn, weights = candidates.draw(groups["molecules"])
+    lollipops = _spelt(drawn, index).select("group", "pattern", weight=weights)
+    return PatternSummary(patterns, heterogeneity, pl.concat(epialleles), lollipops)
 
 
 def _commonest(rows: Keys) -> Keys:
     """Keep each group's commonest rows. Ties go by hash, so that they favour neither state."""
-    lot = np.zeros(len(rows), np.uint64)
-    for word in (*rows.T[1:-1], np.uint64(1), np.uint64(1)):
-        lot = mix(lot, word)
-    ranks = pl.DataFrame({"group": rows[:, 0], "rarity": ~rows[:, -1], "lot": lot})
+    ranks = pl.DataFrame({"group": rows[:, 0], "rarity": ~rows[:, -1], "lot": lots_of(rows)})
     order = ranks.select(pl.arg_sort_by(ranks.columns)).to_series().to_numpy()
     groups = rows[order, 0]
     keep = np.ones(len(rows), bool)
@@ -74,17 +76,21 @@ def _commonest(rows: Keys) -> Keys:
     return rows.take(order[keep], axis=0)
 
 
-def _patterns(shown: Keys, index: SiteIndex, molecules: Ints) -> pl.DataFrame:
+def _spelt(shown: Keys, index: SiteIndex) -> pl.DataFrame:
     width = max(shown.shape[1] - 2, 1) * CPGS_PER_WORD
     letters = np.zeros((len(shown), width), np.uint8)
     _spell(shown, index.amplicons, letters)
-    listed = pl.DataFrame(
+    return pl.DataFrame(
         {
             "group": shown[:, 0].astype(np.int64),
             "pattern": pl.Series(letters.view(f"S{width}").ravel().tolist(), dtype=pl.Binary),
             "count": shown[:, -1].astype(np.int64),
         }
     ).cast({"pattern": pl.String})
+
+
+def _patterns(shown: Keys, index: SiteIndex, molecules: Ints) -> pl.DataFrame:
+    listed = _spelt(shown, index)
     total = pl.lit(pl.Series(molecules)).gather(pl.col("group"))
     others = (
         listed.group_by("group")

@@ -41,6 +41,7 @@ from bisulfy.results.tables import (
     CYCLES,
     DISTRIBUTIONS,
     EPIALLELES,
+    LOLLIPOPS,
     MOLECULES,
     MOST_DRAWN_READS,
     PATTERNS,
@@ -61,6 +62,7 @@ class CallResult(Result):
     amplicons = View(AMPLICONS)
     patterns = View(PATTERNS)
     epialleles = View(EPIALLELES)
+    lollipops = View(LOLLIPOPS)
     molecules = View(MOLECULES)
     cycles = View(CYCLES)
     distributions = View(DISTRIBUTIONS)

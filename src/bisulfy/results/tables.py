@@ -155,6 +155,9 @@ ALLELES = Table(
 EPIALLELES = Table(
     "epialleles.tsv", columns(str, "sample amplicon") | columns(int, "called methylated count")
 )
+LOLLIPOPS = Table(
+    "lollipops.tsv", columns(str, "sample amplicon pattern") | columns(float, "weight")
+)
 MOLECULES = Table(
     "molecules.tsv",
     columns(str, "sample name fate amplicon strand pattern")
