@@ -11,6 +11,7 @@ import numpy as np
 from bisulfy.align.blocks import clip_blocks, extent
 from bisulfy.align.letters import CONVERTED, stray_cytosines
 from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.batches import PHRED_OFFSET
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import step
 
@@ -44,6 +45,7 @@ _LONGEST_CHANCE_MATCH, _ADAPTER_REACH = 12, 80
 _TELLING_TAIL = 24
 # So many of them may differ between two units of a tandem repeat.
 _COPY_DIFFERENCES = 2
+_WELL_READ = PHRED_OFFSET + 20
 
 
 @step
@@ -116,20 +118,23 @@ def _matching_3p(letters: Bytes, reference: Bytes, blocks: Ints, flipped: bool) 
 
 @step
 def divergent_bases(
-    sequenced: Bytes, letters: Bytes, reference_length: int, blocks: Ints, flipped: bool
+    sequenced: Bytes, letters: Bytes, reference_length: int, blocks: Ints, flipped: bool, taps: bool
 ) -> tuple[int, int]:
     """Count the converted DNA that is unaligned before and after, as of a read of a related repeat.
 
     Only bases count that lie beside reference, and so could have aligned. Those that go on with
-    the read's own tandem repeat are a longer allele of it, and do not count.
+    the read's own tandem repeat are a longer allele of it, and do not count. Under `taps`, any
+    DNA but a known adapter may be the sample's.
     """
     read_start, read_end, start, end = extent(blocks)
     before, after = min(read_start, start), min(len(letters) - read_end, reference_length - end)
     if before < _TELLING_TAIL or not _is_divergent(
-        sequenced, letters, read_start - _TELLING_TAIL, blocks, flipped
+        sequenced, letters, read_start - _TELLING_TAIL, blocks, flipped, taps
     ):
         before = 0
-    if after < _TELLING_TAIL or not _is_divergent(sequenced, letters, read_end, blocks, flipped):
+    if after < _TELLING_TAIL or not _is_divergent(
+        sequenced, letters, read_end, blocks, flipped, taps
+    ):
         after = 0
     # TruSeq's second adapter has no cytosine outside CpG, and may follow a short tail.
     end_3p = len(letters) - read_start if flipped else read_end
@@ -142,10 +147,10 @@ def divergent_bases(
 
 @step
 def _is_divergent(
-    sequenced: Bytes, letters: Bytes, start: int, blocks: Ints, flipped: bool
+    sequenced: Bytes, letters: Bytes, start: int, blocks: Ints, flipped: bool, taps: bool
 ) -> bool:
     """Tell whether the tail from `start` is converted, and no copy of what has aligned."""
-    if not _is_converted(sequenced, letters, start, flipped):
+    if not _is_converted(sequenced, letters, start, flipped, taps):
         return False
     read_start, read_end, _, _ = extent(blocks)
     tail = letters[start : start + _TELLING_TAIL]
@@ -159,7 +164,7 @@ def _is_divergent(
 
 
 @step
-def _is_converted(sequenced: Bytes, letters: Bytes, start: int, flipped: bool) -> bool:
+def _is_converted(sequenced: Bytes, letters: Bytes, start: int, flipped: bool, taps: bool) -> bool:
     """Tell whether the `_TELLING_TAIL` letters from `start` were sequenced as converted DNA."""
     first = len(letters) - start - _TELLING_TAIL if flipped else start
     forward, backward = stray_cytosines(sequenced[first : first + _TELLING_TAIL])
@@ -168,7 +173,23 @@ def _is_converted(sequenced: Bytes, letters: Bytes, start: int, flipped: bool) -
     for letter in letters[start : start + _TELLING_TAIL]:
         pyrimidines += letter == CONVERTED
     # Poly-G and runs of N have no cytosine either, but they lack T too.
-    return strays == 0 and 5 * pyrimidines > _TELLING_TAIL
+    return (taps or strays == 0) and 5 * pyrimidines > _TELLING_TAIL
+
+
+@step
+def is_well_read(qualities: Bytes) -> bool:
+    """Tell whether a read's end is so sure that sequencing errors have not left it unaligned."""
+    poor = 0
+    for quality in qualities:
+        poor += quality < _WELL_READ
+    return 4 * poor < len(qualities)
+
+
+@step
+def is_near_edge(edges: Ints, at: int) -> bool:
+    """Tell whether a target ends near a place, so that what follows may be a tail or a vector."""
+    reach = _LONGEST_CHANCE_MATCH
+    return count_up_to(edges, at + reach) > count_up_to(edges, at - reach)
 
 
 @step

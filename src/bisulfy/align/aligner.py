@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bisulfy.align.adapters import adapter_length, clip_doubtful_ends
+from bisulfy.align.adapters import adapter_length, clip_doubtful_ends, is_near_edge, is_well_read
 from bisulfy.align.anchors import NONE
 from bisulfy.align.blocks import copy_blocks, identity, max_blocks, move_blocks, unrelated_errors
 from bisulfy.align.candidates import (
@@ -13,6 +13,7 @@ from bisulfy.align.candidates import (
     is_too_short,
     propose,
     unseen_rivals,
+    view_of,
 )
 from bisulfy.align.choice import pair_up, target_reaches, unambiguous_mates
 from bisulfy.align.genome import GenomeIndex
@@ -23,7 +24,8 @@ from bisulfy.align.seeds import SeedIndex, Strands
 from bisulfy.align.windows import Genome, Searched, propose_in_windows
 from bisulfy.core.arrays import Bytes, Records
 from bisulfy.core.batches import Alignments, Placement, Reads
-from bisulfy.core.dna import C, N
+from bisulfy.core.chemistry import BISULFITE, TAPS, Chemistry
+from bisulfy.core.dna import A, C, G, N
 from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.targets.panel import Panel, Targets
 
@@ -35,11 +37,16 @@ _FOUND_AGAIN = 16
 AlignmentIndex: TypeAlias = SeedIndex | Genome
 
 
-def build_index(panel: Panel, targets: Targets, threads: int) -> AlignmentIndex:
+def build_index(
+    panel: Panel, targets: Targets, threads: int, chemistry: Chemistry = BISULFITE
+) -> AlignmentIndex:
     """Index every seed of a panel, or a sample of a genome's."""
+    taps = chemistry == TAPS
     if not targets.survey and len(panel.bases) <= _LARGEST_DENSE_PANEL:
-        return SeedIndex.of(panel, targets)
-    return Genome(panel.bases, Strands.of(panel, targets), GenomeIndex.of(panel.bases, threads))
+        return SeedIndex.of(panel, targets, taps)
+    return Genome(
+        panel.bases, Strands.of(panel, targets), GenomeIndex.of(panel.bases, threads, taps)
+    )
 
 
 def align(reads: Reads, index: AlignmentIndex) -> Alignments:
@@ -49,8 +56,10 @@ def align(reads: Reads, index: AlignmentIndex) -> Alignments:
     """
     lengths = reads.ends - reads.starts
     fragments = len(lengths) // reads.mates
+    taps = index.taps if isinstance(index, SeedIndex) else index.seeds.taps
     alignments = Alignments(
-        bases=np.empty_like(reads.bases),
+        # Reads that do not align may show that a library is not of TAPS at all.
+        bases=reads.bases.copy() if taps else np.empty_like(reads.bases),
         qualities=np.empty_like(reads.qualities),
         starts=reads.starts,
         ends=reads.ends,
@@ -186,9 +195,11 @@ def _write_read(
     reverse = flipped != bottom
     out.loci[fragment], out.strands[fragment] = segment["locus"], bottom
     out.reverse[read] = reverse
-    out.identities[read] = _identity(buffers.candidates, i)
 
     start, end = reads.starts[read], reads.ends[read]
+    if index.taps:
+        _excuse_foreign_ends(reads.qualities[start:end], index, buffers.candidates, i)
+    out.identities[read] = _identity(buffers.candidates, i)
     sequenced = reads.bases[start:end]
     copy_strand(sequenced, out.bases[start:end], reverse, C, N)
     source, copy = reads.qualities[start:end], out.qualities[start:end]
@@ -201,9 +212,39 @@ def _write_read(
         left, right = (adapter, len(sequenced)) if flipped else (0, len(sequenced) - adapter)
         count = clip_doubtful_ends(buffers.blocks[i, :count], left, right, index.edges, origin)
     first, blocks = out.first_block[read], buffers.blocks[i, :count]
+    if index.taps and count and blocks[0, 0] == 1 and blocks[0, 1]:
+        # A first A has no C before it to make it a G, as the reference's has.
+        theirs = index.scored[index.starts[candidate["segment"]] + blocks[0, 1] - 1]
+        if view_of(buffers, candidate["view"]).letters[0] == A and theirs == G:
+            blocks[0, 0], blocks[0, 1], blocks[0, 2] = 0, blocks[0, 1] - 1, blocks[0, 2] + 1
     move_blocks(blocks, 0, segment["offset"])
     copy_blocks(blocks, bottom, len(sequenced), segment["locus_length"], out.blocks[first:])
     out.first_block[read + 1] = first + count
+
+
+@inlined_step
+def _excuse_foreign_ends(qualities: Bytes, index: SeedIndex, candidates: Records, i: int) -> None:
+    """Clear a TAPS read of the divergent ends that are not the sample's, as no letters can tell."""
+    own = candidates[i]
+    origin, length = index.segments[own["segment"]]["origin"], len(qualities)
+    before, after = qualities[: own["read_start"]], qualities[own["read_end"] :]
+    if own["flipped"]:
+        before, after = qualities[length - len(before) :], qualities[: len(after)]
+    if own["divergent_before"] and (
+        is_near_edge(index.edges, origin + own["start"]) or not is_well_read(before)
+    ):
+        own["divergent_before"] = 0
+    if own["divergent_after"] and (
+        is_near_edge(index.edges, origin + own["end"]) or not is_well_read(after)
+    ):
+        own["divergent_after"] = 0
+    # What lies beyond the start of the other mate is adapter, though it may be misread.
+    if own["partner"] != NONE:
+        other = candidates[own["partner"]]
+        if own["flipped"] and abs(own["start"] - other["from"]) < _FOUND_AGAIN:
+            own["divergent_before"] = 0
+        if not own["flipped"] and abs(own["end"] - other["to"]) < _FOUND_AGAIN:
+            own["divergent_after"] = 0
 
 
 @step

@@ -113,14 +113,14 @@ def propose(
     bases = 0
     for mate in range(reads.mates):
         bases += reads.ends[first + mate] - reads.starts[first + mate]
-    likelier, is_clear = likelier_orientation(reads, first)
+    likelier, is_clear = likelier_orientation(reads, first, index.taps)
     for orientation in (likelier, 1 - likelier):
         anchored = 0
         for mate in range(reads.mates):
             read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
             view = 2 * orientation + mate
             letters, anchors = view_of(buffers, view), buffers.anchors[view]
-            convert_read(read, letters.letters, orientation != mate)
+            convert_read(read, letters.letters, orientation != mate, index.taps)
             found, skipped, is_repeat = find_anchors(letters, len(read), index, anchors, thorough)
             placement = Placement.TIED if is_repeat else placement
             least = MATCH * min(index.seed_length + _BEYOND_CHANCE, len(read) // 3)
@@ -128,7 +128,7 @@ def propose(
             least = least if thorough else max(least, best // 2)
             count = add_chains(anchors[:found], view, least, skipped, buffers.candidates, count)
             anchored += best // MATCH
-        if is_clear and 2 * anchored > bases:
+        if index.taps or (is_clear and 2 * anchored > bases):
             break
     return count, placement
 
@@ -274,7 +274,7 @@ def _align_candidate(sequenced: Bytes, index: SeedIndex, buffers: FragmentBuffer
     if not index.segments[candidate["segment"]]["is_window"]:
         candidate["flush_ends"] = (start <= _END_SLACK) + (len(reference) - end <= _END_SLACK)
     candidate["divergent_before"], candidate["divergent_after"] = divergent_bases(
-        sequenced, letters, len(reference), blocks, flipped
+        sequenced, letters, len(reference), blocks, flipped, index.taps
     )
 
     of_read = max((length - adapter - unknown) * 4 // 5, _LEAST_COLUMNS)

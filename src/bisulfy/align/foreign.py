@@ -3,6 +3,7 @@
 Each record is placed on the locus that it overlaps most, and cut to it. One mate speaks for the
 pair, and the other is kept if it lies near on the same locus and strand. The bisulfite strand is
 the amplicon's where that is known, else the aligner's tag, else the one that the bases suggest.
+Under TAPS they suggest none, and it is the one along which read 1 runs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,7 +22,7 @@ from bisulfy.core.batches import (
     Placement,
     Strings,
 )
-from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.chemistry import BISULFITE, LETTERS, TAPS, Chemistry
 from bisulfy.core.dna import COMPLEMENT, N, Strand
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel, step
@@ -63,6 +64,7 @@ def read_alignments(
     batch_size: int,
     scratch: Path,
     pooled: bool = False,
+    chemistry: Chemistry = BISULFITE,
 ) -> Iterator[Chunk[Alignments]]:
     """Give a file's fragments in batches.
 
@@ -76,7 +78,7 @@ def read_alignments(
         hts.open_hts(path, fasta := cram_reference(path, reference, scratch)) as file,
     ):
         refuse_untreated_with_calls(path, fasta)
-        dialect = Dialect(file, min_mapq)
+        dialect = Dialect(file, min_mapq, chemistry)
         contigs = dict(zip(file.references, file.lengths, strict=True))
         # A file without reads is an empty sample, whatever contigs it lists.
         locus_map = None
@@ -160,7 +162,7 @@ class PlacedRecords:
         pooled: bool,
         is_ours: bool,
     ) -> None:
-        self._records, self._map = records, locus_map
+        self._records, self._map, self._chemistry = records, locus_map, dialect.chemistry
         contigs = records.fields["contig"]
         read_lengths, spans = cigar_lengths(records)
         has_both = (read_lengths > 0) & (records.lengths > 0) & (records.flags & hts.UNMAPPED == 0)
@@ -220,7 +222,7 @@ class PlacedRecords:
             batch.bases[batch.bases == SAME] = N
         if len(doubtful := np.flatnonzero(self._unturned[reads] & kept.ravel())):
             _turn_reads(batch, doubtful, self._map.panel)
-        infer_strands(batch, self._map.panel)
+        infer_strands(batch, self._map.panel, self._chemistry)
         return batch
 
     def _choose(self, fragments: Ints) -> tuple[Ints, Bools]:
@@ -314,13 +316,14 @@ def _fits(base: int, reference: int) -> int:
     return int(base == reference or on_top or on_bottom)
 
 
-def infer_strands(batch: Alignments, panel: Panel) -> None:
+def infer_strands(batch: Alignments, panel: Panel, chemistry: Chemistry = BISULFITE) -> None:
     """Fill in unknown strands by whichever is commoner outside CpG, C read as T or G as A."""
     unknown = np.flatnonzero(batch.strands == UNKNOWN_STRAND)
     if not len(unknown):
         return
     votes = np.zeros(len(unknown), np.int64)
-    _vote(batch, unknown, panel, votes)
+    if chemistry != TAPS:
+        _vote(batch, unknown, panel, votes)
     # With no conversion to go by, take the library to be directional.
     first = unknown * batch.mates
     has_first = batch.first_block[first + 1] > batch.first_block[first]

@@ -20,7 +20,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.align.letters import BLANK, CONVERTED, copy_strand
+from bisulfy.align.letters import BLANK, convert
 from bisulfy.align.planes import Planes, Word, blank_planes, pack, prefetch_letters, word_at
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.bits import WORD_BITS, low_bits, take_lowest
@@ -51,15 +51,17 @@ _FETCH_AHEAD = 16
 class GenomeIndex(NamedTuple):
     """The seeds of bucket `b` are `entries[first_in_bucket[b] : first_in_bucket[b + 1]]`.
 
-    `planes` holds a `MARGIN`, the panel, its reverse complement, and another margin.
+    `planes` holds a `MARGIN`, the panel, its reverse complement, and another margin. Its letters
+    may be those for `taps`.
     """
 
     planes: Planes
     first_in_bucket: NDArray[np.uint32]
     entries: Records
+    taps: bool
 
     @classmethod
-    def of(cls, bases: Bytes, threads: int) -> Self:
+    def of(cls, bases: Bytes, threads: int, taps: bool = False) -> Self:
         """Index a panel's bases. The result does not depend on the threads.
 
         Each piece counts its seeds by part, and then puts their positions in its own share of
@@ -69,7 +71,7 @@ class GenomeIndex(NamedTuple):
         pieces = range(math.ceil(size / _PIECE))
         parts = range(math.ceil(size / (_BASES_PER_SEED * _SEEDS_PER_BUCKET * _PART_BUCKETS)))
         firsts = np.zeros(len(parts) * _PART_BUCKETS + 1, np.uint32)
-        index = cls(blank_planes(size + 2 * MARGIN), firsts, np.empty(0, _ENTRY))
+        index = cls(blank_planes(size + 2 * MARGIN), firsts, np.empty(0, _ENTRY), taps)
         slots = np.zeros((len(pieces), len(parts)), np.int64)
         with progress("Indexing", 1) as advance:
 
@@ -80,7 +82,7 @@ class GenomeIndex(NamedTuple):
 
                 work_through(iter(items), work_on, threads)
 
-            stage(0.1, pieces, partial(_pack_piece, bases, index.planes))
+            stage(0.1, pieces, partial(_pack_piece, bases, index))
             stage(0.1, pieces, lambda piece: _deal_seeds(index, piece, slots[piece], False))
             bounds = np.append(0, np.cumsum(slots.sum(axis=0)))
             slots = bounds[:-1] + np.cumsum(slots, axis=0) - slots
@@ -152,18 +154,20 @@ def _store(entries: Records, i: int, value: int) -> None:
     entries[i]["low"], entries[i]["high"] = value, value >> 32
 
 
-def _pack_piece(bases: Bytes, planes: Planes, piece: int) -> None:
+def _pack_piece(bases: Bytes, index: GenomeIndex, piece: int) -> None:
     start, size = piece * _PIECE, 2 * len(bases)
     end = min(start + _PIECE, size)
     top, bottom = bases[start:end], bases[size - end : size - start]
     letters = np.empty(end - start + WORD_BITS, np.uint8)
-    _pack_strands(top, bottom, letters, planes[2 * (MARGIN + start) // WORD_BITS :])
+    _pack_strands(
+        top, bottom, letters, index.planes[2 * (MARGIN + start) // WORD_BITS :], index.taps
+    )
 
 
 @kernel
-def _pack_strands(top: Bytes, bottom: Bytes, letters: Bytes, planes: Planes) -> None:
-    copy_strand(top, letters, False, CONVERTED, BLANK)
-    copy_strand(bottom, letters[len(top) :], True, CONVERTED, BLANK)
+def _pack_strands(top: Bytes, bottom: Bytes, letters: Bytes, planes: Planes, taps: bool) -> None:
+    convert(top, letters, False, BLANK, taps)
+    convert(bottom, letters[len(top) :], True, BLANK, taps)
     pack(letters, len(top) + len(bottom), planes)
 
 

@@ -100,11 +100,13 @@ class SearchBuffers(NamedTuple):
 
 
 @inlined_step
-def load_probe(read: Bytes, first: int, mate: int, flipped: bool, buffers: SearchBuffers) -> None:
+def load_probe(
+    read: Bytes, first: int, mate: int, flipped: bool, taps: bool, buffers: SearchBuffers
+) -> None:
     """Make a mate's probe of what was sequenced from cycle `first` on."""
     probe = buffers.probes[mate]
     piece = read[first : min(first + LONGEST_PROBE, probe["usable"])]
-    convert_read(piece, buffers.letters, flipped)
+    convert_read(piece, buffers.letters, flipped, taps)
     pack(buffers.letters, len(piece), buffers.planes[mate])
     probe["start"] = len(read) - first - len(piece) if flipped else first
     probe["length"], probe["flipped"] = len(piece), flipped

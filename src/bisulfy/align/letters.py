@@ -58,9 +58,27 @@ def copy_strand(source: Bytes, copy: Bytes, flip: bool, cytosine: int, unknown: 
 
 
 @step
-def convert_read(source: Bytes, copy: Bytes, flip: bool) -> None:
+def convert(source: Bytes, copy: Bytes, flip: bool, unknown: int, taps: bool) -> None:
+    """Write bases, or their reverse complement, in three letters.
+
+    A read of `taps` may be a copy of either strand, so CA must look like CG and TG too:
+
+        unmethylated             A C G T C A
+        methylated               A T G T C A
+        on the other strand      A C A T C A
+        all in three letters     A T G T T G
+    """
+    copy_strand(source, copy, flip, CONVERTED, unknown)
+    last, cytosine, following = len(source) - 1, np.uint8(G if flip else C), copy[1:]
+    for i in range(last if taps else 0):
+        base = np.uint8(source[np.uint64(last - i if flip else i)] & _UPPER_CASE)
+        following[i] = np.uint8(G) if (base == cytosine) & (following[i] == A) else following[i]
+
+
+@step
+def convert_read(source: Bytes, copy: Bytes, flip: bool, taps: bool) -> None:
     """Write a read in three letters, ended by a letter that matches nothing."""
-    copy_strand(source, copy, flip, CONVERTED, N)
+    convert(source, copy, flip, N, taps)
     copy[len(source)] = N
 
 
@@ -78,11 +96,14 @@ def stray_cytosines(read: Bytes) -> tuple[int, int]:
 
 
 @inlined_step
-def likelier_orientation(reads: Reads, first: int) -> tuple[int, bool]:
+def likelier_orientation(reads: Reads, first: int, taps: bool) -> tuple[int, bool]:
     """Give the orientation in which a fragment has lost its cytosines, and whether that is clear.
 
-    It is 0 if read 1 runs along the converted strand, and 1 if read 2 does.
+    It is 0 if read 1 runs along the converted strand, and 1 if read 2 does. Under `taps`,
+    every fragment fits in the first, and its letters say nothing.
     """
+    if taps:
+        return 0, True
     as_read = flipped = 0
     for mate in range(reads.mates):
         kept = _kept_cytosines(reads.bases[reads.starts[first + mate] : reads.ends[first + mate]])

@@ -139,7 +139,7 @@ def _realign_in_window(
 ) -> int:
     """Replace the first `count` blocks by those along the converted strand, and count these."""
     length, width = len(bases), len(reference)
-    convert_read(bases, buffers.read.letters, bottom)
+    convert_read(bases, buffers.read.letters, bottom, False)
     window = buffers.window.letters[_ORIGIN:]
     copy_strand(reference, window, bottom, CONVERTED, BLANK)
     window[width] = BLANK

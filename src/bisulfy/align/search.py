@@ -114,7 +114,7 @@ def _search_piece(
     reads: Reads, first: int, cycle: int, index: GenomeIndex, buffers: SearchBuffers, out: Records
 ) -> tuple[int, int, int]:
     """Write the leads of the reads from a cycle on. Give their number, score and MAPQ."""
-    likelier, is_clear = likelier_orientation(reads, first)
+    likelier, is_clear = likelier_orientation(reads, first, index.taps)
     count, best, mapq = 0, UNSCORED, MAX_MAPQ
     for orientation in (likelier, 1 - likelier):
         _search(reads, first, cycle, orientation, index, buffers)
@@ -146,7 +146,7 @@ def _search(
     while turn <= _VARIANT_ROUND:
         for mate in range(mates if turn == 0 else 0):
             read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
-            load_probe(read, cycle, mate, orientation != mate, buffers)
+            load_probe(read, cycle, mate, orientation != mate, index.taps, buffers)
         assured = buffers.probes[0]["least_errors"], buffers.probes[1]["least_errors"]
         _gather(turn, mates, index, buffers)
         score_hits(mates, index, buffers)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, copy_strand
+from bisulfy.align.letters import BLANK, WORD, ThreeLetters, convert
 from bisulfy.align.parasail import MATCH
 from bisulfy.core.arrays import Bytes, Ints, Records, records
 from bisulfy.core.dna import C, G, Strand
@@ -76,6 +76,8 @@ class SeedIndex(NamedTuple):
 
     Seeds take a CpG that is written with a code for a CpG, since an island written with YG would
     else have none. `scored` is the same as `reference`, but has such codes as unknown.
+
+    An index for `taps` has that chemistry's letters, as `letters.convert` gives them.
     """
 
     reference: ThreeLetters
@@ -88,15 +90,16 @@ class SeedIndex(NamedTuple):
     least_score: int
     first_in_bucket: NDArray[np.uint32]
     positions: NDArray[np.uint32]
+    taps: bool
 
     @classmethod
-    def of(cls, panel: Panel, targets: Targets) -> Self:
+    def of(cls, panel: Panel, targets: Targets, taps: bool = False) -> Self:
         size, strands = 2 * len(panel.bases), Strands.of(panel, targets)
-        reference = scored = _three_letters(panel.bases, strands)
+        reference = scored = _three_letters(panel.bases, strands, taps)
         if len(coded := panel.coded_cpgs(targets)):
             bases = panel.bases.copy()
             bases[coded], bases[coded + 1] = C, G
-            reference = _three_letters(bases, strands)
+            reference = _three_letters(bases, strands, taps)
 
         # Decoys are left out, so that they do not make a target's own reads harder to find.
         searched = size - int(strands.segments["locus_length"] @ strands.segments["is_decoy"])
@@ -104,7 +107,9 @@ class SeedIndex(NamedTuple):
         firsts = np.zeros(max(size // 2, _LEAST_BUCKETS) + 2, np.uint32)
         length, positions = min(max(length, MIN_SEED), _MAX_SEED), np.empty(size, np.uint32)
         least_score = MATCH * (length + _SIGNIFICANT)
-        index = cls(reference, scored.letters, *strands, length, least_score, firsts, positions)
+        index = cls(
+            reference, scored.letters, *strands, length, least_score, firsts, positions, taps
+        )
         # A counting sort, in pieces short enough for Ctrl-C to be heard between them.
         pieces = list(pairwise([*range(0, size - length, _PIECE), size - length]))
         for start, end in pieces:
@@ -115,10 +120,10 @@ class SeedIndex(NamedTuple):
         return index
 
 
-def _three_letters(bases: Bytes, strands: Strands) -> ThreeLetters:
+def _three_letters(bases: Bytes, strands: Strands, taps: bool) -> ThreeLetters:
     """Convert both strands, but for those that a converted reference has lost."""
     both = ThreeLetters.blank(2 * len(bases))
-    _convert(bases, both.letters)
+    _convert(bases, both.letters, taps)
     for lost in np.flatnonzero(strands.segments["is_lost"]):
         both.letters[strands.starts[lost] : strands.ends[lost]] = BLANK
     return both
@@ -134,9 +139,9 @@ def bucket_of(sequence: ThreeLetters, start: int, length: int, buckets: int) -> 
 
 
 @kernel
-def _convert(bases: Bytes, letters: Bytes) -> None:
+def _convert(bases: Bytes, letters: Bytes, taps: bool) -> None:
     for flip in (False, True):
-        copy_strand(bases, letters[flip * len(bases) :], flip, CONVERTED, BLANK)
+        convert(bases, letters[flip * len(bases) :], flip, BLANK, taps)
 
 
 @kernel

@@ -14,7 +14,7 @@ import numpy as np
 from bisulfy.align.anchors import anchor_shift, find_anchors
 from bisulfy.align.candidates import FragmentBuffers, add_chains, best_chain, view_of
 from bisulfy.align.genome import GenomeIndex
-from bisulfy.align.letters import BLANK, CONVERTED, WORD, ThreeLetters, convert_read, copy_strand
+from bisulfy.align.letters import BLANK, WORD, ThreeLetters, convert, convert_read
 from bisulfy.align.parasail import MATCH
 from bisulfy.align.search import MAX_LEADS, Leads
 from bisulfy.align.seeds import CHANCE_MATCH, MIN_SEED, SeedIndex, Strands, sort_seeds
@@ -67,6 +67,7 @@ class Genome(NamedTuple):
             MATCH * (chance + _BEYOND_CHANCE),
             np.empty(size + 2, np.uint32),
             np.empty(size, np.uint32),
+            self.seeds.taps,
         )
 
 
@@ -104,7 +105,7 @@ def propose_in_windows(
         orientation, mate = view >> 1, view & 1
         read = reads.bases[reads.starts[first + mate] : reads.ends[first + mate]]
         letters, anchors = view_of(buffers, view), buffers.anchors[view]
-        convert_read(read, letters.letters, orientation != mate)
+        convert_read(read, letters.letters, orientation != mate, index.taps)
         # Else the poly-G after an adapter could align to a run of Ts, across a gap.
         adapter = searched.leads.adapters[first + mate]
         hidden = 0 if orientation != mate else len(read) - adapter
@@ -166,7 +167,7 @@ def _copy_windows(bases: Bytes, count: int, index: SeedIndex) -> int:
         )
         if window["is_lost"]:
             source = source[:0]
-        copy_strand(source, letters[size:], bottom, CONVERTED, BLANK)
+        convert(source, letters[size:], bottom, BLANK, index.taps)
         index.starts[i], index.ends[i] = size, size + len(source)
         size += len(source) + WORD
         letters[size - WORD : size] = BLANK
@@ -191,6 +192,7 @@ def _seed_windows(index: SeedIndex, size: int) -> SeedIndex:
         index.least_score,
         firsts,
         index.positions,
+        index.taps,
     )
     firsts[:] = 0
     sort_seeds(seeded, 0, size - length, False)

@@ -12,17 +12,19 @@ may all come from one place. The molecules that are left need not be like the ot
 import numpy as np
 import polars as pl
 
+from bisulfy.align.adapters import is_well_read
 from bisulfy.calling.calls import Calls
 from bisulfy.calling.patterns import Keys, PatternCounter
 from bisulfy.calling.sites import Flag
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.batches import Alignments, Fate
-from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, TAPS, UNMETHYLATED, Chemistry
 from bisulfy.core.dna import N
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import LibraryKind
 from bisulfy.molecules.masks import adapter_follows
+from bisulfy.molecules.records import LEFT_START, NO_AMPLICON
 from bisulfy.targets.sites import SiteIndex
 
 # Lost reads bias a level that they would move by this much, if they differ by more than chance.
@@ -50,11 +52,14 @@ def is_lost(molecules: Records, m: int) -> bool:
     return bool(dropped and molecule["unconverted"] <= _WHOLLY_UNCONVERTED * molecule["controls"])
 
 
-def loss_keys(alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex) -> Keys:
+def loss_keys(
+    alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex, chemistry: Chemistry
+) -> Keys:
     """Give a key for each loss at each CpG."""
     # A key that does not fit is only counted, and then there is room for all.
     keys = np.empty((len(molecules), 1), np.uint64)
-    while (count := _write_keys(alignments, molecules, calls, index, keys)) > len(keys):
+    taps = chemistry == TAPS
+    while (count := _write_keys(alignments, molecules, calls, index, taps, keys)) > len(keys):
         keys = np.empty((count, 1), np.uint64)
     return keys[:count]
 
@@ -97,7 +102,12 @@ class LocalLosses:
 
 @kernel
 def _write_keys(
-    alignments: Alignments, molecules: Records, calls: Calls, index: SiteIndex, keys: Keys
+    alignments: Alignments,
+    molecules: Records,
+    calls: Calls,
+    index: SiteIndex,
+    taps: bool,
+    keys: Keys,
 ) -> int:
     count, panel, cpgs = 0, index.panel, index.cpgs
     for m, molecule in enumerate(molecules):
@@ -125,7 +135,9 @@ def _write_keys(
                 room = limit - at if side else at - origin
                 if room < _LEAST_BREAK or at == marked:
                     continue
-                if _is_break(bases, blocks, side, reverse, strand):
+                if taps and _may_be_foreign(alignments, read, side, at, molecules, index):
+                    continue
+                if _is_break(bases, blocks, side, reverse, strand, taps):
                     before = _BESIDE_BREAK if side else _PAST_BREAK
                     after = _PAST_BREAK if side else _BESIDE_BREAK
                     count = _put_span(at - _BREAK_REACH, at, cell, before, cpgs, keys, count)
@@ -151,7 +163,30 @@ def _put_span(
 
 
 @inlined_step
-def _is_break(bases: Bytes, blocks: Ints, side: int, reverse: bool, strand: int) -> bool:
+def _may_be_foreign(
+    alignments: Alignments, read: int, side: int, at: int, molecules: Records, index: SiteIndex
+) -> bool:
+    """Tell whether what a TAPS read has beyond `at` may not be the sample's, as no letters can.
+
+    It may not if it is poorly read, or lies beyond its amplicon or the start of its mate.
+    """
+    molecule, blocks = molecules[read // alignments.mates], alignments.blocks
+    if molecule["amplicon"] == NO_AMPLICON:
+        return True
+    amplicon = index.amplicons[molecule["amplicon"]]
+    edge = amplicon["end"] if side else amplicon["start"]
+    if side != alignments.reverse[read] and molecule["ends"] & LEFT_START << side:
+        edge = min(edge, molecule["right"]) if side else max(edge, molecule["left"])
+    qualities = alignments.qualities[alignments.starts[read] : alignments.ends[read]]
+    first, last = blocks[alignments.first_block[read]], blocks[alignments.first_block[read + 1] - 1]
+    unaligned = qualities[last[0] + last[2] :] if side else qualities[: first[0]]
+    return (edge - at if side else at - edge) < _LEAST_BREAK or not is_well_read(unaligned)
+
+
+@inlined_step
+def _is_break(
+    bases: Bytes, blocks: Ints, side: int, reverse: bool, strand: int, taps: bool
+) -> bool:
     """Tell whether a read goes on to its left or right `side` as converted DNA, and no adapter."""
     edge = blocks[-1, 0] + blocks[-1, 2] if side else blocks[0, 0]
     unaligned = len(bases) - edge if side else edge
@@ -160,9 +195,10 @@ def _is_break(bases: Bytes, blocks: Ints, side: int, reverse: bool, strand: int)
     letters, telling = LETTERS[strand], min(unaligned, _TELLING_BASES)
     first, thymines = edge if side else edge - telling, 0
     for i in range(first + strand, first + telling - 1 + strand):
-        if bases[i] == letters.cytosine and bases[i + 1 - 2 * strand] != letters.guanine:
+        is_cytosine = bases[i] == letters.cytosine
+        if is_cytosine and not taps and bases[i + 1 - 2 * strand] != letters.guanine:
             return False
-        thymines += bases[i] == letters.converted
+        thymines += bases[i] == letters.converted or (taps and is_cytosine)
     for skipped in range(telling if side != reverse else 0):
         if adapter_follows(bases, len(bases) - unaligned + skipped, reverse, strand):
             return False

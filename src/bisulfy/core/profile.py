@@ -46,6 +46,9 @@ class Profile(NamedTuple):
     read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is a BAM of
     version 0.1.0, whose molecules need no correction. A library that `favours_cwg` keeps the
     cytosines of CAG and CTG far more often than others, as plants and neurons do.
+
+    The last two are of TAPS. A read may be of `either_strand`, whichever way it runs, as in a PCR
+    product. A library that `lacks_cytosines` has the letters that bisulfite leaves.
     """
 
     kind: LibraryKind = LibraryKind.UNKNOWN
@@ -57,3 +60,5 @@ class Profile(NamedTuple):
     seeks_copies: bool = False
     final: bool = False
     favours_cwg: bool = False
+    either_strand: bool = False
+    lacks_cytosines: bool = False

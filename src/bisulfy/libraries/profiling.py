@@ -9,7 +9,14 @@ import numpy as np
 
 from bisulfy.calling.calls import Calls
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
-from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, UNMETHYLATED
+from bisulfy.core.chemistry import (
+    CHEMISTRIES,
+    LETTERS,
+    METHYLATED,
+    NO_CALL,
+    UNMETHYLATED,
+    Chemistry,
+)
 from bisulfy.core.errors import InputError
 from bisulfy.core.jit import kernel
 from bisulfy.core.profile import HiddenEnds, LibraryKind, Profile, ReadLengths
@@ -58,7 +65,12 @@ _CWG_EXCESS = 3
 _MOST_INDEXES, _INDEXED_SHARE, _INDEX_ERRORS, _STRAY_INDEXES = 96, 0.8, 2, 4
 _LOW_BITS_OF_BASES = int("01" * 31, 2)
 # An RRBS fragment ends in two filled-in bases, also where only the sample has the cut site.
-_FILLED_IN = HiddenEnds(start_3p=2)
+_FILLED_IN, _FILLED_IN_EITHER_END = HiddenEnds(start_3p=2), HiddenEnds(start_5p=2, start_3p=2)
+# So many fragments, aligned or not, show whether a library has the letters of its chemistry.
+_LETTERED_FRAGMENTS = 1_000
+# Variants and misplaced reads lean to the other strand too, but in fewer molecules than the first
+# of these, and than these shares of those that lean and of all.
+_LEAST_OPPOSED, _OPPOSED_SHARE, _OPPOSED_SHARE_OF_ALL = 3, 0.05, 0.002
 # Instruments that give all reads one length give at most this.
 _LONGEST_CYCLES = 310
 
@@ -68,24 +80,26 @@ Held = TypeVar("Held")
 class Glimpse(NamedTuple):
     """Some fragments of a library, built without any correction.
 
-    `lengths` has a row of the mates' lengths as they came, and `umis` an entry, for each.
+    `lengths` has a row of the mates' lengths as they came, and `umis` an entry, for each. Under
+    TAPS so has `signs`, as `taps.read_signs` gives them.
     """
 
     called: CalledMolecules
     lengths: Ints
     umis: Umis
+    signs: Records | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        called, lengths, umis = zip(*parts, strict=True)
+        called, lengths, umis, signs = zip(*parts, strict=True)
         columns = map(np.concatenate, zip(*umis, strict=True))
-        return cls(CalledMolecules.joined(called), np.concatenate(lengths), Umis(*columns))
+        whole = cls(CalledMolecules.joined(called), np.concatenate(lengths), Umis(*columns))
+        return whole if signs[0] is None else whole._replace(signs=np.concatenate(signs))
 
     def take(self, chosen: Ints) -> Self:
         umis = Umis._make(column[chosen] for column in self.umis)
-        return self._replace(
-            called=self.called.take(chosen), lengths=self.lengths[chosen], umis=umis
-        )
+        signs = None if self.signs is None else self.signs[chosen]
+        return type(self)(self.called.take(chosen), self.lengths[chosen], umis, signs)
 
 
 class Profiler(Generic[Held]):
@@ -105,6 +119,7 @@ class Profiler(Generic[Held]):
         self._seen: list[Glimpse] = []
         self._reached = self._cost = self._molecules = 0
         self._glanced = False
+        self._lacking: list[int] = []
         self._lock = threading.Lock()
 
     def release(
@@ -131,6 +146,9 @@ class Profiler(Generic[Held]):
         records = glimpse.called.molecules.records
         costs = self._cost + np.cumsum(1 + glimpse.lengths.sum(axis=1) // _BASES_PER_COST)
         chosen = np.flatnonzero((records["amplicon"] != NO_AMPLICON) & (costs <= _MOST_COST))
+        if glimpse.signs is not None:
+            lacking = glimpse.signs["lacks_cytosines"][costs <= _MOST_COST]
+            self._lacking += lacking[: _LETTERED_FRAGMENTS - len(self._lacking)].tolist()
         chosen = chosen[: _PROFILE_MOLECULES - self._molecules]
         self._cost, self._molecules = costs.max(initial=self._cost), self._molecules + len(chosen)
         self._seen.append(glimpse.take(chosen))
@@ -157,8 +175,17 @@ class Profiler(Generic[Held]):
         if not complete and (is_shotgun or not is_sure):
             return None
         profile = Profile(kind, error_rate=error_rate, false_cytosines=false_cytosines)
+        if glimpse.signs is not None:
+            profile = profile._replace(
+                either_strand=_is_of_either_strand(glimpse.signs["leaning"], kind),
+                lacks_cytosines=2 * sum(self._lacking) > len(self._lacking),
+            )
+            if profile.either_strand and options.contexts and len(records):
+                problem = "has TAPS reads that may be of either strand, as a PCR product's are"
+                raise InputError(self._path, f"{problem}, and give only CpGs; leave out --contexts")
         if kind != LibraryKind.AMPLICON:
-            profile = profile._replace(favours_cwg=_favours_cwg(called, self._index.panel.bases))
+            panel, chemistry = self._index.panel.bases, CHEMISTRIES[options.chemistry]
+            profile = profile._replace(favours_cwg=_favours_cwg(called, panel, chemistry))
         if self.provenance.is_merged:
             return profile._replace(final=True)
         if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
@@ -210,7 +237,8 @@ def under_options(profile: Profile, options: CallOptions) -> Profile:
         return profile
     kind = profile.kind if options.library == "auto" else LibraryKind[options.library.upper()]
     is_shotgun, umis = kind == LibraryKind.SHOTGUN, None if options.umi == NO_UMIS else profile.umis
-    hidden = {LibraryKind.SHOTGUN: profile.hidden, LibraryKind.RRBS: _FILLED_IN}
+    filled_in = _FILLED_IN_EITHER_END if profile.either_strand else _FILLED_IN
+    hidden = {LibraryKind.SHOTGUN: profile.hidden, LibraryKind.RRBS: filled_in}
     return profile._replace(
         kind=kind,
         umis=umis,
@@ -236,18 +264,31 @@ def _error_rates(classes: Bytes) -> tuple[float | None, float]:
     return misread if len(classes) else None, min(share(THYMINE, KEPT), misread)
 
 
-def _favours_cwg(called: CalledMolecules, panel: Bytes) -> bool:
-    """Tell whether CAG and CTG keep their cytosine far more often than CCA, CCC and CCT.
+def _is_of_either_strand(leanings: Ints, kind: LibraryKind) -> bool:
+    """Tell whether the direction of a TAPS read fails to give its converted strand.
+
+    Primers fit both strands alike. So that holds for any PCR product, even if its first molecules
+    are all unmethylated and cannot show it.
+    """
+    if kind in (LibraryKind.AMPLICON, LibraryKind.UNKNOWN):
+        return True
+    least = max(_OPPOSED_SHARE * np.count_nonzero(leanings), _OPPOSED_SHARE_OF_ALL * len(leanings))
+    return bool(np.count_nonzero(leanings < 0) >= max(least, _LEAST_OPPOSED))
+
+
+def _favours_cwg(called: CalledMolecules, panel: Bytes, chemistry: Chemistry) -> bool:
+    """Tell whether CAG and CTG read as methylated far more often than CCA, CCC and CCT.
 
     Methyltransferases of plants and neurons choose so, and a poor treatment does not.
     """
     everyone = np.arange(len(called.molecules.records))
     records, owners, places, kept = control_cytosines(called, everyone)
+    methylated = kept if chemistry.kept == METHYLATED else 1 - kept
     strands = records["strand"][owners].astype(np.int64)
     second, third = (panel[places + onward * (1 - 2 * strands)] for onward in (1, 2))
     cytosines, _, guanines, _ = np.array(LETTERS)[strands].T
-    in_cwg = kept[(second != cytosines) & (third == guanines)]
-    in_cch = kept[(second == cytosines) & (third != guanines)]
+    in_cwg = methylated[(second != cytosines) & (third == guanines)]
+    in_cch = methylated[(second == cytosines) & (third != guanines)]
     enough = in_cwg.sum() >= _LEAST_MOLECULES and len(in_cch) >= _LEAST_MOLECULES
     return bool(enough and in_cwg.mean() > _CWG_EXCESS * in_cch.mean())
 

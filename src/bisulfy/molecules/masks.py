@@ -52,6 +52,7 @@ class Masks(NamedTuple):
     adapters: bool
     hopeless: bool
     misread_guanines: bool
+    either_strand: bool
 
     @classmethod
     def of(cls, profile: Profile, options: CallOptions) -> Self:
@@ -66,7 +67,10 @@ class Masks(NamedTuple):
             adapters=not (profile.final or options.ignores_ends),
             hopeless=hopeless,
             # On 454 and Ion Torrent, another base there comes of a miscounted run.
-            misread_guanines=hopeless and profile.read_lengths != ReadLengths.VARIED,
+            misread_guanines=hopeless
+            and profile.read_lengths != ReadLengths.VARIED
+            and not profile.either_strand,
+            either_strand=profile.either_strand,
         )
 
 
@@ -99,7 +103,11 @@ def mask_read(
         and (masks.read_lengths >= _TRIMMED or may_hold_adapter)
         and unaligned < LEAST_ADAPTER
     ):
-        at_3p = max(at_3p, _adapter_like_end(given, reverse, strand, masks.read_lengths))
+        doubtful = _adapter_like_end(
+            given, reverse, strand, masks.read_lengths, masks.either_strand
+        )
+        # If a CpG's state may lie in its G, the cytosine before the adapter goes too.
+        at_3p = max(at_3p, doubtful + (doubtful > 0 and masks.either_strand and reverse == strand))
     left, right = (at_3p, at_5p) if reverse else (at_5p, at_3p)
     _hide_cytosines(bases[: min(left, len(given))], strand)
     _hide_cytosines(bases[max(len(given) - right, 0) : len(given)], strand)
@@ -215,7 +223,9 @@ def _hide_hopeless(
 
 
 @step
-def _adapter_like_end(bases: Bytes, reverse: bool, strand: int, read_lengths: int) -> int:
+def _adapter_like_end(
+    bases: Bytes, reverse: bool, strand: int, read_lengths: int, either_strand: bool
+) -> int:
     """Count the last bases sequenced that start an adapter, with their CpG in either state.
 
     They may be adapter that is too short to recognise. Or a trimmer took them for adapter in the
@@ -227,7 +237,8 @@ def _adapter_like_end(bases: Bytes, reverse: bool, strand: int, read_lengths: in
     longest = 0
     for adapter, least in enumerate(_LEAST_HEEDED[read_lengths]):
         for length in range(max(least, longest + 1), min(LEAST_ADAPTER, len(bases))):
-            if _reads_as(bases, len(bases) - length, _ADAPTERS[adapter, :length], reverse, strand):
+            start = _ADAPTERS[adapter, :length]
+            if _reads_as(bases, len(bases) - length, start, reverse, strand, either_strand):
                 longest = length
     return longest
 
@@ -236,19 +247,28 @@ def _adapter_like_end(bases: Bytes, reverse: bool, strand: int, read_lengths: in
 def adapter_follows(bases: Bytes, aligned: int, reverse: bool, strand: int) -> bool:
     """Tell whether an adapter is sequenced after a read's first `aligned` bases."""
     for adapter in _ADAPTERS[: len(_ADAPTERS) * (aligned + LEAST_ADAPTER <= len(bases))]:
-        if _reads_as(bases, aligned, adapter[:LEAST_ADAPTER], reverse, strand):
+        if _reads_as(bases, aligned, adapter[:LEAST_ADAPTER], reverse, strand, False):
             return True
     return False
 
 
 @inlined_step
-def _reads_as(bases: Bytes, cycle: int, word: Bytes, reverse: bool, strand: int) -> bool:
-    """Tell whether `word` is sequenced from `cycle` on, were each CpG in the state that fits."""
+def _reads_as(
+    bases: Bytes, cycle: int, word: Bytes, reverse: bool, strand: int, either_strand: bool
+) -> bool:
+    """Tell whether `word` is sequenced from `cycle` on, were each CpG in the state that fits.
+
+    If it may have been converted on `either_strand`, its G may have been sequenced as A.
+    """
     letters = LETTERS[strand]
     either = (letters.cytosine, letters.converted)
     for i in range(len(word)):
         place = len(bases) - 1 - cycle - i if reverse else cycle + i
         wanted, partner = COMPLEMENT[word[i]] if reverse else word[i], place + 1 - 2 * strand
+        if either_strand and wanted == letters.adenine and bases[place] == letters.guanine:
+            before = 2 * place - partner
+            if 0 <= before < len(bases) and bases[before] in either:
+                continue
         in_cpg = not 0 <= partner < len(bases) or bases[partner] == letters.guanine
         if bases[place] != wanted and not (in_cpg and bases[place] in either and wanted in either):
             return False

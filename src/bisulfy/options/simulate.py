@@ -17,6 +17,11 @@ class SimulateOptions(Options):
 
     reads: int = option(20_000, "Reads or pairs of each sample.", low=0)
     samples: int = option(1, "Number of samples.", low=1, high=MAX_SAMPLES)
+    chemistry: str = option(
+        "bisulfite",
+        "Which cytosines are converted: unmethylated ones, or under taps methylated ones.",
+        choices=("bisulfite", "taps"),
+    )
     platform: str = option(
         "454",
         "454 (also for Ion Torrent) miscounts homopolymers, illumina substitutes bases, and "
@@ -53,7 +58,12 @@ class SimulateOptions(Options):
     comethylation: float = option(
         0.8, "Chance that a CpG follows the one before it on its molecule.", low=0, high=1
     )
-    conversion: float = option(0.995, "Share of unmethylated cytosines converted.", low=0, high=1)
+    conversion: float = option(
+        0.995, "Share converted of the cytosines that the chemistry converts.", low=0, high=1
+    )
+    false_conversion: float = option(
+        0.002, "Under taps, the share of unmethylated cytosines converted.", low=0, high=1
+    )
     unconverted: float = option(0.0, "Share of molecules wholly unconverted.", low=0, high=1)
     off_target: float = option(0.0, "Share of molecules from outside the targets.", low=0, high=1)
     dimers: float = option(0.0, "Share of molecules that are primer dimers.", low=0, high=1)
@@ -130,6 +140,13 @@ class SimulateOptions(Options):
     @property
     def mates(self) -> int:
         return 2 if self.paired else 1
+
+    @property
+    def conversions(self) -> tuple[float, float]:
+        """The chance that an unmethylated cytosine is converted, and that a methylated one is."""
+        if self.chemistry == "taps":
+            return float(self.false_conversion), float(self.conversion)
+        return float(self.conversion), 0.0
 
     @property
     def from_amplicons(self) -> bool:

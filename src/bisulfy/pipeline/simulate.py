@@ -42,12 +42,14 @@ class SimulateResult(Result):
     amplicons: Path
     sheet: Path
     reads: list[Path]
+    chemistry: str = "bisulfite"
 
     truth = View(TRUTH)
 
     def __str__(self) -> str:
         files = [self.reference, "--samples", self.sheet, "--amplicons", self.amplicons]
-        command = shlex.join(map(str, ["bisulfy", "call", *files, "-o", "calls"]))
+        options = [] if self.chemistry == "bisulfite" else ["--chemistry", self.chemistry]
+        command = shlex.join(map(str, ["bisulfy", "call", *files, *options, "-o", "calls"]))
         return f"{super().__str__()}\nTo call them: {command}"
 
 
@@ -126,6 +128,7 @@ def write_run(
         amplicons=folder.path / TARGETS_NAME,
         sheet=folder.path / SHEET.file_name,
         reads=[folder.path / name for names in lanes for name in names],
+        chemistry=libraries[0].options.chemistry,
     )
 
 

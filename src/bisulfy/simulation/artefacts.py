@@ -57,15 +57,19 @@ def alter_molecules(
     def draw_cytosines(where: Bools, chance: float) -> None:
         molecules[where] = np.where(rng.random(where.sum()) < chance, C, T)
 
-    draw_cytosines(cytosines & ~before_g & non_cpg[:, None], options.non_cpg)
+    taps = options.chemistry == "taps"
+    kept_outside_cpg = 1 - options.non_cpg if taps else options.non_cpg
+    draw_cytosines(cytosines & ~before_g & non_cpg[:, None], kept_outside_cpg)
     if options.degenerate_primers:
         draw_cytosines(new & cytosines & before_g, 0.5)
-        draw_cytosines(new & cytosines & ~before_g, 0)
+        draw_cytosines(new & cytosines & ~before_g, float(taps))
     elif options.random_primers:
-        draw_cytosines(new & cytosines, 0.5)
+        draw_cytosines(new & cytosines, 1 if taps else 0.5)
         _add_errors(rng, molecules, new, _PRIMER_MISMATCHES)
     else:
-        draw_cytosines(new & cytosines & ~fragments.unconverted[:, None], 1 - options.conversion)
+        draw_cytosines(
+            new & cytosines & ~fragments.unconverted[:, None], 1 - options.conversions[0]
+        )
     draw_cytosines(~inside & (offsets[:-1] < sizes + fragments.tails[:, None]), 0.5)
 
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
 from bisulfy.core.batches import NO_STRINGS, Reads, Strings
+from bisulfy.core.chemistry import CHEMISTRIES
 from bisulfy.core.dna import as_array, reverse_complement
 from bisulfy.core.errors import OptionError
 from bisulfy.core.samples import Sample
@@ -77,7 +78,8 @@ class Sequencing:
             genome.cpgs,
             genome.levels,
             float(options.comethylation),
-            float(options.conversion),
+            options.conversions,
+            CHEMISTRIES[options.chemistry],
         )
         # Non-CpG methylation goes where losing the molecules that have it moves a level most.
         self._non_cpg_target = np.abs(target_levels(panel, levels) - 0.5).argmin()
@@ -213,6 +215,9 @@ def _place(
         starts = rng.integers(spans[:, 0], spans[:, 1] - lengths, endpoint=True)
         spans[:, 0], spans[:, 1] = starts, starts + lengths
     if options.from_amplicons:
+        # TAPS leaves the two strands so alike that any primers copy both.
+        if options.chemistry == "taps":
+            strands = rng.integers(2, size=count)
         return spans, targets, strands, coins == 1
 
     # Other libraries hold both strands. They are read along the converted one, or else, where a

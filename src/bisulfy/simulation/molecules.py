@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.core.arrays import Bools, Bytes, Floats, Ints
-from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.chemistry import LETTERS, METHYLATED, Chemistry
 from bisulfy.core.dna import COMPLEMENT, G
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import kernel, step
@@ -39,13 +39,17 @@ class Fragments(NamedTuple):
 
 
 class Methylome(NamedTuple):
-    """A sample's methylation, and its conversion. `levels` lies beside `cpgs`."""
+    """A sample's methylation, and its conversion. `levels` lies beside `cpgs`.
+
+    `conversions` are those of an unmethylated cytosine and of a methylated one.
+    """
 
     bases: Bytes
     cpgs: Ints
     levels: Floats
     comethylation: float
-    conversion: float
+    conversions: tuple[float, float]
+    chemistry: Chemistry
 
 
 class Ends(NamedTuple):
@@ -119,7 +123,7 @@ def _convert(fragments: Fragments, index: int, methylome: Methylome, molecule: B
     """Write the molecule as if nothing were methylated, along the plus strand."""
     source = methylome.bases[fragments.starts[index] : fragments.ends[index]]
     cytosine, thymine, _, _ = LETTERS[fragments.strands[index]]
-    conversion = 0.0 if fragments.unconverted[index] else methylome.conversion
+    conversion = 0.0 if fragments.unconverted[index] else methylome.conversions[0]
     for offset in range(len(source)):
         base = source[offset]
         molecule[offset] = thymine if base == cytosine and np.random.random() < conversion else base
@@ -130,9 +134,11 @@ def _convert(fragments: Fragments, index: int, methylome: Methylome, molecule: B
 def _methylate(
     fragments: Fragments, index: int, methylome: Methylome, molecule: Bytes, counts: Ints
 ) -> float:
-    """Restore the methylated cytosines, and give their share of the molecule's CpGs."""
+    """Write the methylated cytosines, and give their share of the molecule's CpGs."""
     cpgs = methylated = 0
     start, strand = fragments.starts[index], fragments.strands[index]
+    thymine = LETTERS[strand].converted
+    conversion = 0.0 if fragments.unconverted[index] else methylome.conversions[1]
     # Neighbours that share a draw agree as far as their levels allow, and each keeps its level.
     draw = np.random.random()
     for site in range(count_up_to(methylome.cpgs, start - strand - 1), len(methylome.cpgs)):
@@ -144,10 +150,12 @@ def _methylate(
         cpgs += 1
         if draw < methylome.levels[site]:
             methylated += 1
-            molecule[cytosine - start] = methylome.bases[cytosine]
+            is_converted = conversion > 0 and np.random.random() < conversion
+            molecule[cytosine - start] = thymine if is_converted else methylome.bases[cytosine]
         for mate in range(fragments.windows.shape[1]):
             if fragments.windows[index, mate, 0] <= cytosine < fragments.windows[index, mate, 1]:
-                counts[site, int(molecule[cytosine - start] == methylome.bases[cytosine])] += 1
+                is_kept = molecule[cytosine - start] == methylome.bases[cytosine]
+                counts[site, int(is_kept == (methylome.chemistry.kept == METHYLATED))] += 1
                 break
     return methylated / max(cpgs, 1)
 

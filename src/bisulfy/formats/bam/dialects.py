@@ -10,6 +10,7 @@ import numpy as np
 
 from bisulfy.core.arrays import Bools, Bytes, Ints
 from bisulfy.core.batches import Strings
+from bisulfy.core.chemistry import BISULFITE, TAPS, Chemistry
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
@@ -69,7 +70,10 @@ class Meanings(NamedTuple):
 class Dialect:
     """Reads one file's records as their aligner meant them. A `min_mapq` holds for any aligner."""
 
-    def __init__(self, file: "AlignmentFile", min_mapq: int | None) -> None:
+    def __init__(
+        self, file: "AlignmentFile", min_mapq: int | None, chemistry: Chemistry = BISULFITE
+    ) -> None:
+        self.chemistry = chemistry
         programs = [
             f"{line[field].strip()} {line.get('CL', '')}".lower()
             for line in _header_lines(file, "@PG")
@@ -110,7 +114,9 @@ class Dialect:
             [said["XR"] != said["XG"], said["XO"] != complementary],
             flagged,
         )
-        by_tags: Ints = np.where(like_bismark & ~has["YD"], 0, LEAST_PHRED_MAPQ)
+        # For 5-base reads DRAGEN uses its ordinary mapper, whose qualities are Phred scores.
+        writes_no_ties = like_bismark & ~has["YD"] & (self.chemistry != TAPS)
+        by_tags: Ints = np.where(writes_no_ties, 0, LEAST_PHRED_MAPQ)
         return Meanings(
             strands.astype(np.uint8),
             reverse,
@@ -134,7 +140,9 @@ def refuse_untreated_with_calls(path: Path, reference: Path | None = None) -> No
     """Refuse reads whose methylation is in their MM and ML tags, and not in their bases."""
     with hts.open_hts(path, reference) as file:
         head = list(islice(hts.records_of(file, path), JUDGED_RECORDS))
-    reads = [read.query_sequence or "" for read in head if read.has_tag("MM") or read.has_tag("Mm")]
+    # A read with a converted strand was treated, though TAPS leaves it most of its cytosines.
+    untagged = [read for read in head if not read.has_tag("XG")]
+    reads = [r.query_sequence or "" for r in untagged if r.has_tag("MM") or r.has_tag("Mm")]
     outside_cpg = [read.replace("CG", "") for read in reads]
     counts = [sorted((read.count("C"), read.count("G"))) for read in outside_cpg]
     fewer, more = np.reshape(counts, (-1, 2)).sum(axis=0)

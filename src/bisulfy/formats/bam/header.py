@@ -99,6 +99,7 @@ def _as_json(profile: Profile) -> str:
         "false_cytosines": profile.false_cytosines,
         "final": profile.final,
         "favours_cwg": profile.favours_cwg,
+        "either_strand": profile.either_strand,
     }
     return json.dumps(described, separators=(",", ":"))
 
@@ -114,4 +115,5 @@ def _from_json(text: str) -> Profile:
         false_cytosines=float(described["false_cytosines"]),
         final=bool(described["final"]),
         favours_cwg=bool(described["favours_cwg"]),
+        either_strand=bool(described.get("either_strand")),
     )
