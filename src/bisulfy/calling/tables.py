@@ -122,6 +122,11 @@ def _samples(tally: Tally, options: CallOptions, spike_in: Bools, own: Bools) ->
     footprinted = gpc_level > 2 * elsewhere + _FOOTPRINT_EXCESS
     footprinted &= total("gpcs_kept", own) >= _LEAST_FOOTPRINT_CALLS
     copies, noise = pl.col("duplicate"), pl.col("false_cytosines")
+    # Controls are read on one strand, and then half of the molecules were converted on the other.
+    strands, taps = 1 + pl.col("either_strand"), options.chemistry == "taps"
+    # A control is misread as often as any T is read as C.
+    read_right = (1 - strands * share("unconverted", "controls", gauge)) / (1 - strands * noise)
+    read_right = read_right.clip(0, 1)
     return (
         pl.DataFrame(counts.fates, schema=FATE_COLUMNS, orient="row")
         .hstack(_libraries(tally))
@@ -133,14 +138,13 @@ def _samples(tally: Tally, options: CallOptions, spike_in: Bools, own: Bools) ->
                 [None if sample.expected is None else str(sample.expected) for sample in samples],
                 dtype=pl.String,
             ),
-            # A converted cytosine is misread as often as any T.
-            conversion=((1 - pl.lit(share("unconverted", "controls", gauge))) / (1 - noise)).clip(
-                0, 1
-            ),
+            # Under TAPS, only a methylated spike-in shows the conversion.
+            conversion=pl.when(not taps).then(read_right),
+            false_conversion=pl.when(taps).then(1 - read_right),
             duplication=pl.when("seeks_copies")
             .then(copies / (copies + pl.col("used")))
             .fill_nan(None),
-            background=share("used_unconverted", "used_controls", telling),
+            background=(strands * share("used_unconverted", "used_controls", telling)).clip(0, 1),
             gpc_level=gpc_level,
             footprinted=footprinted.fill_null(False),
         )
@@ -169,6 +173,8 @@ def _libraries(tally: Tally) -> pl.DataFrame:
                 "error_rate": first.error_rate,
                 "false_cytosines": first.false_cytosines,
                 "favours_cwg": "yes" if first.favours_cwg else "no",
+                "lacks_cytosines": "yes" if first.lacks_cytosines else "no",
+                "either_strand": first.either_strand,
                 "seeks_copies": any(profile.seeks_copies for profile in own),
             }
         )

@@ -19,7 +19,7 @@ from bisulfy.calling.patterns import PatternCounter, pattern_keys
 from bisulfy.calling.site_counts import FiledRun, SiteCounter
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Alignments, Fate
-from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
+from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED, Chemistry
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.profile import Profile
 from bisulfy.core.samples import Run
@@ -112,7 +112,12 @@ class Tally:
         self.rows.add_molecules(molecules, calls)
 
     def add_reads(
-        self, alignments: Alignments, molecules: Molecules, calls: Calls, cycles: CycleCalls
+        self,
+        alignments: Alignments,
+        molecules: Molecules,
+        calls: Calls,
+        cycles: CycleCalls,
+        chemistry: Chemistry,
     ) -> None:
         """Count what goes by reads, and so is counted before copies are known."""
         self.rows.add_reads(alignments, molecules, calls)
@@ -121,7 +126,7 @@ class Tally:
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
         if not self._survey:
             keys = difference_keys(molecules, len(self.index.amplicons))
-            losses = loss_keys(alignments, molecules.records, calls, self.index)
+            losses = loss_keys(alignments, molecules.records, calls, self.index, chemistry)
             with self._locks["reads"]:
                 self.differences.add(keys)
                 self.losses.add(losses)

@@ -127,4 +127,5 @@ class Job:
             batch_size=size,
             scratch=stages.scratch,
             pooled=source.pooled,
+            chemistry=stages.chemistry,
         )

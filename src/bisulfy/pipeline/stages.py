@@ -9,12 +9,13 @@ import numpy as np
 
 from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
+from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_cycles, call_molecules
 from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import NO_STRINGS, Alignments, Fate, Reads, Strings
-from bisulfy.core.chemistry import CHEMISTRIES
+from bisulfy.core.chemistry import CHEMISTRIES, TAPS
 from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.core.samples import Run
 from bisulfy.formats.bam.writer import BamWriter
@@ -122,7 +123,7 @@ class Stages:
     def seed_index(self, threads: int = 1) -> AlignmentIndex:
         """Give the index, built on first use: aligned input and a cluster's client do without."""
         if self._seeds is None:
-            self._seeds = build_index(self.index.panel, self.targets, threads)
+            self._seeds = build_index(self.index.panel, self.targets, threads, self.chemistry)
         return self._seeds
 
     def _process_again(self, batch: Batch, recorded: Mapping[str, Profile], totals: Totals) -> None:
@@ -147,7 +148,8 @@ class Stages:
         elif isinstance(given, Alignments) and is_ours:
             content, groups = content._replace(read_groups=None), given.read_groups or groups
         else:
-            content = realign(content, self.index.panel)
+            mend = realign_taps if self.chemistry == TAPS else realign
+            content = mend(content, self.index.panel)
         origins = records(len(chosen), "sample number umi")
         origins["sample"] = samples
         origins["number"] = batch.source << _NUMBER_BITS | batch.first + chosen
@@ -170,8 +172,15 @@ class Stages:
 
     def _glimpse(self, aligned: AlignedBatch) -> Glimpse:
         # Taken for sheared DNA, molecules keep the ends that tell what they are.
-        called = self._molecules(aligned, Profile(LibraryKind.SHOTGUN))
-        return Glimpse(called, aligned.lengths, aligned.umis)
+        profile = Profile(LibraryKind.SHOTGUN, either_strand=self.chemistry == TAPS)
+        called = self._molecules(self._on_own_strands(aligned, profile), profile)
+        signs = read_signs(aligned.alignments, self.index.panel) if profile.either_strand else None
+        return Glimpse(called, aligned.lengths, aligned.umis, signs)
+
+    def _on_own_strands(self, aligned: AlignedBatch, profile: Profile) -> AlignedBatch:
+        if not profile.either_strand:
+            return aligned
+        return aligned._replace(alignments=onto_own_strand(aligned.alignments, self.index.panel))
 
     def _molecules(self, aligned: AlignedBatch, profile: Profile) -> CalledMolecules:
         molecules = build_molecules(
@@ -181,12 +190,13 @@ class Stages:
 
     def _call(self, aligned: AlignedBatch, profile: Profile, totals: Totals) -> None:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
+        as_sequenced, aligned = aligned.alignments, self._on_own_strands(aligned, profile)
         called = self._molecules(aligned, profile)
         cycles = call_cycles(aligned.alignments, called.molecules, self.index, self.chemistry)
-        totals.tally.add_reads(aligned.alignments, *called, cycles)
+        totals.tally.add_reads(aligned.alignments, *called, cycles, self.chemistry)
         if self.bams:
             groups = self.bams.read_groups(aligned.batch.source)
-            self.bams.add(bam_rows(aligned.alignments, *called, self.index, self.chemistry, groups))
+            self.bams.add(bam_rows(as_sequenced, *called, self.index, self.chemistry, groups))
         if profile.seeks_copies:
             waiting = seeks_copies(called.molecules.records)
             totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))

@@ -33,9 +33,9 @@ _HETEROGENEITY = columns(float, "discordant entropy epipolymorphism")
 CALIBRATED = columns(float, "calibrated calibrated_low calibrated_high")
 # What the verdicts take besides, so that they can be given again from the files.
 _OF_SAMPLE = (
-    columns(float, "methylated_control")
+    columns(float, "methylated_control false_conversion")
     | columns(int, "mixed_traces")
-    | columns(str, "favours_cwg")
+    | columns(str, "favours_cwg lacks_cytosines")
 )
 _OF_AMPLICON = columns(int, "methylated unmethylated") | columns(str, "flags")
 
