@@ -3,6 +3,7 @@ import io
 import random
 import re
 
+import pysam
 import pytest
 from Bio import SeqIO
 
@@ -10,9 +11,11 @@ from bisulfy.core.dna import Strand, reverse_complement
 from bisulfy.core.errors import InputError
 from bisulfy.formats import fasta
 from bisulfy.formats.contigs import match_contigs
+from bisulfy.formats.reference import NAMING_BLOCKS, read_spans
 from bisulfy.targets.reference import Contig, parse_contigs, read_contigs
 
 CLEAN = ">a first\nACGTACCA\nGGCN\n>b\nCCTTGG\n"
+LINE = "GGCATTCCAGCGTACCTTAGGCCATTGCAACCGT"
 CONTIGS = [Contig("a", b"ACGTACCAGGCN"), Contig("b", b"CCTTGG")]
 
 
@@ -61,16 +64,116 @@ def test_blocks_may_end_anywhere(monkeypatch, block):
         ("", "holds no sequence"),
         (" \n\n", "holds no sequence"),
         (">a\n>b\nACGT\n", "line 1: 'a' has no bases"),
-        (">a 1\nACGT\n>a 2\nACGT\n", "line 3: two sequences are named 'a'"),
+        (">a 1\nACGT\n>a 1\nACGT\n", "line 3: two sequences are named 'a_1', here and at line 1"),
         (">a\nACGT\nMKLVFE\n", "line 3: 'L' is not a base"),
         (">a\nAC-GT\n", "line 2: '-' is not a base"),
-        ("@read\nACGT\n+\nIIII\n", "line 1: '@' is not a base"),
+        ("@read\nACGT\n+\nIIII\n", "line 1: holds FASTQ reads"),
+        (">p53\nMEEPQSDPSVEPPLSQETFSDLWKLLPENN\n", "line 2: reads as a protein"),
+        ("TP53\nMEEPQSDPSV EPPLSQETFS\nDLWKLLPENN\n", "reads as a protein"),
+        ("{\\rtf1\\ansi\nACGT}", "is a formatted document"),
+        ("5'-ACGTACCAGGCATTAGC-3'\nACGT\n", 'line 1: "\'" is not a base'),
+        ("ACGTACCAGECATTAGC\nACGT\n", "line 1: 'E' is not a base"),
+        ("BRCA1", "line 1: 'BRCA1' has no bases"),
+        ("MGMT\n>a\nACGT\n", "line 1: 'MGMT' has no bases"),
+        (f"CAT\n{LINE}\n", "line 1: 'CAT' may be a title"),
+        (f"\nGATA\t{LINE}\n", "line 2: 'GATA' may be a title"),
+        (f">a\n{LINE}\n\nGATA4\n{LINE}\n", "line 4: 'GATA4' may be a title"),
+        (f"{LINE}\nMGMT\n{LINE}\n", "line 2: 'MGMT' may be a title"),
         ("LOCUS       a 8 bp\nORIGIN\n        1 acgt\n", "cut short"),
     ],
 )
 def test_what_is_not_a_reference_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         list(parse_contigs(text))
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["BRCA1", "MGMT", "GATA4", "AR", "CTCF", "H19", "chr1", "chr17:5-90", "β-actin", "human MGMT"],
+)
+@pytest.mark.parametrize("gap", ["\n", " \r\n\r\n", "\t", ",", "\n   1 "])
+def test_a_title_without_its_mark_is_a_name_and_shifts_nothing(title, gap):
+    assert list(parse_contigs(f"\n{title}{gap}{LINE}\n{LINE.lower()}\n")) == [
+        Contig(title.split()[0], 2 * LINE.encode())
+    ]
+
+
+@pytest.mark.parametrize("block", [7, 40, 90, 10_000])
+def test_every_title_of_a_list_is_found_wherever_blocks_end(monkeypatch, block):
+    monkeypatch.setattr(fasta, "BLOCK_CHARACTERS", 40 + block)
+    rng = random.Random(block)
+    genes = {f"GATA{n}": [f"CC{dna(rng, 28)}" for _ in range(1 + n % 4)] for n in range(60)}
+    text = "".join("\n".join([name, *lines, "\n"]) for name, lines in genes.items())
+    assert list(parse_contigs(text)) == [
+        Contig(name, "".join(lines).encode()) for name, lines in genes.items()
+    ]
+
+
+@pytest.mark.parametrize("header", ["", ">a\n"])
+@pytest.mark.parametrize("width", [10, 25, 60])
+@pytest.mark.parametrize("layout", ["{1}", "{0} {1}", "{1} {0}", "{0}{1}"])
+def test_no_line_of_wrapped_bases_is_taken_for_a_title(header, width, layout):
+    rng = random.Random(width)
+    for _ in range(50):
+        weights = [20] * 4 + [1] * 4
+        letters = "ACCTGGACCT" + "".join(rng.choices("ACGTNRYK", weights, k=rng.randrange(200)))
+        lines = [layout.format(at, letters[at : at + width]) for at in range(0, 210, width)]
+        (contig,) = parse_contigs(header + "\n".join(lines))
+        assert contig.bases.decode() == re.sub("[RYK]", "N", letters)
+
+
+def test_a_variant_on_a_line_of_its_own_is_a_base():
+    assert len(next(parse_contigs(f">rs1\n{LINE}\nR\n{LINE}\nKM\n")).bases) == 2 * len(LINE) + 3
+
+
+UCSC = "hg38_dna range=chr{}:5-38 5'pad=0 3'pad=0 strand={} repeatMasking=none"
+
+
+@pytest.mark.parametrize("mark", [">", ""])
+@pytest.mark.parametrize(
+    "named",
+    [
+        {
+            UCSC.format(1, "+"): "hg38_dna_range=chr1:5-38",
+            "MGMT promoter": "MGMT",
+            UCSC.format(7, "+"): "hg38_dna_range=chr7:5-38",
+        },
+        {UCSC.format(1, "+"): "hg38_dna"},
+        {
+            "Homo sapiens (BRCA1), exon 1": "Homo_sapiens_BRCA1",
+            "Homo sapiens (MGMT), exon 1": "Homo_sapiens_MGMT",
+        },
+        {"MLH1": "MLH1", "MLH1 mutant": "MLH1_mutant"},
+        {"1 dna:chromosome": "1", "2 dna:chromosome": "2"},
+    ],
+)
+def test_only_headers_that_start_alike_take_more_words(named, mark):
+    text = "".join(f"{mark}{header}\n{LINE}\n" for header in named)
+    assert [contig.name for contig in parse_contigs(text)] == list(named.values())
+
+
+def test_genbank_excerpts_of_one_accession_are_told_apart():
+    record = (
+        "LOCUS       NC_000017  8 bp    DNA     linear   CON 01-JAN-1980\n"
+        "DEFINITION  Homo sapiens chromosome 17.\nACCESSION   NC_000017 REGION: {}\n"
+        "VERSION     NC_000017.11\nORIGIN\n        1 acgtacct\n//\n"
+    )
+    contigs = parse_contigs(record.format("1..8") + record.format("21..28"))
+    assert [contig.name for contig in contigs] == ["NC_000017.11_1..8", "NC_000017.11_21..28"]
+
+
+def test_an_index_hides_no_sequence_whose_header_starts_as_another(tmp_path):
+    path = tmp_path / "ref.fa"
+    path.write_text("".join(f">{UCSC.format(n, '+')}\n" + f"{LINE}\n" * 20_000 for n in (1, 2)))
+    pysam.faidx(str(path))
+    names = [contig.name for contig in read_spans(path, lambda name: [(0, 5)])]
+    assert names == ["hg38_dna_range=chr1:5-38", "hg38_dna_range=chr2:5-38"]
+
+
+def test_a_first_word_that_returns_too_late_to_rename_both_is_refused(monkeypatch):
+    monkeypatch.setattr(fasta, "BLOCK_CHARACTERS", 40)
+    with pytest.raises(InputError, match="two sequences are named 'a', here and at line 1"):
+        list(parse_contigs(">a 1\n" + f"{LINE}\n" * 3 * NAMING_BLOCKS + ">a 2\nACGT\n"))
 
 
 @pytest.mark.parametrize("cytosine", "CY")

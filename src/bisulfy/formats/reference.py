@@ -1,25 +1,29 @@
 """Reads the IUPAC letters of a reference: FASTA, GenBank or bare, streamed or by its index."""
 
 import io
+import re
 import string
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TextIO, TypeAlias
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
-from bisulfy.formats.fasta import read_blocks, split_at_headers
+from bisulfy.formats.fasta import headers_of, read_blocks, split_at_headers
 from bisulfy.formats.names import sample_name
 from bisulfy.formats.text import check_file, open_text
+from bisulfy.formats.titles import Names, find_titles
 
 IUPAC = b"ACGTNRYSWKMBDHVX"
 # Below this, reading the whole file is as quick as using its index, and cannot be out of date.
 MIN_INDEXED_BYTES = 1 << 20
 # So much of each end of a contig shows whether an index is the file's own.
 CHECKED_BASES = 100_000
+# Headers that start alike are told apart if two of them lie in so many blocks: about 8 MB.
+NAMING_BLOCKS = 32
 
 Span: TypeAlias = tuple[int, int]
 # Gives the spans wanted of a contig: in order of their starts. They may pass its end.
@@ -27,11 +31,21 @@ Wanted: TypeAlias = Callable[[str], Sequence[Span]]
 
 # Gives a letter of DNA or RNA as DNA in upper case, and 0 for any other byte.
 _AS_DNA = bytes(byte * (byte in IUPAC) for byte in bytes(range(256)).upper().replace(b"U", b"T"))
+# The same without the codes. Text that passes this holds no title, as most of a genome does.
+_PLAIN_AS_DNA = bytes(byte * (byte in b"ACGTN") for byte in _AS_DNA)
 # Sequence pasted from a database comes with spaces and position numbers.
-_LAYOUT = (string.whitespace + string.digits + "\xa0").encode("latin-1")
+_SPACES = (string.whitespace + "\xa0").encode("latin-1")
+_LAYOUT = _SPACES + string.digits.encode()
 _FORMATS = "give DNA as FASTA, GenBank or bare sequence"
-# A piece of sequence, with the name and the place of its header.
-_Piece: TypeAlias = tuple[tuple[str, str], bytes]
+
+
+class _Heading(NamedTuple):
+    header: str
+    place: str
+
+
+# A piece of sequence, with the header or title above it.
+_Piece: TypeAlias = tuple[_Heading, bytes]
 
 
 class ContigLetters(NamedTuple):
@@ -49,36 +63,70 @@ def read_records(path: StrPath) -> Iterator[ContigLetters]:
 
 def parse_records(text: TextIO, path: StrPath) -> Iterator[ContigLetters]:
     """Read a reference from text. `path` names it in errors, and names a bare sequence."""
-    blocks = read_blocks(text)
-    first = next(blocks, "")
-    if first.lstrip().startswith("LOCUS"):
-        pieces = _genbank_pieces(first + "".join(blocks), path)
-    else:
-        pieces = _fasta_pieces(chain([first], blocks), path)
-    names: set[str] = set()
-    for (name, place), group in groupby(pieces, key=itemgetter(0)):
-        if name in names:
-            problem = f"two sequences are named {name!r}; give each header its own first word"
-            raise InputError(path, problem, place)
-        names.add(name)
+    return (record for _, record in parse_headed(text, path))
+
+
+def parse_headed(text: TextIO, path: StrPath) -> Iterator[tuple[str, ContigLetters]]:
+    """Give each record with its whole header, which is empty if it has none."""
+    names, pieces = _look_ahead(text, path)
+    seen: dict[str, _Heading] = {}
+    for heading, group in groupby(pieces, key=itemgetter(0)):
+        name = names.of(heading.header) or sample_name(path)
+        if name in seen:
+            problem = f"two sequences are named {name!r}, here and at {seen[name].place}"
+            raise InputError(path, f"{problem}; give each its own first word", heading.place)
+        seen[name] = heading
         letters = filter(None, map(itemgetter(1), group))
         if not (beginning := next(letters, b"")):
-            raise InputError(path, f"{name!r} has no bases; add them or remove its header", place)
-        yield ContigLetters(name, chain([beginning], letters))
-    if not names:
+            problem = f"{name!r} has no bases; put its DNA under it, or remove it"
+            raise InputError(path, problem, heading.place)
+        yield heading.header, ContigLetters(name, chain([beginning], letters))
+    if not seen:
         raise InputError(path, f"holds no sequence; {_FORMATS}")
 
 
-def _fasta_pieces(blocks: Iterator[str], path: StrPath) -> Iterator[_Piece]:
-    current, line = None, 1
+def _look_ahead(text: TextIO, path: StrPath) -> tuple[Names, Iterator[_Piece]]:
+    """Give the names that the first headers call for, and all the pieces from the start."""
+    blocks = read_blocks(text)
+    early = list(islice(blocks, NAMING_BLOCKS))
+    start = "".join(early[:1]).lstrip()
+    if start.startswith("LOCUS"):
+        records = list(_genbank_pieces("".join(chain(early, blocks)), path))
+        return Names(heading.header for heading, _ in records), iter(records)
+    if start.startswith(">"):
+        headers = headers_of(early)
+    else:
+        # Titles are found only by parsing, which a genome is spared.
+        headers = [heading.header for heading in dict(_fasta_pieces(early, path))]
+    return Names(headers), _fasta_pieces(chain(early, blocks), path)
+
+
+def _fasta_pieces(blocks: Iterable[str], path: StrPath) -> Iterator[_Piece]:
+    heading, titled, line = None, False, 1
     for header, text in split_at_headers(blocks):
         if header is not None:
-            current = ((header.split() or [sample_name(path)])[0], f"line {line}")
-            yield current, b""
-        if letters := _letters(text, path, line):
-            current = current or (sample_name(path), f"line {line}")
-            yield current, letters
-        line += text.count("\n")
+            heading, titled = _Heading(header.strip(), f"line {line}"), False
+            yield heading, b""
+        plain = _translated(text, _PLAIN_AS_DNA, _SPACES)
+        if heading and 0 not in plain:
+            yield heading, plain
+            line += text.count("\n")
+            continue
+        done = 0
+        for title in [*find_titles(text, opening=not heading), None]:
+            lines = text[done : title.start if title else None]
+            if letters := _letters(lines, path, line):
+                heading = heading or _Heading("", f"line {line}")
+                yield heading, letters
+            line += lines.count("\n")
+            if title:
+                # Among lines that have a header, or none, a lone title may be a stray remark.
+                if not title.sure or (heading and not titled):
+                    problem = f"{title.text[:60]!r} may be a title; if so put > before it"
+                    remedy = "and if it is bases, join it to those that follow"
+                    raise InputError(path, f"{problem}, {remedy}", f"line {line}")
+                heading, titled, done = _Heading(title.text, f"line {line}"), True, title.end
+                yield heading, b""
 
 
 def _genbank_pieces(text: str, path: StrPath) -> Iterator[_Piece]:
@@ -95,19 +143,43 @@ def _genbank_pieces(text: str, path: StrPath) -> Iterator[_Piece]:
     for number, record in enumerate(records, start=1):
         # Plasmid editors fill the accession with a placeholder.
         name = record.id if any(map(str.isdigit, record.id)) else record.name
+        # NCBI writes an excerpt's accession as `NC_000017 REGION: 100..400`.
+        region = [word for word in record.annotations.get("accessions", ()) if ".." in word]
+        heading = _Heading(" ".join([name, *region, record.description]), f"record {number}")
         sequence = str(record.seq) if record.seq.defined else ""
-        yield (name, f"record {number}"), _letters(sequence, path, None)
+        yield heading, _letters(sequence, path, None)
+
+
+def _translated(text: str, table: bytes, ignored: bytes) -> bytes:
+    return text.encode("latin-1", "replace").translate(table, ignored)
 
 
 def _letters(text: str, path: StrPath, line: int | None) -> bytes:
     """Give the IUPAC letters of lines of sequence, in upper case."""
-    letters = text.encode("latin-1", "replace").translate(_AS_DNA, _LAYOUT)
+    letters = _translated(text, _AS_DNA, _LAYOUT)
     if 0 in letters:
         allowed = (IUPAC + IUPAC.lower() + _LAYOUT + b"Uu").decode("latin-1")
         index = len(text) - len(text.lstrip(allowed))
         place = "" if line is None else f"line {line + text.count(chr(10), 0, index)}"
-        raise InputError(path, f"{text[index]!r} is not a base; {_FORMATS}", place)
+        from_line = text[text.rfind("\n", 0, index) + 1 :]
+        raise InputError(path, _what_is_wrong(from_line, text[index]), place)
     return letters
+
+
+def _what_is_wrong(text: str, stray: str) -> str:
+    """Say why text, whose first line holds a `stray` character, is not DNA."""
+    if re.match(r"@.*\n.*\n\+", text):
+        return f"holds FASTQ reads; {_FORMATS}"
+    if text.startswith(("{\\rtf", "%PDF")):
+        return "is a formatted document; save it as plain text"
+    residues = re.sub(r"[\s\d*]", "", text[:300]).upper()
+    # These six are a third of a protein, and are no IUPAC code. J and O rule out most prose.
+    telling = sum(map(residues.count, "EFILPQ"))
+    if re.fullmatch("[A-IK-NP-TV-Y]{10,}", residues) and telling >= 0.15 * len(residues):
+        return "reads as a protein, not as DNA; give the genomic DNA of its gene"
+    if stray == "-":
+        return "'-' is not a base; give the sequence without gaps or marks such as 5'-"
+    return f"{stray!r} is not a base; {_FORMATS}, with > before any title"
 
 
 class ContigSpans(NamedTuple):
@@ -146,9 +218,13 @@ def _has_index(path: StrPath) -> bool:
     with Path(path).open("rb") as file:
         is_plain = file.read(1) == b">"
     indexes = [Path(f"{path}.fai")] + ([] if is_plain else [Path(f"{path}.gzi")])
-    return status.st_size >= MIN_INDEXED_BYTES and all(
+    if status.st_size < MIN_INDEXED_BYTES or not all(
         index.is_file() and index.stat().st_mtime >= status.st_mtime for index in indexes
-    )
+    ):
+        return False
+    # Of sequences whose headers start alike, an index lists only the first.
+    with open_text(path) as text:
+        return _look_ahead(text, path)[0].are_first_words
 
 
 def _cut_indexed(path: StrPath, wanted: Wanted) -> Iterator[ContigSpans]:

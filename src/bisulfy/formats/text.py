@@ -28,6 +28,7 @@ _FIRST_THAT_FITS: dict[str, Any] = {
     "threshold": math.inf,
 }
 _NOT_ASCII = bytes(range(128, 256))
+_OFFICE_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @contextmanager
@@ -87,6 +88,12 @@ def decode(content: bytes, path: StrPath) -> str:
     return io.TextIOWrapper(io.BytesIO(content), _encoding(content, path), errors="replace").read()
 
 
+def unpack(content: bytes, path: StrPath, most: int) -> bytes:
+    """Give up to `most` bytes of the content of `path`, decompressed if it is compressed."""
+    with _blamed_on(path), xopen(io.BytesIO(content), "rb", threads=0) as file:
+        return bytes(file.read(most))
+
+
 def check_file(path: StrPath) -> None:
     """Refuse all but a plain file or a pipe of reads, and have the running command watch it."""
     if pipe_at(path):
@@ -103,9 +110,12 @@ def check_file(path: StrPath) -> None:
 
 
 def _encoding(content: bytes, path: StrPath) -> str:
+    if content.startswith(_OFFICE_MAGIC):
+        problem = "is not text, but a Word, Excel or zip file; save or unpack it as plain text"
+        raise InputError(path, problem)
     match = charset_normalizer.from_bytes(content, **_FIRST_THAT_FITS).best()
     if match is None or "\0" in str(match):
-        raise InputError(path, "is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+        raise InputError(path, "is not text; export it from its program as plain text, in UTF-8")
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
 
 
