@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,40 @@ def test_train_records_the_scores_of_evaluate_and_predict_shows_them(cli, genome
         assert f"accuracy {scores['accuracy']:.1%}" in shown
         assert f"AUROC {scores['auroc']:.3f}" in shown
     assert "What matters most" in trained.out
+
+
+def test_a_description_is_stored_and_shown(cli, genome, tmp_path):
+    unrelated_sites(20).to_csv(tmp_path / "sites.csv", index=False)
+    command = ("train", tmp_path / "sites.csv", "-o", tmp_path / "model", "--model", "bayes")
+    assert "up to 300 characters" in cli(*command, "--description", "x" * 301).error
+    assert "with --description" in cli(*command).out
+    assert "--description" not in cli(*command, "--force", "--description", " mouse\nβ cells").out
+    assert bisulfy.TrainedModel.load(tmp_path / "model").card.description == "mouse β cells"
+    assert "bayes for mouse β cells, " in str(bisulfy.predict(tmp_path / "model", genome[0]))
+    assert bisulfy.TrainedModel.load(MODEL).card.description == ""
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "low", "auroc_low", "warning"),
+    [
+        (0.9, 0.85, 0.8, None),
+        (0.7, 0.65, 0.6, "are no better than guessing"),
+        (0.85, 0.78, 0.8, "could be chance"),
+        (0.9, 0.85, 0.5, "could be chance"),
+        (0.9, None, None, "too few regions to tell"),
+    ],
+)
+def test_a_model_warns_unless_it_surely_beats_guessing(accuracy, low, auroc_low, warning):
+    model = bisulfy.TrainedModel.load(MODEL)
+    scores = {"accuracy": accuracy, "accuracy_low": low, "auroc_low": auroc_low, "majority": 0.8}
+    model = replace(model, card=replace(model.card, scores=model.card.scores | scores))
+    assert warning in model.describe()[-1] if warning else model.warning is None
+
+
+def test_a_title_without_its_mark_shifts_no_prediction(tmp_path):
+    (tmp_path / "genes.txt").write_text("BRCA1\nACCGTACCATTAGG\n\nMGMT\nCGCCATTAGGACCA\n")
+    found = bisulfy.predict(MODEL, tmp_path / "genes.txt").predictions
+    assert found[["contig", "pos"]].to_numpy().tolist() == [["BRCA1", 3], ["MGMT", 1]]
 
 
 def test_a_model_is_the_same_bytes_whatever_the_threads(tmp_path):

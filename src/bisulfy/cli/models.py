@@ -65,7 +65,7 @@ def train(**arguments: Any) -> None:
 
     \b
     Example:
-      bisulfy train results/flanks.tsv -o tumour.model
+      bisulfy train results/flanks.tsv -o tumour.model --description "human colon tumour"
     """
     click.echo(bisulfy.train(**arguments))
 

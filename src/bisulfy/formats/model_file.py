@@ -38,6 +38,8 @@ class ModelCard:
     # The columns of scores.tsv for grouped folds. Empty if the sites allowed no such folds.
     scores: dict[str, Any]
     importances: dict[str, float]
+    # The tissue and species, in the trainer's words. The earliest models have none.
+    description: str = ""
 
 
 def write_model(path: Path, card: ModelCard, arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -60,7 +62,8 @@ def read_model(path: StrPath) -> tuple[ModelCard, dict[str, NDArray[Any]]]:
         record = json.loads(archive.read(_CARD_NAME))
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(path, "was written by a later bisulfy; upgrade to open it")
-        card = ModelCard(**{field.name: record[field.name] for field in fields(ModelCard)})
+        known = {field.name for field in fields(ModelCard)}
+        card = ModelCard(**{name: record[name] for name in known & record.keys()})
         arrays = {
             name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
             for name in archive.namelist()

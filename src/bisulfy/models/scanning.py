@@ -17,6 +17,8 @@ from bisulfy.targets.reference import Contig
 
 BASES_AT_ONCE = 1 << 16
 BATCH_BASES = 1 << 21
+# A CpG is not to be trusted if less of its flank is known.
+LEAST_KNOWN = 0.75
 PREDICTED_LABEL = pl.Enum(["resistant", "susceptible"])
 
 

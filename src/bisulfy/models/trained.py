@@ -63,22 +63,46 @@ class TrainedModel:
     def describe(self) -> list[str]:
         """Say what the model learned from, and how well it did in regions that it had not seen."""
         card, scores = self.card, self.card.scores
-        regions = counted(card.regions, "region")
-        origin = (
-            f"Model {card.model}, trained on {card.source}: {card.susceptible:,} susceptible and "
-            f"{card.resistant:,} resistant CpGs in {regions}, with flanks of {card.width:,} bases."
-        )
-        if not scores:
-            return [origin, "It has no grouped scores, as its sites lie in too few regions."]
-        low, high = scores["accuracy_low"], scores["accuracy_high"]
-        interval = (
-            "too few regions for an interval"
-            if low is None
-            else f"{100 * low:.1f}-{100 * high:.1f}"
-        )
-        return [
-            origin,
-            f"With grouped folds: accuracy {scores['accuracy']:.1%} ({interval}), "
-            f"AUROC {scores['auroc']:.3f}; always guessing the larger class scores "
-            f"{scores['majority']:.1%}. This holds for the tissue that it was trained on.",
+        subject = f" for {card.description}" if card.description else ""
+        lines = [
+            f"Model {card.model}{subject}, trained on {card.source}: {card.susceptible:,} "
+            f"susceptible and {card.resistant:,} resistant CpGs in "
+            f"{counted(card.regions, 'region')}, with flanks of {card.width:,} bases."
         ]
+        if scores:
+            low, high = scores["accuracy_low"], scores["accuracy_high"]
+            interval = (
+                "too few regions for an interval"
+                if low is None
+                else f"{100 * low:.1f}-{100 * high:.1f}"
+            )
+            lines.append(
+                f"With grouped folds: accuracy {scores['accuracy']:.1%} ({interval}), "
+                f"AUROC {scores['auroc']:.3f}; always guessing the larger class scores "
+                f"{scores['majority']:.1%}. This holds for the tissue that it was trained on."
+            )
+        return [*lines, self.warning] if self.warning else lines
+
+    @property
+    def warning(self) -> str | None:
+        """Say why not to rely on the model, unless its scores are surely better than guessing."""
+        scores = self.card.scores
+        if not scores:
+            return (
+                "This model is untested, and may do no better than guessing. It has no grouped "
+                "scores, as its sites lie in too few regions."
+            )
+        accuracy, majority = scores["accuracy"], scores["majority"]
+        evidence = (
+            f"It labelled {accuracy:.1%} of unseen CpGs correctly, and always giving the commoner "
+            f"label gets {majority:.1%}."
+        )
+        if accuracy <= majority:
+            return f"This model's labels are no better than guessing. {evidence}"
+        if scores["accuracy_low"] is None:
+            doubt = "Its sites lie in too few regions to tell that from chance."
+        elif scores["accuracy_low"] <= majority or scores["auroc_low"] <= 0.5:
+            doubt = "So small a lead could be chance."
+        else:
+            return None
+        return f"This model may do no better than guessing. {evidence} {doubt}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bisulfy.core.errors import OptionError
 from bisulfy.options.base import DEFAULT_SEED, Options, option
 
 MODEL_NAMES = ("svm", "knn", "mlp", "bayes", "words", "selected-words", "alignment", "boost")
@@ -10,6 +11,7 @@ LONGEST_WORD = 12
 STORABLE_MODELS = tuple(name for name in MODEL_NAMES if name != "alignment")
 # A stored model counts every word of its length.
 LONGEST_STORED_WORD = 6
+LONGEST_DESCRIPTION = 300
 # Scoring more sites than the first would take hours. The second take a minute at most.
 MOST_SCORED_SITES, SAMPLED_SITES = 100_000, 5_000
 
@@ -78,6 +80,18 @@ class TrainOptions(ScoringOptions):
 
     word_length: int = option(5, "Bases in a word.", low=1, high=LONGEST_STORED_WORD)
     model: str = option("boost", "The model to train.", choices=STORABLE_MODELS)
+    description: str = option(
+        "", 'The tissue and species of the sites, such as "human blood". Shown with predictions.'
+    )
+
+    def __post_init__(self) -> None:
+        line = " ".join(self.description.split())
+        if len(line) > LONGEST_DESCRIPTION or not line.isprintable():
+            raise OptionError(
+                f"--description must be plain text of up to {LONGEST_DESCRIPTION} characters"
+            )
+        object.__setattr__(self, "description", line)
+        super().__post_init__()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
-from bisulfy.models.scanning import Stretch, batches, predict_batch, whole_contigs
+from bisulfy.models.scanning import LEAST_KNOWN, Stretch, batches, predict_batch, whole_contigs
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import Result
@@ -54,9 +54,9 @@ class LabelCounts:
     def add(self, predictions: pl.DataFrame) -> None:
         self.cpgs += len(predictions)
         self.susceptible += int((predictions["label"] == "susceptible").sum())
-        self.unsure += int((predictions["known"] < 0.75).sum())
+        self.unsure += int((predictions["known"] < LEAST_KNOWN).sum())
 
-    def describe(self) -> list[str]:
+    def describe(self, width: int) -> list[str]:
         if not self.cpgs:
             return ["There is no CpG to predict."]
         labels = f"{self.susceptible:,} susceptible and {self.cpgs - self.susceptible:,} resistant"
@@ -64,7 +64,7 @@ class LabelCounts:
         if self.unsure:
             lines.append(
                 f"For {self.unsure:,} of them, over a quarter of the flank is N or beyond an end, "
-                "so the scores above do not hold; give more sequence on either side if you can."
+                f"so the scores above do not hold; give {width // 2:,} bases on each side of a CpG."
             )
         return lines
 
@@ -101,7 +101,7 @@ def predict(
             advance(len(rows))
             counts.add(rows)
     tables = {PREDICTIONS: gathered(held)} if output is None else {}
-    return PredictResult(tables, [*model.describe(), *counts.describe()], output)
+    return PredictResult(tables, [*model.describe(), *counts.describe(model.card.width)], output)
 
 
 def open_model(model: StrPath | TrainedModel) -> TrainedModel:

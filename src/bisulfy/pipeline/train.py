@@ -65,6 +65,8 @@ def train(
     importances = model.card.importances
     table = pl.DataFrame(list(importances.items()), dict(IMPORTANCES.columns), orient="row")
     summary = [*model.describe(), *study.notes, *_describe_importances(importances)]
+    if not options.description:
+        summary.append("To tell its users the tissue and species, train it with --description.")
     return TrainResult({IMPORTANCES: table}, summary, model)
 
 
@@ -88,7 +90,7 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
         form=next(name for name, kind in FORMS.items() if isinstance(form, kind)),
         width=min(getattr(estimator, "width", study.width), study.width),
         version=__version__,
-        options=asdict(options),
+        options={name: value for name, value in asdict(options).items() if name != "description"},
         source=source,
         sha256=hashlib.sha256("".join(flanks).encode() + truth.tobytes()).hexdigest(),
         susceptible=int(truth.sum()),
@@ -96,6 +98,7 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
         regions=int(regions.max()) + 1,
         scores=scores,
         importances=getattr(fitted, "importances_", {}),
+        description=options.description,
     )
     return TrainedModel(card, form)
 

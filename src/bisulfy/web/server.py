@@ -16,9 +16,8 @@ log = logging.getLogger(__name__)
 def serve(model: StrPath | TrainedModel, *, options: ServeOptions = ServeOptions()) -> None:
     """Serve a model's page until interrupted."""
     try:
-        import waitress
-
-        from bisulfy.web.app import MAX_BYTES, create_app
+        from bisulfy.web.app import create_app
+        from bisulfy.web.uploads import create_server
     except ModuleNotFoundError as error:
         raise MissingExtraError("web") from error
 
@@ -26,8 +25,7 @@ def serve(model: StrPath | TrainedModel, *, options: ServeOptions = ServeOptions
     with _listen(options) as listener, threadpool_limits(1):
         host = f"[{options.host}]" if ":" in options.host else options.host
         log.info(f"Serving at http://{host}:{listener.getsockname()[1]}/ until Ctrl-C.")
-        # Up to this size the page itself explains its limit; beyond it, nothing is read.
-        waitress.create_server(app, sockets=[listener], max_request_body_size=50 * MAX_BYTES).run()
+        create_server(app, listener).run()
 
 
 def _listen(options: ServeOptions) -> socket.socket:
