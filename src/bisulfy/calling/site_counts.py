@@ -9,7 +9,6 @@ cells, at four bytes each. Each stretch is later counted by itself, as if it wer
 """
 
 import threading
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -17,6 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bisulfy.calling.calls import CLEAR, DESTROYED, NEAR_END, PRIMED, RESIZED, TRANSITION, Calls
+from bisulfy.calling.filing import FiledRun, StretchFile
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
@@ -52,14 +52,6 @@ class SiteCounts(NamedTuple):
         )
 
 
-class FiledRun(NamedTuple):
-    """Where a run lies. The keys of `stretches[i]` are the file's `bounds[i]:bounds[i + 1]`."""
-
-    path: Path
-    stretches: Ints
-    bounds: Ints
-
-
 class SiteCounter:
     """The calls of a run. Threads may add to it at once. `counts` is empty if they are filed."""
 
@@ -67,10 +59,9 @@ class SiteCounter:
         self._cells, self._cpgs, self._survey = samples * cpgs, cpgs, survey
         self._files = self._cells > (0 if survey else _PANEL_CELLS)
         self.counts = SiteCounts.zeros(0, 0 if self._files else self._cells)
-        self._path = scratch / f"{uuid.uuid4().hex}.part"
+        self._filed = StretchFile(_FILED, scratch)
         self._held: list[Ints] = []
         self._held_keys = 0
-        self._runs: list[FiledRun] = []
         self._lock = threading.Lock()
 
     def add(self, molecules: Records, calls: Calls) -> None:
@@ -89,28 +80,25 @@ class SiteCounter:
     def pack(self) -> list[FiledRun]:
         """File the keys that are still held, and give all runs, for another machine to `absorb`."""
         self._file(self._release())
-        return self._runs
+        return self._filed.runs
 
     def absorb(self, runs: list[FiledRun]) -> None:
-        self._runs += runs
+        self._filed.runs += runs
 
     def stretches(self) -> Iterator[SiteCounts]:
         """Give the counts in order, in one part or more. A survey's unread parts are left out."""
         if not self._files:
             yield self.counts
             return
-        runs, size = self.pack(), 1 << _STRETCH_BITS
-        stretches = np.concatenate([np.empty(0, np.int64), *(run.stretches for run in runs)])
-        firsts = np.cumsum([0, *(len(run.stretches) for run in runs)])
-        order = stretches.argsort(kind="stable")
-        bounds = stretches[order].searchsorted(np.arange(self._cells // size + 2))
+        self.pack()
+        size = 1 << _STRETCH_BITS
+        read = {0, *self._filed.stretches().tolist()}
         for stretch, first in enumerate(range(0, self._cells, size)):
-            entries = order[bounds[stretch] : bounds[stretch + 1]]
-            if self._survey and stretch and not len(entries):
+            if self._survey and stretch not in read:
                 continue
             counts = SiteCounts.zeros(first, min(size, self._cells - first))
-            for entry, run in zip(entries, firsts.searchsorted(entries, "right") - 1, strict=True):
-                _count_keys(_read_keys(runs[run], entry - firsts[run]), counts)
+            for keys in self._filed.read(stretch):
+                _count_keys(keys.astype(np.int64), counts)
             yield counts
 
     def _release(self) -> list[Ints]:
@@ -127,17 +115,7 @@ class SiteCounter:
         starts = keys.searchsorted(stretches << shift)
         filled = np.diff(starts, append=len(keys)) > 0
         keys &= (1 << shift) - 1
-        with self._lock, self._path.open("ab") as file:
-            bounds = np.append(starts[filled], len(keys)) + file.tell() // _FILED.itemsize
-            file.write(keys.astype(_FILED).data)
-            self._runs.append(FiledRun(self._path, stretches[filled], bounds))
-
-
-def _read_keys(run: FiledRun, entry: int) -> Ints:
-    start, end = run.bounds[entry : entry + 2] * _FILED.itemsize
-    with run.path.open("rb") as file:
-        file.seek(start)
-        return np.frombuffer(file.read(end - start), _FILED).astype(np.int64)
+        self._filed.add(keys.astype(_FILED), stretches[filled], starts[filled])
 
 
 @kernel

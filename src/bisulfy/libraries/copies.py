@@ -10,6 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.calling.calls import CLEAR, DESTROYED, Calls
+from bisulfy.calling.cytosine_calls import (
+    ALTERED,
+    END_SHIFT,
+    FACING,
+    FACING_T,
+    UNDER_PRIMER,
+    CytosineCalls,
+)
 from bisulfy.core.arrays import Bools, Floats, Ints, Records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
@@ -34,8 +42,8 @@ _FEW_MIXED = 1.02
 _STACK_READS, _STACK_DISSENT = 20, 0.05
 # Among crowded UMIs, one is a misreading of another that has this many times its reads.
 _CROWDED_RATIO = 20
-# A vote beside the states of a call: the read shows that there is no CpG.
-_NO_CPG = METHYLATED | UNMETHYLATED
+# A vote beside the states of a call: the read shows that there is no such site.
+_NO_SITE = METHYLATED | UNMETHYLATED
 _FREE, _SLOTS_PER_UMI = -1, 16
 _BOTH_STARTS = LEFT_START | RIGHT_START
 
@@ -92,7 +100,11 @@ def collapse_copies(called: CalledMolecules, panel: Panel) -> Votes:
     chosen = np.flatnonzero(kept != _FREE)
     starts = families.firsts[chosen]
     ends = starts + families.voters[chosen]
-    return Votes(kept[chosen], starts, ends, families.members, families.lots[chosen])
+    votes = Votes(kept[chosen], starts, ends, families.members, families.lots[chosen])
+    if cytosines := called.carried(CytosineCalls):
+        bits = np.empty((8, np.diff(cytosines.offsets).max()), np.int32)
+        _agree_on_cytosines(votes, records, cytosines, bits)
+    return votes
 
 
 def read_starts(molecules: Records) -> tuple[Ints, Ints]:
@@ -343,13 +355,13 @@ def _widest(members: Ints, molecules: Records) -> int:
 
 @inlined_step
 def _vote_of(member: int, site: int, molecules: Records, calls: Calls) -> tuple[int, int]:
-    """Give what a member shows at a site: its state or `_NO_CPG`, and its evidence."""
+    """Give what a member shows at a site: its state or `_NO_SITE`, and its evidence."""
     i = site - molecules[member]["first_site"]
     if not 0 <= i < molecules[member]["sites"]:
         return NO_CALL, 0
     call = calls.offsets[member] + i
     evidence = int(calls.evidence[call])
-    return (_NO_CPG if evidence & DESTROYED else int(calls.states[call])), evidence
+    return (_NO_SITE if evidence & DESTROYED else int(calls.states[call])), evidence
 
 
 @inlined_step
@@ -359,28 +371,33 @@ def _count_votes(site: int, voters: Ints, molecules: Records, calls: Calls) -> t
         vote, _ = _vote_of(member, site, molecules, calls)
         methylated += vote == METHYLATED
         unmethylated += vote == UNMETHYLATED
-        destroyed += vote == _NO_CPG
+        destroyed += vote == _NO_SITE
     return methylated, unmethylated, destroyed
+
+
+@inlined_step
+def _elect(methylated: int, unmethylated: int, destroyed: int, lot: float) -> int:
+    """Give the vote of most reads, or no call if they tie.
+
+    In a family that may be several molecules, a majority would push levels towards 0 and 1. So
+    there a `lot` from 0 to 1 draws one of the votes, which is as fair as keeping a random read.
+    """
+    if destroyed >= methylated + unmethylated:
+        return _NO_SITE if destroyed > methylated + unmethylated else NO_CALL
+    if lot >= 0:
+        return METHYLATED if lot * (methylated + unmethylated) < methylated else UNMETHYLATED
+    if methylated == unmethylated:
+        return NO_CALL
+    return METHYLATED if methylated > unmethylated else UNMETHYLATED
 
 
 @inlined_step
 def _agree_on(
     site: int, voters: Ints, kept: int, lot: float, molecules: Records, calls: Calls
 ) -> None:
-    """Give the kept molecule its family's call: that of most reads, or of none if they tie.
-
-    In a family that may be several molecules, a majority would push levels towards 0 and 1. So
-    there a `lot` from 0 to 1 draws one of the votes, which is as fair as keeping a random read.
-    """
+    """Give the kept molecule its family's call at a CpG."""
     methylated, unmethylated, destroyed = _count_votes(site, voters, molecules, calls)
-    if destroyed >= methylated + unmethylated:
-        choice = _NO_CPG if destroyed > methylated + unmethylated else NO_CALL
-    elif lot >= 0:
-        choice = METHYLATED if lot * (methylated + unmethylated) < methylated else UNMETHYLATED
-    elif methylated == unmethylated:
-        choice = NO_CALL
-    else:
-        choice = METHYLATED if methylated > unmethylated else UNMETHYLATED
+    choice = _elect(methylated, unmethylated, destroyed, lot)
     # One good read makes the call clear. Any other evidence must be common to all.
     common, clear = -1 if choice != NO_CALL else 0, 0
     for member in voters:
@@ -388,7 +405,7 @@ def _agree_on(
         if vote == choice != NO_CALL:
             common, clear = common & evidence, clear | evidence & CLEAR
     call = calls.offsets[kept] + site - molecules[kept]["first_site"]
-    calls.states[call] = NO_CALL if choice == _NO_CPG else choice
+    calls.states[call] = NO_CALL if choice == _NO_SITE else choice
     calls.evidence[call] = common | clear
 
 
@@ -413,3 +430,37 @@ def _average_controls(members: Ints, kept: int, molecules: Records) -> None:
     own = molecules[kept]
     own["controls"], own["unconverted"] = controls // len(members), unconverted // len(members)
     own["gpcs"], own["gpcs_kept"] = gpcs // len(members), gpcs_kept // len(members)
+
+
+@kernel
+def _agree_on_cytosines(
+    votes: Votes, molecules: Records, calls: CytosineCalls, bits: NDArray[np.int32]
+) -> None:
+    """Count each bit of the voters' columns, and give the kept molecule those that win."""
+    for family, kept in enumerate(votes.kept):
+        agreed = calls.columns[calls.offsets[kept] : calls.offsets[kept + 1]]
+        bits[:, : len(agreed)] = 0
+        for voter in votes.voters[votes.starts[family] : votes.ends[family]]:
+            shift = molecules[voter]["start"] - molecules[kept]["start"]
+            own = calls.columns[calls.offsets[voter] : calls.offsets[voter + 1]][max(-shift, 0) :]
+            for bit in range(8):
+                sums, mask = bits[bit][: len(agreed)][max(shift, 0) :], np.uint8(1 << bit)
+                for i in range(min(len(sums), len(own))):
+                    sums[i] += own[i] & mask != 0
+        for i in range(len(agreed)):
+            agreed[i] = _elect_cytosine(bits, i, votes.lots[family])
+
+
+@inlined_step
+def _elect_cytosine(bits: NDArray[np.int32], i: int, lot: float) -> int:
+    methylated, unmethylated, altered = bits[0, i], bits[1, i], bits[2, i]
+    facing, facing_t, under_primer = bits[3, i], bits[4, i], bits[7, i]
+    if facing:
+        return (FACING | FACING_T * (2 * facing_t > facing)) * (2 * facing_t != facing)
+    choice = _elect(methylated, unmethylated, altered, lot)
+    if choice in (NO_CALL, _NO_SITE):
+        return ALTERED * (choice == _NO_SITE)
+    # As at a CpG, an end counts only if it is common to all.
+    at_end = bits[END_SHIFT, i] + bits[END_SHIFT + 1, i] == methylated + unmethylated
+    primed = under_primer == methylated + unmethylated
+    return int(choice | (choice << END_SHIFT) * at_end | UNDER_PRIMER * primed)

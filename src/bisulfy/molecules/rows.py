@@ -234,8 +234,8 @@ def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> 
 
 
 @inlined_step
-def _byte_letters(strand: int) -> tuple[np.uint8, np.uint8, np.uint8, np.uint8]:
-    # Loops compile to vector instructions only if they compare bytes with bytes.
+def byte_letters(strand: int) -> tuple[np.uint8, np.uint8, np.uint8, np.uint8]:
+    """Give `LETTERS` as bytes. Loops become vector instructions only if they compare those."""
     cytosine, thymine, guanine, adenine = LETTERS[strand]
     return np.uint8(cytosine), np.uint8(thymine), np.uint8(guanine), np.uint8(adenine)
 
@@ -246,7 +246,7 @@ def _class_reference(reference: Bytes, bottom: int, classes: Bytes) -> None:
 
     The second cytosine of CCWGG is no control, as E. coli methylates it in plasmids and lambda.
     """
-    cytosine, thymine, guanine, adenine = _byte_letters(bottom)
+    cytosine, thymine, guanine, adenine = byte_letters(bottom)
     at, onward = _CONTEXT + bottom, 1 - 2 * bottom
     before, here, after = reference[at - onward :], reference[at:], reference[at + onward :]
     third, fourth = reference[at + 2 * onward :], reference[at + 3 * onward :]
@@ -270,7 +270,7 @@ def _class_bases(
 
     A cytosine that the molecule follows with a G, or with nothing, could be a CpG's.
     """
-    cytosine, thymine, guanine, _ = _byte_letters(bottom)
+    cytosine, thymine, guanine, _ = byte_letters(bottom)
     shown, shown_next, read_as = row[bottom:], row[1 - bottom :], qualities[bottom:]
     here, out = reference[bottom:], classes[bottom:]
     for i in range(len(row) - 1):
@@ -294,7 +294,7 @@ def _count_classes(
 ) -> None:
     """Count the control cytosines and GpCs of the chosen contexts, and those read as methylated."""
     molecule = molecules[m]
-    guanine = _byte_letters(molecule["strand"])[2]
+    guanine = byte_letters(molecule["strand"])[2]
     third = reference[_CONTEXT + 2 - 4 * molecule["strand"] :]
     in_chg, in_chh = np.uint8(0xFF * chosen.chg), np.uint8(0xFF * chosen.chh)
     methylated = np.uint8(KEPT * chosen.keeps_methylated)
