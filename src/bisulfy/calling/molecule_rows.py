@@ -15,6 +15,8 @@ import polars as pl
 
 from bisulfy.calling.alignment_text import draw_alignments
 from bisulfy.calling.calls import PRIMED, Calls
+from bisulfy.calling.cytosine_calls import CytosineCalls
+from bisulfy.calling.footprints import GpcPatterns
 from bisulfy.calling.patterns import PATTERN_LETTERS
 from bisulfy.calling.sites import names
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
@@ -23,6 +25,7 @@ from bisulfy.core.chemistry import NO_CALL
 from bisulfy.core.dna import Strand, as_array
 from bisulfy.core.samples import Run
 from bisulfy.molecules.records import NO_AMPLICON, Molecules
+from bisulfy.options.call import CallOptions
 from bisulfy.results.long_table import LongTable
 from bisulfy.results.tables import MOST_DRAWN_READS, MOST_UNASKED_READS
 from bisulfy.targets.panel import Targets
@@ -40,13 +43,19 @@ class PackedRows(NamedTuple):
 
     reads: int
     files: tuple[list[Path], ...]
+    spells_gpcs: bool
 
 
 class MoleculeRows:
-    """Gathers the rows of a run. Unless they were `asked` for, it gives up once they are many."""
+    """Gathers the rows of a run. Unless they were asked for, it gives up once they are many.
 
-    def __init__(self, index: SiteIndex, scratch: Path, asked: bool) -> None:
-        self._index, self._scratch, self._asked = index, scratch, asked
+    It goes on once it `spells_gpcs`, as a footprinted sample of a panel always gets its rows.
+    """
+
+    def __init__(self, index: SiteIndex, scratch: Path, options: CallOptions, survey: bool) -> None:
+        self._index, self._scratch, self._asked = index, scratch, options.molecules
+        self._gpcs, self._survey, self.spells_gpcs = GpcPatterns(index), survey, False
+        self._shows_conversion = options.leaves_controls
         self._halves = self._of_reads, self._of_molecules = LongTable(scratch), LongTable(scratch)
         self._reads = 0
         self._lock = threading.Lock()
@@ -54,6 +63,10 @@ class MoleculeRows:
     @property
     def wanted(self) -> bool:
         return self._asked or self._reads <= MOST_UNASKED_READS
+
+    @property
+    def _gathers(self) -> bool:
+        return self.wanted or (self.spells_gpcs and not self._survey)
 
     @property
     def drawn(self) -> bool:
@@ -69,7 +82,7 @@ class MoleculeRows:
             )
 
     def add_reads(self, alignments: Alignments, molecules: Molecules, calls: Calls) -> None:
-        if self.wanted and len(molecules.records):
+        if self._gathers and len(molecules.records):
             drawings = (
                 draw_alignments(alignments, molecules, calls, self._index)
                 if self.drawn
@@ -78,40 +91,61 @@ class MoleculeRows:
             rows = _describe_reads(alignments, molecules.records)
             self._file(self._of_reads, rows.with_columns(drawing=drawings))
 
-    def add_molecules(self, molecules: Records, calls: Calls) -> None:
+    def add_molecules(self, molecules: Records, calls: Calls, others: CytosineCalls | None) -> None:
         """Take molecules that have their final fates."""
-        if self.wanted and len(molecules):
-            self._file(self._of_molecules, _describe_molecules(molecules, calls, self._index))
+        if self._gathers and len(molecules):
+            rows = _describe_molecules(molecules, calls, self._index)
+            text = self._gpcs.spell(molecules, others) if others and self.spells_gpcs else None
+            gpcs = pl.lit(None, pl.String) if text is None else _lines(text)
+            self._file(self._of_molecules, rows.with_columns(gpc_pattern=gpcs))
 
     def pack(self) -> PackedRows:
         """Put the rows on disk, for another machine to `absorb`."""
-        return PackedRows(self._reads, tuple([*self._write(half)] for half in self._halves))
+        files = tuple([*self._write(half)] for half in self._halves)
+        return PackedRows(self._reads, files, self.spells_gpcs)
 
     def absorb(self, other: PackedRows) -> None:
         self._reads += other.reads
+        self.spells_gpcs |= other.spells_gpcs
         for half, paths in zip(self._halves, other.files, strict=True):
             for path in paths:
                 self._file(half, pl.read_ipc(path))
 
-    def finish(self, run: Run, targets: Targets, unfit: Bools) -> LongTable:
-        """Give the rows by sample, in the order of the reads. `unfit` is by sample and site."""
+    def finish(
+        self, run: Run, targets: Targets, unfit: Bools, with_gpcs: Bools, unfit_gpcs: Ints
+    ) -> LongTable | None:
+        """Give the rows by sample, in the order of the reads. `unfit` is by sample and site.
+
+        Some samples are `with_gpcs`, of which the `unfit_gpcs` are as in `Cytosines.unfit`.
+        """
+        if not (self.wanted or (self._gathers and with_gpcs.any())):
+            return None
+        has_gpcs = pl.col("sample").is_in(np.flatnonzero(with_gpcs).tolist())
         by_sample, table = LongTable(self._scratch), LongTable(self._scratch)
         for block in sorted(self._of_reads.keys()):
             reads, molecules = (half.collect(block).sort("number") for half in self._halves)
+            if not self.wanted:
+                molecules = molecules.filter(has_gpcs)
+                reads = reads.filter(pl.col("number").is_in(molecules["number"].implode()))
+            molecules = molecules.with_columns(gpc_pattern=pl.when(has_gpcs).then("gpc_pattern"))
+            molecules = self._gpcs.without_unfit(molecules, unfit_gpcs)
             rows = _without_unfit(molecules, self._index, unfit).hstack(reads.drop("number"))
             by_sample.append_by("sample", rows)
         for sample in sorted(by_sample.keys()):
             for rows in by_sample.pieces(sample):
                 table.append(run.samples[sample].name, rows)
         table = table.changed(_Speller(run, targets, self._index).spell)
-        return table if self.drawn else table.changed(lambda rows: rows.drop("drawing"))
+        if not self._shows_conversion:
+            table = table.changed(lambda rows: rows.with_columns(conversion=None))
+        unused = ["drawing"] * (not self.drawn) + ["gpc_pattern"] * (not with_gpcs.any())
+        return table.changed(lambda rows: rows.drop(unused))
 
     def _file(self, half: LongTable, rows: pl.DataFrame) -> None:
         with self._lock:
             half.append_by(pl.col("number") // (1 << _BLOCK_BITS), rows)
 
     def _write(self, half: LongTable) -> Iterator[Path]:
-        for rows in half.batches() if self.wanted else ():
+        for rows in half.batches() if self._gathers else ():
             path = self._scratch / f"{uuid.uuid4().hex}.part"
             rows.write_ipc(path, compression="lz4")
             yield path
@@ -224,6 +258,7 @@ class _Speller:
         return rows.select(
             "name",
             "drawing",
+            "gpc_pattern",
             sample=self._samples.gather(rows["sample"]),
             fate=names(FATE_COLUMNS).gather(rows["fate"]),
             amplicon=placed.then(self._amplicons.gather(rows["amplicon"])),

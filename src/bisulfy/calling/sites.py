@@ -64,7 +64,8 @@ def count_sites(
     columns = index.cpgs[sites]
 
     resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns)
-    primed, read_within = _under_primer(strands, ends)
+    depth, near_ends = ((a["methylated"] + a["unmethylated"]).sum(axis=0) for a in (strands, ends))
+    primed, read_within = under_primer(depth, near_ends, ends["primed"].sum(axis=0))
     # A strand that shows a transition is the only one that can tell it from conversion.
     misled = _is_common(variants["transition"], strands)[::-1]
     methylated, unmethylated = (
@@ -131,13 +132,13 @@ def complete_sites(samples: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
         pl.col(_COUNTS).cast(pl.Int64),
         own["sample"],
         own["background"].clip(0, MAX_BACKGROUND),
-        flags=_spelt_flags().gather(sites["flags"]),
+        flags=spelt_flags().gather(sites["flags"]),
     ).with_columns(wilson_interval(), level=level_of())
 
 
 def flag_failed(sites: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
     """Give `failed_sample` to the complete rows of these samples, and take it from all others."""
-    spelt = _spelt_flags()
+    spelt = spelt_flags()
     # The first category is the sum 1, since no flag at all is null.
     sums = (pl.col("flags").cast(spelt.dtype).to_physical().cast(pl.UInt16) + 1).fill_null(0)
     has_failed = pl.col("sample").is_in(failed).cast(pl.UInt16)
@@ -146,7 +147,7 @@ def flag_failed(sites: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
 
 
 @cache
-def _spelt_flags() -> pl.Series:
+def spelt_flags() -> pl.Series:
     """Give the names of each sum of `Flag`s, and null for none."""
     spelt = [
         ",".join(str(flag.name).lower() for flag in Flag(sum_)) for sum_ in range(~Flag(0) + 1)
@@ -165,9 +166,12 @@ def _rows_with_reads(pairs: Records) -> Ints:
 
 
 def _is_common(reads: Records, strands: Records) -> Bools:
+    return are_many(reads, strands["clear"], strands["methylated"] + strands["unmethylated"])
+
+
+def are_many(reads: Records, clear: Records, calls: Records) -> Bools:
     """Tell where these clear reads are many, also where few of the reads are clear."""
-    calls = strands["methylated"] + strands["unmethylated"]
-    least = np.maximum(_LEAST_VARIANT_SHARE * strands["clear"], _LEAST_SHARE_OF_CALLS * calls)
+    least = np.maximum(_LEAST_VARIANT_SHARE * clear, _LEAST_SHARE_OF_CALLS * calls)
     return np.asarray((reads >= least - 1e-9) & (reads >= _LEAST_VARIANT_READS))
 
 
@@ -189,10 +193,9 @@ def _has_lost_its_cytosine(
     return lost
 
 
-def _under_primer(strands: Records, ends: Records) -> tuple[Bools, Bools]:
-    """Tell which CpGs lie under a primer, and which of those an overlapping product reads too."""
-    depth, near_ends = ((a["methylated"] + a["unmethylated"]).sum(axis=0) for a in (strands, ends))
-    primed = ends["primed"].sum(axis=0) > _PRIMED_SHARE * depth
+def under_primer(depth: Records, near_ends: Records, at_primers: Records) -> tuple[Bools, Bools]:
+    """Tell which sites lie under a primer, and which of those an overlapping product reads too."""
+    primed = at_primers > _PRIMED_SHARE * depth
     return primed, primed & (depth - near_ends >= _INNER_SHARE * depth)
 
 

@@ -10,7 +10,9 @@ import polars as pl
 
 from bisulfy.calling.amplicons import AmpliconTables, frame_of
 from bisulfy.calling.calls import MAX_CYCLE
+from bisulfy.calling.cytosines import tabulate_cytosines
 from bisulfy.calling.distributions import Distributions
+from bisulfy.calling.footprints import find_footprinted
 from bisulfy.calling.local_losses import LocalLosses
 from bisulfy.calling.sites import (
     complete_sites,
@@ -38,9 +40,6 @@ from bisulfy.results.tables import (
 )
 from bisulfy.targets.panel import Targets
 
-# GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
-_FOOTPRINT_EXCESS, _LEAST_FOOTPRINT_CALLS = 0.02, 10
-
 
 class Tabulated(NamedTuple):
     """The short `tables` and the long ones, as yet without the samples' verdicts."""
@@ -48,6 +47,7 @@ class Tabulated(NamedTuple):
     tables: dict[Table, pl.DataFrame]
     sites: Rows
     molecules: Rows | None
+    cytosines: LongTable | None
     called_cpgs: int
 
 
@@ -61,7 +61,9 @@ def tabulate(
     unmethylated = np.array(targets.named(options.conversion_control))
     spike_in = unmethylated | targets.named(options.methylated_control)
     samples = _samples(tally, options, unmethylated, ~spike_in).with_columns(sample=sample_names)
-    footprinted = samples["footprinted"].to_numpy()
+    footprinted = find_footprinted(counts.amplicons, ~spike_in)
+    others = tabulate_cytosines(tally, targets, options, variants, spike_in, footprinted, disk)
+    samples = samples.hstack(others.levels)
     known = known_flags(index, targets, variants, spike_in)
     by_amplicon = AmpliconTables(tally, targets, spike_in)
     losses = LocalLosses(tally.losses, counts.fates, len(index.cpgs))
@@ -90,8 +92,9 @@ def tabulate(
         tables[POOLS] = _pools(counts.pools, run)
     complete = partial(complete_sites, samples.select("sample", "background"))
     sites = sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
-    molecules = tally.rows.finish(run, targets, by_amplicon.unfit) if tally.rows.wanted else None
-    return Tabulated(tables, sites, molecules, int(np.count_nonzero(distributions.called)))
+    molecules = tally.rows.finish(run, targets, by_amplicon.unfit, others.with_gpcs, others.unfit)
+    called = int(np.count_nonzero(distributions.called))
+    return Tabulated(tables, sites, molecules, others.rows, called)
 
 
 def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTable:
@@ -114,13 +117,9 @@ def _samples(tally: Tally, options: CallOptions, spike_in: Bools, own: Bools) ->
     def share(part: str, whole: str, chosen: Bools) -> pl.Series:
         return (total(part, chosen) / total(whole, chosen)).fill_nan(None)
 
-    gauge = spike_in if spike_in.any() else own
+    gauge = spike_in if spike_in.any() or not options.leaves_controls else own
     # Where other cytosines are really methylated, they say nothing of the background.
     telling = gauge if options.conversion_check else spike_in
-    gpc_level = share("gpcs_kept", "gpcs", own)
-    elsewhere = share("used_unconverted", "used_controls", own).fill_null(0)
-    footprinted = gpc_level > 2 * elsewhere + _FOOTPRINT_EXCESS
-    footprinted &= total("gpcs_kept", own) >= _LEAST_FOOTPRINT_CALLS
     copies, noise = pl.col("duplicate"), pl.col("false_cytosines")
     # Controls are read on one strand, and then half of the molecules were converted on the other.
     strands, taps = 1 + pl.col("either_strand"), options.chemistry == "taps"
@@ -145,8 +144,8 @@ def _samples(tally: Tally, options: CallOptions, spike_in: Bools, own: Bools) ->
             .then(copies / (copies + pl.col("used")))
             .fill_nan(None),
             background=(strands * share("used_unconverted", "used_controls", telling)).clip(0, 1),
-            gpc_level=gpc_level,
-            footprinted=footprinted.fill_null(False),
+            gpc_level=share("gpcs_kept", "gpcs", own),
+            non_cpg_level=share("unconverted", "controls", own),
         )
     )
 

@@ -11,12 +11,15 @@ from bisulfy.calling.calls import (
     Calls,
     CycleCalls,
 )
+from bisulfy.calling.cytosine_calls import CytosineCalls
+from bisulfy.calling.cytosine_counts import CytosineCounter
 from bisulfy.calling.differences import difference_keys
 from bisulfy.calling.epialleles import patternless_keys
+from bisulfy.calling.filing import FiledRun
 from bisulfy.calling.local_losses import is_lost, loss_keys
 from bisulfy.calling.molecule_rows import MoleculeRows, PackedRows
 from bisulfy.calling.patterns import PatternCounter, pattern_keys
-from bisulfy.calling.site_counts import FiledRun, SiteCounter
+from bisulfy.calling.site_counts import SiteCounter
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Alignments, Fate
 from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED, Chemistry
@@ -34,6 +37,7 @@ class Counts(NamedTuple):
     """Arrays whose first axis is the sample, except that of `pools`, which is the source.
 
     `cycles` is by `CycleCalls.cycles` and state, and `inserts` by the length of a used pair.
+    A sample is `lacking_gpcs` if those of any of its reads were not called.
 
     In `amplicons`, the control cytosines are from before the conversion filter, or `used_`.
     `dropped` reads failed a filter, and are also `lost` unless they are wholly unconverted.
@@ -43,6 +47,7 @@ class Counts(NamedTuple):
     fates: Ints
     cycles: Ints
     inserts: Ints
+    lacking_gpcs: Ints
     amplicons: Records
     pools: Records
 
@@ -53,6 +58,7 @@ class Counts(NamedTuple):
             np.zeros((samples, len(Fate)), np.int64),
             np.zeros((samples, 2 * MAX_CYCLE, 3), np.int64),
             np.zeros((samples, MAX_INSERT_SIZE + 1), np.int64),
+            np.zeros(samples, np.int64),
             records(
                 (samples, len(index.amplicons)),
                 f"top bottom copies columns {calls} "
@@ -70,6 +76,7 @@ class PackedTally(NamedTuple):
     places: list[Ints]
     values: list[Ints]
     runs: list[FiledRun]
+    cytosines: list[FiledRun]
     patterns: PatternCounter
     differences: PatternCounter
     losses: PatternCounter
@@ -86,19 +93,22 @@ class Tally:
     ) -> None:
         self.counts = Counts.zeros(run, index)
         self.sites = SiteCounter(len(run.samples), len(index.cpgs), scratch, survey)
+        self.cytosines = CytosineCounter(len(index.panel.bases), scratch)
         self.patterns = PatternCounter.of(index, scratch)
         self.differences = PatternCounter(2, scratch)
         self.losses = PatternCounter(1, scratch)
         is_long = index.amplicons["cpgs"] > index.amplicons["pattern_cpgs"]
         self.patternless = PatternCounter(3, scratch) if is_long.any() and not survey else None
-        self.rows = MoleculeRows(index, scratch, options.molecules)
+        self.rows = MoleculeRows(index, scratch, options, survey)
         self.profiles: dict[int, Profile] = {}
         self.run, self.index, self._survey = run, index, survey
         self._locks = {part: threading.Lock() for part in ("totals", "patterns", "reads", "pools")}
 
-    def add(self, molecules: Records, calls: Calls) -> None:
+    def add(self, molecules: Records, calls: Calls, cytosines: CytosineCalls | None) -> None:
         """Count a batch of molecules, which have their final fates."""
         self.sites.add(molecules, calls)
+        if cytosines:
+            self.cytosines.add(molecules, cytosines)
         with self._locks["totals"]:
             _count_molecules(molecules, calls, self.counts)
         if not self._survey:
@@ -109,7 +119,7 @@ class Tally:
             keys = patternless_keys(molecules, calls, self.index)
             with self._locks["patterns"]:
                 self.patternless.add(keys)
-        self.rows.add_molecules(molecules, calls)
+        self.rows.add_molecules(molecules, calls, cytosines)
 
     def add_reads(
         self,
@@ -147,6 +157,7 @@ class Tally:
             places,
             values,
             self.sites.pack(),
+            self.cytosines.pack(),
             self.patterns,
             self.differences,
             self.losses,
@@ -159,6 +170,7 @@ class Tally:
         for array, places, values in zip(self._flat(), *other[:2], strict=True):
             array[places] += values
         self.sites.absorb(other.runs)
+        self.cytosines.absorb(other.cytosines)
         self.patterns.absorb(other.patterns)
         self.differences.absorb(other.differences)
         self.losses.absorb(other.losses)

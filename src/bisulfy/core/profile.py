@@ -45,7 +45,8 @@ class Profile(NamedTuple):
     converted strand's A and G that are misread, and `false_cytosines` that of its T which are
     read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is a BAM of
     version 0.1.0, whose molecules need no correction. A library that `favours_cwg` keeps the
-    cytosines of CAG and CTG far more often than others, as plants and neurons do.
+    cytosines of CAG and CTG far more often than others, as plants and neurons do. One is
+    `footprinted` if any of its samples has methylated GpCs.
 
     The last two are of TAPS. A read may be of `either_strand`, whichever way it runs, as in a PCR
     product. A library that `lacks_cytosines` has the letters that bisulfite leaves.
@@ -60,5 +61,6 @@ class Profile(NamedTuple):
     seeks_copies: bool = False
     final: bool = False
     favours_cwg: bool = False
+    footprinted: bool = False
     either_strand: bool = False
     lacks_cytosines: bool = False

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from bisulfy.calling.calls import Calls
+from bisulfy.calling.footprints import show_footprints
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import (
     CHEMISTRIES,
@@ -183,6 +184,8 @@ class Profiler(Generic[Held]):
             if profile.either_strand and options.contexts and len(records):
                 problem = "has TAPS reads that may be of either strand, as a PCR product's are"
                 raise InputError(self._path, f"{problem}, and give only CpGs; leave out --contexts")
+        if not profile.either_strand:
+            profile = profile._replace(footprinted=show_footprints(records))
         if kind != LibraryKind.AMPLICON:
             panel, chemistry = self._index.panel.bases, CHEMISTRIES[options.chemistry]
             profile = profile._replace(favours_cwg=_favours_cwg(called, panel, chemistry))

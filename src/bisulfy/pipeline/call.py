@@ -1,5 +1,6 @@
 """`call`: from raw or aligned reads to each CpG's methylation and each sample's verdict."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,6 +11,8 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from bisulfy.calling.alignment_text import describe_alignments
+from bisulfy.calling.cytosines import lacks_gpcs
+from bisulfy.calling.sites import flag_failed
 from bisulfy.calling.tables import tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
@@ -32,6 +35,7 @@ from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.stages import Stages
 from bisulfy.qc.assessment import assess
 from bisulfy.qc.summary import describe_calls
+from bisulfy.qc.verdicts import FAIL
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.long_table import whole
 from bisulfy.results.tables import (
@@ -39,6 +43,7 @@ from bisulfy.results.tables import (
     AMPLICONS,
     CALIBRATION,
     CYCLES,
+    CYTOSINES,
     DISTRIBUTIONS,
     EPIALLELES,
     LOLLIPOPS,
@@ -49,15 +54,19 @@ from bisulfy.results.tables import (
     SAMPLES,
     SITES,
 )
+from bisulfy.targets.contexts import IN_GCH
 from bisulfy.targets.panel import Targets
 
 STEP = "call"
+
+log = logging.getLogger(__name__)
 
 
 class CallResult(Result):
     """The tables of `call`."""
 
     sites = View(SITES)
+    cytosines = View(CYTOSINES)
     samples = View(SAMPLES)
     amplicons = View(AMPLICONS)
     patterns = View(PATTERNS)
@@ -134,9 +143,15 @@ def call_inputs(
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
         tally = _count(job, threads, scheduler)
-        tables, sites, molecules, called_cpgs = tabulate(tally, targets, options, variants, scratch)
+        if lacks_gpcs(tally, targets, options):
+            tally = _count_with_gpcs(job, threads, scheduler) or tally
+        tabulated = tabulate(tally, targets, options, variants, scratch)
+    tables, sites, molecules, cytosines, called_cpgs = tabulated
     assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
     results = {SITES: sites, **tables, **assessed}
+    if cytosines is not None:
+        failed = whole(assessed[SAMPLES]).filter(status=FAIL)["sample"].to_list()
+        results[CYTOSINES] = cytosines.changed(partial(flag_failed, failed=failed))
     if molecules is not None:
         results[MOLECULES] = molecules
 
@@ -161,6 +176,15 @@ def _scratch(folder: ResultFolder | None) -> Iterator[Path]:
     else:
         with TemporaryDirectory(prefix="bisulfy-") as path:
             yield Path(path)
+
+
+def _count_with_gpcs(job: Job, threads: int, scheduler: str | None) -> Tally | None:
+    """Count a run again, as the first reads of a file did not show that it is footprinted."""
+    if any(map(job.pipes, range(len(job.aligned)))):
+        log.warning("A sample proved late to be footprinted. For its GpCs, give --contexts GCH.")
+        return None
+    job.stages.contexts |= IN_GCH
+    return _count(job, threads, scheduler)
 
 
 def _count(job: Job, threads: int, scheduler: str | None) -> Tally:

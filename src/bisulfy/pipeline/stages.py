@@ -12,6 +12,7 @@ from bisulfy.align.realign import realign
 from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_cycles, call_molecules
+from bisulfy.calling.cytosine_calls import CytosineCalls, call_cytosines
 from bisulfy.calling.tally import PackedTally, Tally
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import NO_STRINGS, Alignments, Fate, Reads, Strings
@@ -27,6 +28,7 @@ from bisulfy.molecules.rows import build_molecules
 from bisulfy.options.call import CallOptions
 from bisulfy.prepare.pools import pool_splitters
 from bisulfy.prepare.umis import NO_UMI, Umis, find_umis
+from bisulfy.targets.contexts import IN_GCH, context_bits
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
 
@@ -87,6 +89,7 @@ class Stages:
     def __init__(self, run: Run, targets: Targets, options: CallOptions, scratch: Path) -> None:
         self.run, self.targets, self.options, self.scratch = run, targets, options, scratch
         self.chemistry, self.index = CHEMISTRIES[options.chemistry], SiteIndex.of(targets)
+        self.contexts = context_bits(options.contexts)
         self.bams = BamWriter(run, targets.contig_lengths, scratch) if options.bam else None
         self._seeds: AlignmentIndex | None = None
         self._splitters = pool_splitters(run, options.barcode_errors)
@@ -110,7 +113,7 @@ class Stages:
         for called in parts:
             collapse_copies(called, self.index.panel)
             molecules = called.molecules.records
-            tally.add(molecules, called.calls)
+            tally.add(molecules, called.calls, called.carried(CytosineCalls))
             if self.bams:
                 self.bams.flag_copies(molecules["number"][molecules["fate"] == Fate.DUPLICATE])
 
@@ -192,6 +195,7 @@ class Stages:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
         as_sequenced, aligned = aligned.alignments, self._on_own_strands(aligned, profile)
         called = self._molecules(aligned, profile)
+        called = self._with_cytosines(aligned.alignments, called, profile, totals.tally)
         cycles = call_cycles(aligned.alignments, called.molecules, self.index, self.chemistry)
         totals.tally.add_reads(aligned.alignments, *called, cycles, self.chemistry)
         if self.bams:
@@ -201,4 +205,18 @@ class Stages:
             waiting = seeks_copies(called.molecules.records)
             totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))
             called = called.take(np.flatnonzero(~waiting))
-        totals.tally.add(called.molecules.records, called.calls)
+        totals.tally.add(called.molecules.records, called.calls, called.carried(CytosineCalls))
+
+    def _with_cytosines(
+        self, alignments: Alignments, called: CalledMolecules, profile: Profile, tally: Tally
+    ) -> CalledMolecules:
+        contexts = self.contexts | IN_GCH * profile.footprinted
+        if contexts & IN_GCH:
+            tally.rows.spells_gpcs = True
+        else:
+            tally.counts.lacking_gpcs[called.molecules.records["sample"]] = 1
+        if not contexts:
+            return called
+        return called.carrying(
+            call_cytosines(alignments, called.molecules, self.index.panel, self.chemistry, contexts)
+        )

@@ -9,7 +9,7 @@ from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
 from bisulfy.results.long_table import Rows, whole
-from bisulfy.results.tables import POOLS, SAMPLES, Table
+from bisulfy.results.tables import CYTOSINES, POOLS, SAMPLES, Table
 
 _SAMPLES_SHOWN = 3
 _NOTABLE_ERROR_RATE = 0.01
@@ -21,6 +21,7 @@ def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
     """Say what became of the reads, what the libraries are, and which samples need a look."""
     samples = whole(tables[SAMPLES])
     lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
+    lines += _other_contexts(samples) if CYTOSINES in tables else []
     lines += _verdicts(samples)
     if POOLS in tables:
         pool = whole(tables[POOLS]).drop("pool").sum().row(0, named=True)
@@ -81,6 +82,22 @@ def _depth(called: int, samples: pl.DataFrame) -> str:
     return (
         f"CpGs: {called:,} called, at a median depth of {depth or 0:,.0f}; conversion {converted}."
     )
+
+
+def _other_contexts(samples: pl.DataFrame) -> list[str]:
+    """Give the samples' median levels, and GpC's highest: footprinted samples have controls."""
+    chg, chh, conversion = samples.select(pl.median("chg_level", "chh_level", "conversion")).row(0)
+    levels = {"CHG": chg, "CHH": chh}
+    if chg is None and chh is None:
+        levels = {"GpC up to" if len(samples) > 1 else "GpC": samples["gpc_level"].max()}
+    shown = [f"{name} {level:.1%}" for name, level in levels.items() if level is not None]
+    lines = [f"Other cytosines: {', '.join(shown)} methylated."] if shown else []
+    if len(shown) == 2 and conversion is None:
+        lines.append(
+            "Conversion is not measured, as no context is left for it. Name an unmethylated "
+            "sequence, such as lambda or the chloroplast, with --conversion-control."
+        )
+    return lines
 
 
 def _verdicts(samples: pl.DataFrame) -> list[str]:

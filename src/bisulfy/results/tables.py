@@ -37,6 +37,7 @@ _OF_SAMPLE = (
     | columns(int, "mixed_traces")
     | columns(str, "favours_cwg lacks_cytosines")
 )
+_OUTSIDE_CPG = columns(float, "non_cpg_level chg_level chh_level")
 _OF_AMPLICON = columns(int, "methylated unmethylated") | columns(str, "flags")
 
 
@@ -70,8 +71,9 @@ class Table:
                 shown.write_csv(file, separator="\t", include_header=not number)
 
     def to_pandas(self, rows: Rows) -> "pd.DataFrame":
-        text = [name for name, kind in self.columns.items() if kind is str]
-        return self.publish(whole(rows)).with_columns(pl.col(text).cast(pl.String)).to_pandas()
+        shown = self.publish(whole(rows))
+        text = [name for name in shown.columns if self.columns.get(name) is str]
+        return shown.with_columns(pl.col(text).cast(pl.String)).to_pandas()
 
 
 def _without_noise(name: str, kind: type) -> pl.Expr:
@@ -109,8 +111,9 @@ SAMPLES = Table(
     | dict.fromkeys(["reads", *FATE_COLUMNS], int)
     | _PROFILE
     | _COVERAGE
-    | _OF_SAMPLE,
-    added=[*_PROFILE, *_COVERAGE, *_OF_SAMPLE],
+    | _OF_SAMPLE
+    | _OUTSIDE_CPG,
+    added=[*_PROFILE, *_COVERAGE, *_OF_SAMPLE, *_OUTSIDE_CPG],
 )
 AMPLICONS = Table(
     "amplicons.tsv",
@@ -165,7 +168,9 @@ MOLECULES = Table(
     | columns(int, "methylated unmethylated")
     | columns(str, "contig")
     | columns(int, "start end")
-    | columns(str, "note"),
+    | columns(str, "note gpc_pattern"),
+    added=["gpc_pattern"],
+    optional=["gpc_pattern"],
 )
 # Up to so many reads, a run gets `MOLECULES` unasked, and its alignments as text.
 MOST_UNASKED_READS, MOST_DRAWN_READS = 10_000, 500

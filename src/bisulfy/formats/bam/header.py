@@ -100,6 +100,7 @@ def _as_json(profile: Profile) -> str:
         "final": profile.final,
         "favours_cwg": profile.favours_cwg,
         "either_strand": profile.either_strand,
+        "footprinted": profile.footprinted,
     }
     return json.dumps(described, separators=(",", ":"))
 
@@ -116,4 +117,5 @@ def _from_json(text: str) -> Profile:
         final=bool(described["final"]),
         favours_cwg=bool(described["favours_cwg"]),
         either_strand=bool(described.get("either_strand")),
+        footprinted=bool(described.get("footprinted")),
     )
