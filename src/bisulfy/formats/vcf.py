@@ -1,11 +1,11 @@
-"""Reads which bases of the reference known variants change."""
+"""Reads which bases of the reference known variants change, and into what."""
 
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Protocol
@@ -15,6 +15,7 @@ import pysam
 
 from bisulfy.core.arrays import Ints, StrPath
 from bisulfy.core.errors import InputError
+from bisulfy.core.variant_bases import pack_bases, shared_length
 from bisulfy.formats.bam.hts import quiet_and_offline
 from bisulfy.formats.contigs import Excerpts, contig_key, match_contigs
 from bisulfy.formats.text import check_file, open_text
@@ -33,11 +34,12 @@ class PlacedBases(Protocol):
     def bases(self) -> bytes | memoryview: ...
 
 
-def read_variant_spans(
+def read_variants(
     path: StrPath, contigs: Collection[str], loci: Sequence[PlacedBases] = ()
 ) -> dict[str, Ints]:
-    """Give for each contig the 0-based, half-open spans that variants change, as sorted rows.
+    """Give for each contig a sorted row for each change: its start, end, length and bases.
 
+    The 0-based, half-open span is replaced by so many bases, which `pack_bases` has packed.
     An insertion is an empty span, so the CpG at `c` is destroyed if `start < c + 2 and end > c`.
     If `contigs` gives lengths, variants are also placed on contigs named like `chr17:100-400`.
     With `loci`, an indexed file is read only there.
@@ -46,13 +48,13 @@ def read_variant_spans(
     edges: dict[str, array[int]] = defaultdict(lambda: array("q"))
     with _opened(path) as vcf:
         for record in _near(vcf, loci, excerpts) if vcf.index and loci else vcf:
-            edges[record.contig].extend(chain.from_iterable(_changed_spans(record)))
+            edges[record.contig].extend(chain.from_iterable(_changes(record)))
         spans = {
-            name: np.unique(np.array(edges[name], np.int64).reshape(-1, 2), axis=0)
+            name: np.unique(np.array(edges[name], np.int64).reshape(-1, 4), axis=0)
             for name in map(str, vcf.header.contigs)
         }
     placed = {
-        excerpt: rows[(rows[:, 0] < end) & (rows[:, 1] > start)].clip(start, end) - start
+        excerpt: _cut(rows, start, end)
         for name, rows in spans.items()
         for excerpt, start, end in excerpts.on(name)
     }
@@ -60,6 +62,12 @@ def read_variant_spans(
         return placed
     names = match_contigs(spans, contigs, path, missing_ok=True)
     return placed | {known: spans[name] for name, known in names.items()}
+
+
+def _cut(rows: Ints, start: int, end: int) -> Ints:
+    rows = rows[(rows[:, 0] < end) & (rows[:, 1] > start)]
+    rows[:, :2] = rows[:, :2].clip(start, end) - start
+    return rows
 
 
 @contextmanager
@@ -100,7 +108,7 @@ def _near(
             yield from vcf.fetch(name, start, end)
 
 
-def _changed_spans(record: pysam.VariantRecord) -> Iterator[tuple[int, int]]:
+def _changes(record: pysam.VariantRecord) -> Iterator[tuple[int, int, int, int]]:
     if any(name != "PASS" for name in record.filter):
         return
     reference, *others = (allele.upper() for allele in record.alleles or [""])
@@ -110,19 +118,15 @@ def _changed_spans(record: pysam.VariantRecord) -> Iterator[tuple[int, int]]:
         if carried and index not in carried:
             continue
         if allele.startswith("<DEL"):
-            yield record.start + 1, record.stop
+            yield record.start + 1, record.stop, 0, 0
         elif allele.isalpha():
-            for start, end in _differences(reference, allele):
-                yield record.start + start, record.start + end
+            for start, end, bases in _differences(reference, allele):
+                yield record.start + start, record.start + end, len(bases), pack_bases(bases)
 
 
-def _differences(reference: str, allele: str) -> list[tuple[int, int]]:
+def _differences(reference: str, allele: str) -> list[tuple[int, int, str]]:
     if len(reference) == len(allele):
-        return [(i, i + 1) for i, base in enumerate(reference) if base != allele[i]]
-    start = _shared_length(reference, allele)
-    tail = _shared_length(reference[start:][::-1], allele[start:][::-1])
-    return [(start, len(reference) - tail)]
-
-
-def _shared_length(first: str, second: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))
+        return [(i, i + 1, base) for i, base in enumerate(allele) if base != reference[i]]
+    start = shared_length(reference, allele)
+    tail = shared_length(reference[start:][::-1], allele[start:][::-1])
+    return [(start, len(reference) - tail, allele[start : len(allele) - tail])]

@@ -1,0 +1,183 @@
+"""Gives molecules their alleles, and tells at which candidates a sample is heterozygous."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bisulfy.calling.alleles.candidates import FOLDED, Candidates, name_indels, name_snps
+from bisulfy.calling.alleles.haplotypes import GAP, READ_EDGE, SUBSTITUTION, UNKNOWN, Haplotypes
+from bisulfy.calling.alleles.pileup import Pileup
+from bisulfy.calling.alleles.store import Stretch
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
+from bisulfy.core.chemistry import Chemistry
+from bisulfy.core.indexing import count_up_to
+from bisulfy.core.jit import inlined_step, kernel
+
+# What a molecule may show beside the alleles 0 and 1: something else, or nothing.
+NEITHER, _SILENT = 2, 3
+LINK = np.dtype(
+    [("molecule", np.int32), ("variant", np.int32), ("allele", np.int8), ("firm", np.int8)],
+    align=True,
+)
+
+
+class _Demand(NamedTuple):
+    """What the rarer allele needs: molecules, their share, and log odds against being errors."""
+
+    molecules: int
+    share: float
+    log_odds: float
+
+
+_TO_FIND, _TO_CONFIRM = _Demand(3, 0.2, np.log(1e5)), _Demand(2, 0.05, np.log(1e2))
+# Errors are taken to be at least this common. A known allele must be that many times commoner.
+_LEAST_ERROR_RATE, _TIMES_ERRORS = 0.003, 5
+# An instrument miscounts runs of one base if it makes this many stray gaps for each base.
+_MISCOUNTING = 0.002
+_MOST_NEITHER, _LEAST_FIRM = 0.2, 1 / 3
+# An allele is an artefact if a strand or direction has under this part of its due of molecules,
+# where that many are due.
+_LEAST_OF_DUE, _TELLING_DUE = 0.25, 8
+# The few reads that stray onto the wrong strand of a deep amplicon must not decide anything.
+_LEAST_OF_DEPTH = 0.01
+# A gap may be put this far outside its repeat where there are errors beside it.
+_GAP_SLACK = 2
+
+
+def heterozygous_variants(
+    stretch: Stretch, pileup: Pileup, reference: Bytes, known: Ints, chemistry: Chemistry
+) -> Candidates | None:
+    """Give the variants of the pileup at which the sample has two alleles, if it has any."""
+    lenient = _TO_CONFIRM if len(known) else _TO_FIND
+    substituted, gapped = (
+        pileup.common(counts, 1 if counts is pileup.gaps and len(known) else 2, lenient.share / 2)
+        for counts in (pileup.substitutions, pileup.gaps)
+    )
+    if not len(substituted) and not len(gapped):
+        return None
+    bases = max(pileup.depth.sum(), 1)
+    gaps = pileup.gaps.sum() - pileup.gaps[:, gapped - pileup.start].sum()
+    error_rate = max((pileup.substitutions.sum() + gaps) / bases, _LEAST_ERROR_RATE)
+    seen = pileup.seen_at(stretch, substituted, gapped)
+    snps = name_snps(seen, pileup, reference, known, chemistry)
+    indels = name_indels(seen, reference, known, gaps > _MISCOUNTING * bases)
+    candidates = Candidates._make(map(np.concatenate, zip(snps, indels, strict=True)))
+    if not len(candidates.variants):
+        return None
+    candidates = candidates.select(candidates.variants["start"].argsort(kind="stable"))
+
+    variants = candidates.variants
+    counts = np.zeros((len(variants), 4, NEITHER + 1, 2), np.int64)
+    for piece in stretch:
+        links = link(piece, variants)
+        kinds = (2 * piece.spans["strand"] + piece.spans["reverse"])[links["molecule"]]
+        cells = np.ravel_multi_index(
+            (links["variant"], kinds, links["allele"], links["firm"]), counts.shape
+        )
+        counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
+    depth = pileup.depth_at(variants["position"]).sum(axis=0)
+    chosen = np.flatnonzero(_are_heterozygous(variants, counts, depth, error_rate))
+    # A position names one variant.
+    _, firsts = np.unique(variants["position"][chosen], return_index=True)
+    return candidates.select(np.sort(chosen[firsts])) if len(chosen) else None
+
+
+def _are_heterozygous(variants: Records, counts: Ints, depth: Ints, error_rate: float) -> Bools:
+    """`counts` is by variant, strand and direction, allele, and whether the evidence is firm."""
+    by_kind, firm = counts.sum(axis=3)[..., :NEITHER], counts[:, :, :NEITHER, 1].sum(axis=1)
+    alleles, neither = by_kind.sum(axis=1), counts[:, :, NEITHER].sum(axis=(1, 2))
+    rarer, total = alleles.min(axis=1), alleles.sum(axis=1).clip(1)
+    share = (rarer / total).clip(1e-9)
+    error_rate = min(error_rate, 0.5)
+    log_odds = rarer * np.log(share / error_rate) + (total - rarer) * np.log(
+        (1 - share) / (1 - error_rate)
+    )
+
+    def meets(demand: _Demand, least_share: float) -> Bools:
+        met: Bools = (
+            (rarer >= demand.molecules) & (share >= least_share) & (log_odds >= demand.log_odds)
+        )
+        return met
+
+    due = by_kind.sum(axis=2, keepdims=True) * (alleles / total[:, None])[:, None]
+    is_lopsided = ((due >= _TELLING_DUE) & (by_kind < _LEAST_OF_DUE * due)).any(axis=(1, 2))
+    found = meets(_TO_FIND, max(_TO_FIND.share, 2 * error_rate))
+    confirmed = found | ~variants["slippery"] & meets(
+        _TO_CONFIRM, max(_TO_CONFIRM.share, _TIMES_ERRORS * error_rate)
+    )
+    found &= ~is_lopsided & (neither <= _MOST_NEITHER * (total + neither))
+    found &= (firm >= _LEAST_FIRM * alleles).all(axis=1)
+    return np.where(variants["known"], confirmed, found) & np.asarray(
+        rarer >= _LEAST_OF_DEPTH * depth
+    )
+
+
+def link(haplotypes: Haplotypes, variants: Records) -> Records:
+    """Give a `LINK` for each molecule and variant that it shows. Variants go by their `start`."""
+    starts = np.ascontiguousarray(variants["start"])
+    # The first pass only counts.
+    links = np.empty(_link(haplotypes, variants, starts, np.empty(0, LINK)), LINK)
+    return links[: _link(haplotypes, variants, starts, links)]
+
+
+@kernel
+def _link(haplotypes: Haplotypes, variants: Records, starts: Ints, links: Records) -> int:
+    count = end = 0
+    for m, span in enumerate(haplotypes.spans):
+        own, end = haplotypes.differences[end:][: span["differences"]], end + span["differences"]
+        start, strand = span["start"], span["strand"]
+        first, beyond = (
+            count_up_to(starts, start - 1),
+            count_up_to(starts, start + span["length"] - 1),
+        )
+        if not len(links):
+            count += beyond - first
+            continue
+        for v in range(first, beyond):
+            if not variants[v]["strands"] >> strand & 1:
+                continue
+            if variants[v]["growth"]:
+                allele, firm = _indel_allele(own, variants, v, start, span["length"])
+            else:
+                allele, firm = _snp_allele(own, variants, v, start, strand)
+            if allele != _SILENT:
+                made, count = links[count], count + 1
+                made["molecule"], made["variant"], made["allele"], made["firm"] = m, v, allele, firm
+    return count
+
+
+@inlined_step
+def _snp_allele(
+    own: Records, variants: Records, v: int, origin: int, strand: int
+) -> tuple[int, bool]:
+    snp = variants[v]
+    column, base, firm = snp["start"] - origin, np.int64(snp["reference"]), True
+    for difference in own:
+        if difference["start"] <= column < difference["end"]:
+            if difference["kind"] != SUBSTITUTION:
+                return _SILENT, False
+            base, firm = np.int64(difference["bases"]), difference["firm"] != 0
+    if FOLDED[strand, base] == FOLDED[strand, snp["first"]]:
+        return 0, firm
+    return (1 if FOLDED[strand, base] == FOLDED[strand, snp["second"]] else NEITHER), firm
+
+
+@inlined_step
+def _indel_allele(
+    own: Records, variants: Records, v: int, origin: int, length: int
+) -> tuple[int, bool]:
+    """Go by the length of the indel's repeat, in a molecule that is read well past its ends."""
+    indel = variants[v]
+    start, end, growth, firm = indel["start"] - origin, indel["end"] - origin, 0, True
+    if start < READ_EDGE or end + READ_EDGE > length:
+        return _SILENT, False
+    for difference in own:
+        distance = max(difference["start"] - end, start - difference["end"])
+        if difference["kind"] == UNKNOWN and distance < READ_EDGE:
+            return _SILENT, False
+        if difference["kind"] == GAP and distance <= _GAP_SLACK:
+            growth, firm = growth + difference["growth"], firm and difference["firm"] != 0
+    # A long indel is still told apart when a read has a base too many or too few.
+    if 3 * abs(growth) < abs(indel["growth"]):
+        return 0, True
+    return (1 if 3 * abs(growth - indel["growth"]) < abs(indel["growth"]) else NEITHER), firm
