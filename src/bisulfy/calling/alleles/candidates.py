@@ -16,7 +16,7 @@ import numpy as np
 
 from bisulfy.calling.alleles.haplotypes import GAP, MAX_GROWTH, SUBSTITUTION
 from bisulfy.calling.alleles.pileup import Pileup
-from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import LETTERS, UNMETHYLATED, Chemistry
 from bisulfy.core.dna import BASES, CODE, Strand, as_array
 from bisulfy.core.variant_bases import shared_length, unpack_bases
@@ -126,6 +126,17 @@ def name_snps(
         unseen = may_be_converted & (read[:, 1 - strand, converted] == 0)
         notes[(pairs == converted) & ~is_sure & unseen[:, None]] = _doubt(strand)
     return Candidates(variants, np.array([*BASES], object)[pairs], notes)
+
+
+def may_be_conversion(snps: Records, reference: Bytes) -> Bools:
+    """Tell which SNPs are from C to T in a CpG, on either strand. The CpG may be a new one."""
+    converted = np.zeros(len(snps), bool)
+    for strand, letters in enumerate(LETTERS):
+        guanine, partners = CODE[letters.guanine], snps["position"] + 1 - 2 * strand
+        gaining = snps["position"][(snps["first"] == guanine) | (snps["second"] == guanine)]
+        in_cpg = (reference[partners] == letters.guanine) | np.isin(partners, gaining)
+        converted |= in_cpg & (snps["strands"] >> strand & 1 == 0)
+    return converted
 
 
 class _Indel(NamedTuple):

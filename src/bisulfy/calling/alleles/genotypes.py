@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bisulfy.calling.alleles.candidates import FOLDED, Candidates, name_indels, name_snps
+from bisulfy.calling.alleles.candidates import (
+    FOLDED,
+    Candidates,
+    may_be_conversion,
+    name_indels,
+    name_snps,
+)
 from bisulfy.calling.alleles.haplotypes import GAP, READ_EDGE, SUBSTITUTION, UNKNOWN, Haplotypes
 from bisulfy.calling.alleles.pileup import Pileup
 from bisulfy.calling.alleles.store import Stretch
@@ -45,9 +51,17 @@ _GAP_SLACK = 2
 
 
 def heterozygous_variants(
-    stretch: Stretch, pileup: Pileup, reference: Bytes, known: Ints, chemistry: Chemistry
+    stretch: Stretch,
+    pileup: Pileup,
+    reference: Bytes,
+    known: Ints,
+    chemistry: Chemistry,
+    either_strand: bool,
 ) -> Candidates | None:
-    """Give the variants of the pileup at which the sample has two alleles, if it has any."""
+    """Give the variants of the pileup at which the sample has two alleles, if it has any.
+
+    `either_strand` is as in `Profile`.
+    """
     lenient = _TO_CONFIRM if len(known) else _TO_FIND
     substituted, gapped = (
         pileup.common(counts, 1 if counts is pileup.gaps and len(known) else 2, lenient.share / 2)
@@ -60,6 +74,8 @@ def heterozygous_variants(
     error_rate = max((pileup.substitutions.sum() + gaps) / bases, _LEAST_ERROR_RATE)
     seen = pileup.seen_at(stretch, substituted, gapped)
     snps = name_snps(seen, pileup, reference, known, chemistry)
+    if either_strand:
+        snps = snps.select(np.flatnonzero(~may_be_conversion(snps.variants, reference)))
     indels = name_indels(seen, reference, known, gaps > _MISCOUNTING * bases)
     candidates = Candidates._make(map(np.concatenate, zip(snps, indels, strict=True)))
     if not len(candidates.variants):

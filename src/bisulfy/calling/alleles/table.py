@@ -37,6 +37,12 @@ class AlleleTable:
         self._amplicons = np.array(
             [None if targets.survey else a.name for a in targets.amplicons], object
         )
+        self._of_either_strand = {
+            member.sample
+            for source, profile in tally.profiles.items()
+            for member in tally.run.sources[source].members
+            if profile.either_strand
+        }
         self._flagged = [np.empty(0, np.int64)]
 
     def leave_out(self, sites: pl.DataFrame) -> None:
@@ -63,7 +69,14 @@ class AlleleTable:
         pileup = Pileup.of(stretch, panel)
         window = [pileup.start, pileup.start + pileup.depth.shape[1]]
         known = self._known[slice(*self._known[:, 0].searchsorted(window))]
-        found = heterozygous_variants(stretch, pileup, panel.bases, known, self._chemistry)
+        found = heterozygous_variants(
+            stretch,
+            pileup,
+            panel.bases,
+            known,
+            self._chemistry,
+            stretch.sample in self._of_either_strand,
+        )
         if found is None:
             return None
         first, (flagged,) = stretch.sample * len(cpgs), self._flagged
