@@ -6,7 +6,7 @@ import pytest
 
 from bisulfy.core.errors import InputError
 from bisulfy.formats.bam.hts import open_hts
-from bisulfy.formats.vcf import read_variant_spans
+from bisulfy.formats.vcf import read_variants
 
 
 def settings():
@@ -30,7 +30,7 @@ def test_the_last_file_to_close_puts_the_settings_back(tmp_path, monkeypatch, se
         second.enter_context(open_hts(sam))
         first.close()
         with pytest.raises(InputError):
-            read_variant_spans(sam, ["a"])
+            read_variants(sam, ["a"])
         assert settings() == (0, os.devnull)
     assert settings() == before
 

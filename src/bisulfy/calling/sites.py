@@ -107,7 +107,7 @@ def known_flags(
     for contig, (first, end) in zip(targets.contig_lengths, pairwise(bounds), strict=True):
         if contig in variants:
             _, positions = panel.in_contigs(index.cpgs[first:end])
-            flags[first:end] |= np.uint8(Flag.VARIANT) * _touches(positions, *variants[contig].T)
+            flags[first:end] |= np.uint8(Flag.VARIANT) * touches(positions, *variants[contig].T)
     return flags
 
 
@@ -205,7 +205,7 @@ def _is_footprinted(depths: Ints, panel: Bytes, columns: Ints) -> Bools:
     return np.asarray(((depths > 0) & np.isin(before, [C, G])).any(axis=0))
 
 
-def _touches(cpgs: Ints, starts: Ints, ends: Ints) -> Bools:
+def touches(cpgs: Ints, starts: Ints, ends: Ints) -> Bools:
     """Tell which CpGs overlap any of the spans."""
     begun = np.searchsorted(np.sort(starts), cpgs + 2)
     return begun > np.searchsorted(np.sort(ends), cpgs, "right")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from bisulfy.calling.alleles.table import AlleleTable
 from bisulfy.calling.amplicons import AmpliconTables, frame_of
 from bisulfy.calling.calls import MAX_CYCLE
 from bisulfy.calling.cytosines import tabulate_cytosines
@@ -52,7 +53,12 @@ class Tabulated(NamedTuple):
 
 
 def tabulate(
-    tally: Tally, targets: Targets, options: CallOptions, variants: Mapping[str, Ints], disk: Path
+    tally: Tally,
+    targets: Targets,
+    options: CallOptions,
+    variants: Mapping[str, Ints],
+    alleles: AlleleTable | None,
+    disk: Path,
 ) -> Tabulated:
     """Go once through the counts, a stretch at a time. A genome's sites go to the `disk` folder."""
     run, index, counts = tally.run, tally.index, tally.counts
@@ -75,6 +81,8 @@ def tabulate(
             flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()] | losses.flags(rows)
             rows = by_amplicon.add(rows.with_columns(flags=flags))
             distributions.add(rows)
+            if alleles:
+                alleles.leave_out(rows)
             yield condense_sites(rows, index, contig_names)
 
     sites = _by_sample(pieces(), run, disk) if targets.survey else pl.concat(pieces())

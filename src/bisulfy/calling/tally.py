@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bisulfy.calling.alleles.store import HaplotypeRun, HaplotypeStore
 from bisulfy.calling.calls import (
     MAX_CYCLE,
     Calls,
@@ -82,6 +83,7 @@ class PackedTally(NamedTuple):
     losses: PatternCounter
     patternless: PatternCounter | None
     rows: PackedRows
+    haplotypes: list[HaplotypeRun]
     profiles: dict[int, Profile]
 
 
@@ -100,6 +102,7 @@ class Tally:
         is_long = index.amplicons["cpgs"] > index.amplicons["pattern_cpgs"]
         self.patternless = PatternCounter(3, scratch) if is_long.any() and not survey else None
         self.rows = MoleculeRows(index, scratch, options, survey)
+        self.haplotypes = HaplotypeStore(scratch, wanted=options.alleles or not survey)
         self.profiles: dict[int, Profile] = {}
         self.run, self.index, self._survey = run, index, survey
         self._locks = {part: threading.Lock() for part in ("totals", "patterns", "reads", "pools")}
@@ -163,6 +166,7 @@ class Tally:
             self.losses,
             self.patternless,
             self.rows.pack(),
+            self.haplotypes.pack(),
             self.profiles,
         )
 
@@ -177,6 +181,7 @@ class Tally:
         if self.patternless and other.patternless:
             self.patternless.absorb(other.patternless)
         self.rows.absorb(other.rows)
+        self.haplotypes.absorb(other.haplotypes)
         self.profiles |= other.profiles
 
     def _flat(self) -> list[Ints]:

@@ -28,7 +28,12 @@ def call_parameters(command: Command) -> Command:
                 metavar="FILE",
                 help="A BED or table of the targets in REF, with or without their primers.",
             ),
-            click.option("--variants", type=PATH, metavar="VCF", help="Known variants to flag."),
+            click.option(
+                "--variants",
+                type=PATH,
+                metavar="VCF",
+                help="Known variants, to flag CpGs and tell alleles.",
+            ),
             force,
             threads,
             click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),

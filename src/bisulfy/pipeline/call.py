@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from bisulfy.calling.alignment_text import describe_alignments
+from bisulfy.calling.alleles.table import AlleleTable
 from bisulfy.calling.cytosines import lacks_gpcs
 from bisulfy.calling.sites import flag_failed
 from bisulfy.calling.tables import tabulate
@@ -40,6 +41,7 @@ from bisulfy.results.folder import ResultFolder
 from bisulfy.results.long_table import whole
 from bisulfy.results.tables import (
     ALIGNMENTS_NAME,
+    ALLELES,
     AMPLICONS,
     CALIBRATION,
     CYCLES,
@@ -73,6 +75,7 @@ class CallResult(Result):
     epialleles = View(EPIALLELES)
     lollipops = View(LOLLIPOPS)
     molecules = View(MOLECULES)
+    alleles = View(ALLELES)
     cycles = View(CYCLES)
     distributions = View(DISTRIBUTIONS)
     pools = View(POOLS)
@@ -133,22 +136,28 @@ def call_inputs(
     run = with_absolute_paths(inputs.run) if scheduler else inputs.run
     targets = prepare_targets(inputs, options, all(aligned))
     loaded(targets)
-    variants = {}
+    known = {}
     if inputs.variants is not None:
-        from bisulfy.formats.vcf import read_variant_spans
+        from bisulfy.formats.vcf import read_variants
 
-        variants = read_variant_spans(Path(inputs.variants), targets.contig_lengths, targets.loci)
-    variants = targets.with_coded_cpgs(variants)
+        known = read_variants(Path(inputs.variants), targets.contig_lengths, targets.loci)
+    variants = targets.with_coded_cpgs({contig: rows[:, :2] for contig, rows in known.items()})
 
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
         tally = _count(job, threads, scheduler)
         if lacks_gpcs(tally, targets, options):
             tally = _count_with_gpcs(job, threads, scheduler) or tally
-        tabulated = tabulate(tally, targets, options, variants, scratch)
+        alleles = (
+            AlleleTable(tally, targets, known, job.stages.chemistry)
+            if tally.haplotypes.wanted
+            else None
+        )
+        tabulated = tabulate(tally, targets, options, variants, alleles, scratch)
+        by_allele = {ALLELES: alleles.finish(scratch, threads)} if alleles else {}
     tables, sites, molecules, cytosines, called_cpgs = tabulated
     assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
-    results = {SITES: sites, **tables, **assessed}
+    results = {SITES: sites, **tables, **assessed, **by_allele}
     if cytosines is not None:
         failed = whole(assessed[SAMPLES]).filter(status=FAIL)["sample"].to_list()
         results[CYTOSINES] = cytosines.changed(partial(flag_failed, failed=failed))

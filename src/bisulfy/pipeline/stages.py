@@ -10,6 +10,7 @@ import numpy as np
 from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
 from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
+from bisulfy.calling.alleles.haplotypes import Differences, Haplotypes, find_differences
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_cycles, call_molecules
 from bisulfy.calling.cytosine_calls import CytosineCalls, call_cytosines
@@ -111,9 +112,14 @@ class Stages:
     def finish_bins(self, parts: Iterator[CalledMolecules], tally: Tally) -> None:
         """Count the molecules that have waited for their copies."""
         for called in parts:
+            # An allele goes with the calls of the very read that shows it, not with its family's.
+            haplotypes = _haplotypes(called)
             collapse_copies(called, self.index.panel)
             molecules = called.molecules.records
             tally.add(molecules, called.calls, called.carried(CytosineCalls))
+            if haplotypes:
+                used = np.flatnonzero(molecules["fate"] == Fate.USED)
+                tally.haplotypes.add(haplotypes.take(used))
             if self.bams:
                 self.bams.flag_copies(molecules["number"][molecules["fate"] == Fate.DUPLICATE])
 
@@ -201,11 +207,16 @@ class Stages:
         if self.bams:
             groups = self.bams.read_groups(aligned.batch.source)
             self.bams.add(bam_rows(as_sequenced, *called, self.index, self.chemistry, groups))
+        if totals.tally.haplotypes.wanted:
+            found = find_differences(aligned.alignments, called.molecules, self.index.panel)
+            called = called.carrying(found)
         if profile.seeks_copies:
             waiting = seeks_copies(called.molecules.records)
             totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))
             called = called.take(np.flatnonzero(~waiting))
         totals.tally.add(called.molecules.records, called.calls, called.carried(CytosineCalls))
+        if haplotypes := _haplotypes(called):
+            totals.tally.haplotypes.add(haplotypes)
 
     def _with_cytosines(
         self, alignments: Alignments, called: CalledMolecules, profile: Profile, tally: Tally
@@ -220,3 +231,8 @@ class Stages:
         return called.carrying(
             call_cytosines(alignments, called.molecules, self.index.panel, self.chemistry, contexts)
         )
+
+
+def _haplotypes(called: CalledMolecules) -> Haplotypes | None:
+    found = called.carried(Differences)
+    return Haplotypes.of(called.molecules.records, called.calls, found) if found else None

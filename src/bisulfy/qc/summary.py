@@ -5,11 +5,12 @@ from typing import Any
 
 import polars as pl
 
+from bisulfy.calling.alleles.summary import describe_alleles
 from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
 from bisulfy.results.long_table import Rows, whole
-from bisulfy.results.tables import CYTOSINES, POOLS, SAMPLES, Table
+from bisulfy.results.tables import ALLELES, CYTOSINES, POOLS, SAMPLES, Table
 
 _SAMPLES_SHOWN = 3
 _NOTABLE_ERROR_RATE = 0.01
@@ -22,6 +23,7 @@ def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
     samples = whole(tables[SAMPLES])
     lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
     lines += _other_contexts(samples) if CYTOSINES in tables else []
+    lines += describe_alleles(tables.get(ALLELES), len(samples))
     lines += _verdicts(samples)
     if POOLS in tables:
         pool = whole(tables[POOLS]).drop("pool").sum().row(0, named=True)
