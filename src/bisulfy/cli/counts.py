@@ -48,22 +48,27 @@ def label(reference: Path, counts: tuple[Path, ...], **arguments: Any) -> None:
     "--samples",
     type=PATH,
     metavar="SHEET",
-    help="A table of sample and group, to replace the groups that the run had.",
+    help="A table of sample and group or other columns, to replace or join those of the run.",
 )
 @options_from(CompareOptions)
 @force
 def compare(**arguments: Any) -> None:
-    """Compare groups of samples, at each amplicon and CpG.
+    """Compare samples by group or along a number, at amplicons, CpGs and regions.
 
-    Adds comparison.tsv to DIR, a folder written by `call` or `run`. Samples are the replicates;
-    controls, failed samples and flagged CpGs are left out.
+    Adds comparison.tsv to DIR, a folder written by `call`, `run` or `merge`. Samples are the
+    replicates; controls, failed samples and flagged CpGs are left out. One sample against one is
+    tested on its molecules.
 
     \b
-    Example:
+    Examples:
       bisulfy compare results --samples groups.csv --baseline normal
+      bisulfy compare results --adjust patient --regions promoters.bed
+      bisulfy compare results --by age --adjust batch --adjust sex
     """
-    click.echo(bisulfy.compare(**arguments))
-    click.echo("Wrote comparison.tsv; `bisulfy report` draws it.")
+    result = bisulfy.compare(**arguments)
+    click.echo(result)
+    written = " and ".join(table.file_name for table in result.tables)
+    click.echo(f"Wrote {written}; `bisulfy report` draws the differences.")
 
 
 @click.command()

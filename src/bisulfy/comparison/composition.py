@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from bisulfy.comparison.replicates import benjamini_hochberg
 from bisulfy.core.arrays import Floats, Ints
 from bisulfy.core.dna import BASES
+from bisulfy.core.statistics import benjamini_hochberg
 from bisulfy.labels import CLASSES
 from bisulfy.models.catalogue import KIM_WIDTH
 from bisulfy.models.encoding import base_counts, crop, encode

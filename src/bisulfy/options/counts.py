@@ -1,6 +1,8 @@
 """Options of the commands that start from counts: `label`, `compare` and `export`."""
 
+import re
 from dataclasses import dataclass
+from os import PathLike
 
 from bisulfy.core.errors import OptionError
 from bisulfy.options.base import DEFAULT_SEED, Options, option
@@ -84,13 +86,33 @@ class LabelOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(Options):
-    """Which groups are compared."""
+    """What is compared, and what is adjusted for."""
 
+    by: str = option(
+        "group", "The sheet's column to compare by. One of numbers, such as age, gives a slope."
+    )
     baseline: str | None = option(
         None,
         "Compare each group with this one.  [default: a group called normal, control or the "
         "like; without one, every pair]",
     )
+    adjust: tuple[str, ...] = option(
+        (),
+        "Adjust for this column, such as batch or age; patient makes a paired design. May be "
+        "repeated.  [default: none; in `run`: batches and patients, unless this is `none`]",
+    )
+    regions: str | PathLike[str] | None = option(  # noqa: RUF009
+        None,
+        "Also compare the regions of this BED file, such as promoters.  [default: on a genome, "
+        "find regions]",
+    )
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns of `adjust`, which may also be one name, or several with commas between."""
+        given = [self.adjust] if isinstance(self.adjust, str) else self.adjust
+        names = (name.strip() for text in given for name in re.split(r",(?![^(]*\))", text))
+        return [name for name in names if name.casefold() not in ("", "none")]
 
 
 # The formats of `export`, each with the ending of its files.

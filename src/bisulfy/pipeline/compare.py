@@ -1,38 +1,47 @@
-"""`compare`: differences in methylation between groups of samples."""
+"""`compare`: differences in methylation between groups of samples, or along a number."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import polars as pl
 
+from bisulfy.comparison.design import Design, plan_design
+from bisulfy.comparison.differences import compare_samples
 from bisulfy.comparison.groups import (
     AMPLICON,
     SITE_COLUMNS,
-    compare_groups,
     describe_pairs,
-    pair_groups,
-    replicates_of,
+    describe_regions,
     tally_tests,
 )
+from bisulfy.comparison.variables import GROUP, DesignError
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.errors import InputError
+from bisulfy.core.errors import InputError, OptionError
 from bisulfy.core.guards import guarded
-from bisulfy.core.messages import name_some
-from bisulfy.formats.tables.reader import TableSource, files_among
+from bisulfy.core.samples import Sample
+from bisulfy.formats.contigs import match_contigs
+from bisulfy.formats.tables.amplicons import Region, read_amplicons
+from bisulfy.formats.tables.cells import columns
+from bisulfy.formats.tables.reader import TableSource, files_among, row_error
 from bisulfy.formats.tables.sheets import read_groups
 from bisulfy.options.counts import CompareOptions
 from bisulfy.pipeline.result import Result, View
 from bisulfy.qc.matrices import is_genome, with_plain_text
 from bisulfy.results.folder import ResultFolder, open_results
 from bisulfy.results.long_table import Rows, in_pieces, whole
+from bisulfy.results.metadata import with_metadata
 from bisulfy.results.record import read_result, read_result_blocks
-from bisulfy.results.tables import AMPLICONS, COMPARISON, SAMPLES, SITES, Table
+from bisulfy.results.tables import AMPLICONS, COMPARISON, EPIALLELES, REGIONS, SAMPLES, SITES, Table
+
+_SPAN_COLUMNS = ("amplicon", "contig", "start", "end")
 
 
 class CompareResult(Result):
-    """The differences between groups, for each amplicon and each CpG."""
+    """The differences at each amplicon and CpG, and at regions if any were given or sought."""
 
     comparison = View(COMPARISON)
+    regions = View(REGIONS)
 
 
 @guarded
@@ -43,60 +52,108 @@ def compare(
     options: CompareOptions = CompareOptions(),
     force: bool = False,
 ) -> CompareResult:
-    """Compare the groups of a result folder, and add comparison.tsv to it.
+    """Compare the samples of a result folder, and add comparison.tsv to it.
 
-    `samples`, a table of `sample` and `group`, replaces the groups that the run had.
+    The columns of `samples`, a table with a row for each `sample`, replace or join those of the
+    run's sheet. `--regions`, or a genome, also gives regions.tsv.
     """
-    with open_results(folder, ["compare"], force=force, inputs=files_among(samples)) as results:
-        tables = {table: read_result(folder, table) for table in (SAMPLES, AMPLICONS)}
-        if samples is not None:
-            groups = read_groups(samples, tables[SAMPLES]["sample"].to_list())
-            group = pl.col("sample").replace_strict(groups, default=None, return_dtype=pl.String)
-            tables[SAMPLES] = tables[SAMPLES].with_columns(group=group)
-        if obstacle := _obstacle(replicates_of(tables[SAMPLES]), options):
-            raise InputError(folder, obstacle)
+    inputs = files_among(samples, options.regions)
+    with open_results(folder, ["compare"], force=force, inputs=inputs) as results:
+        table = read_result(folder, SAMPLES)
+        try:
+            design = plan_design(table if samples is None else _with_sheet(table, samples), options)
+        except DesignError as error:
+            raise InputError(folder, str(error)) from None
+        amplicons = pl.concat(read_result_blocks(folder, AMPLICONS, *_SPAN_COLUMNS))
         sites = read_result_blocks(folder, SITES, *SITE_COLUMNS)
-        return _compare(tables, sites, options, results)
+        has_molecules = Path(folder, EPIALLELES.file_name).exists()
+        epialleles = (
+            read_result_blocks(folder, EPIALLELES)
+            if has_molecules and _needs_molecules(design)
+            else []
+        )
+        return _compare(design, amplicons, sites, epialleles, options, results)
 
 
 def compare_tables(
     tables: Mapping[Table, Rows], options: CompareOptions, folder: ResultFolder | None
 ) -> CompareResult:
-    """Compare the groups in the tables of `call`. If that cannot be done, the summary says why."""
-    return _compare(tables, in_pieces(tables[SITES]), options, folder)
+    """Compare the samples in the tables of `call`, with batches and patients adjusted for.
+
+    If that cannot be done, the summary says why.
+    """
+    try:
+        design = plan_design(with_plain_text(whole(tables[SAMPLES])), options, unasked=True)
+    except DesignError as error:
+        return CompareResult({}, [f"No comparison: this run {error}."])
+    amplicons = with_plain_text(whole(tables[AMPLICONS]).select(_SPAN_COLUMNS))
+    has_molecules = EPIALLELES in tables and _needs_molecules(design)
+    epialleles = in_pieces(tables[EPIALLELES]) if has_molecules else []
+    return _compare(design, amplicons, in_pieces(tables[SITES]), epialleles, options, folder)
+
+
+def check_design(samples: Sequence[Sample], options: CompareOptions) -> None:
+    """Refuse options that the sheet cannot meet, even if no sample should fail."""
+    if options.regions is not None:
+        _read_regions(options.regions)
+    if options.by != GROUP or options.covariates:
+        rows = [
+            (sample.name, sample.group, None if sample.expected is None else "control", None)
+            for sample in samples
+        ]
+        schema = columns(str, "sample group expected status")
+        try:
+            plan_design(with_metadata(pl.DataFrame(rows, schema, orient="row"), samples), options)
+        except DesignError as error:
+            raise OptionError(f"this run {error}") from None
+
+
+def _read_regions(path: StrPath) -> pl.DataFrame:
+    """Read the file of `--regions`. A region without a start and an end is its whole contig."""
+    regions = read_amplicons(path)
+    for region in regions:
+        if region.contig is None:
+            raise row_error(path, region.line, "has no contig; give a contig, a start and an end")
+    rows = pl.DataFrame(regions, Region._fields, orient="row", infer_schema_length=None)
+    return rows.select("contig", pl.col("start", "end").cast(pl.Int64), region="name")
+
+
+def _with_sheet(table: pl.DataFrame, sheet: TableSource) -> pl.DataFrame:
+    listed = read_groups(sheet, table["sample"].to_list())
+    if groups := {sample.name: sample.group for sample in listed if sample.group}:
+        group = pl.col("sample").replace_strict(groups, default=None, return_dtype=pl.String)
+        table = table.with_columns(group=group)
+    return with_metadata(table, listed)
+
+
+def _needs_molecules(design: Design) -> bool:
+    return any(contrast.is_one_against_one for contrast in design.contrasts)
 
 
 def _compare(
-    tables: Mapping[Table, Rows],
+    design: Design,
+    amplicons: pl.DataFrame,
     sites: Iterable[pl.DataFrame],
+    epialleles: Iterable[pl.DataFrame],
     options: CompareOptions,
     folder: ResultFolder | None,
 ) -> CompareResult:
-    samples, amplicons = (with_plain_text(whole(tables[t])) for t in (SAMPLES, AMPLICONS))
-    groups = replicates_of(samples)
-    if obstacle := _obstacle(groups, options):
-        return CompareResult({}, [f"No comparison: this run {obstacle}."])
-    pairs = pair_groups(list(groups), options.baseline)
-    comparison = compare_groups(sites, amplicons, groups, pairs, folder.scratch if folder else None)
+    regions = None
+    if options.regions is not None:
+        regions = _read_regions(options.regions)
+        contigs = amplicons["contig"].unique(maintain_order=True).to_list()
+        names = match_contigs(regions["contig"], contigs, options.regions, missing_ok=True)
+        regions = regions.with_columns(pl.col("contig").replace(names))
+    compared = pl.col("sample").is_in(design.samples)
+    pieces = [with_plain_text(piece).filter(compared) for piece in epialleles]
+    molecules = pl.concat(pieces) if pieces else None
+    scratch = folder.scratch if folder else None
+    tables = compare_samples(sites, amplicons, design, regions, molecules, scratch)
     if folder is not None:
-        folder.describe("compare", asdict(options) | {"groups": groups}, [])
-        folder.write("compare", {COMPARISON: comparison})
-    tallies = pl.concat(map(tally_tests, in_pieces(comparison)))
+        folder.describe("compare", asdict(options) | design.record(), files_among(options.regions))
+        folder.write("compare", tables)
+    tallies = pl.concat(map(tally_tests, in_pieces(tables[COMPARISON])))
     summary = describe_pairs(tallies, "contig" if is_genome(amplicons) else AMPLICON)
-    compared = [name for names in groups.values() for name in names]
-    left_out = samples.filter(pl.col("group") != "", ~pl.col("sample").is_in(compared))["sample"]
-    if len(left_out):
-        summary.append(f"Left out, as failed samples or controls: {name_some(list(left_out))}.")
-    return CompareResult({COMPARISON: comparison}, summary)
-
-
-def _obstacle(groups: Mapping[str, list[str]], options: CompareOptions) -> str | None:
-    found = name_some([repr(group) for group in groups]) or "none"
-    if len(groups) < 2:
-        return (
-            f"needs two groups of samples that are neither failed nor controls, and has {found}; "
-            "give --samples a sheet with the columns sample and group"
-        )
-    if options.baseline is not None and options.baseline not in groups:
-        return f"has no usable sample of group {options.baseline!r}; set --baseline to {found}"
-    return None
+    if REGIONS in tables:
+        summary += describe_regions(whole(tables[REGIONS]), found=regions is None)
+    return CompareResult(tables, summary + design.notes)

@@ -17,7 +17,7 @@ from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.options.counts import EXTREMES, CompareOptions, LabelOptions
 from bisulfy.options.models import SAMPLED_SITES, EvaluateOptions
 from bisulfy.pipeline.call import CallResult, call_inputs
-from bisulfy.pipeline.compare import CompareResult, compare_tables
+from bisulfy.pipeline.compare import CompareResult, check_design, compare_tables
 from bisulfy.pipeline.evaluate import EvaluateResult, evaluate_flanks, word_set_file
 from bisulfy.pipeline.inputs import gather_inputs
 from bisulfy.pipeline.label import LabelResult, label_sites
@@ -55,15 +55,17 @@ def run(
 ) -> RunResult:
     """Go from reads to labels, scores and a report. The inputs are those of `call`.
 
-    Groups are compared if the sheet has any. The report needs an `output` folder.
+    Groups are compared if the sheet has any, and columns such as batch or patient are then
+    adjusted for. The report needs an `output` folder.
     """
     inputs = gather_inputs(reference, reads, samples, amplicons, variants)
     members = inputs.run.samples
-    # A mistyped group or word set should show before the reads are aligned, not after.
+    # A mistyped group, column or word set should show before the reads are aligned, not after.
     choose_voters(members, labelling.group)
     if evaluation.word_set:
         read_words(evaluation.word_set)
-    files = files_among(*inputs.paths, word_set_file(evaluation))
+    check_design(members, comparing)
+    files = files_among(*inputs.paths, word_set_file(evaluation), comparing.regions)
     with optional_results(output, _STEPS, force=force, inputs=files) as folder:
         loaded: list[Targets] = []
         called = call_inputs(inputs, options, quality, folder, threads, scheduler, loaded.append)
@@ -82,7 +84,7 @@ def run(
             steps.append(evaluate_flanks(labelled.tables[FLANKS], evaluation, folder, threads))
         except NotEnoughData as shortage:
             steps.append(Result({}, [f"No models were scored: {shortage}"]))
-        if any(sample.group for sample in members):
+        if comparing != CompareOptions() or any(sample.group for sample in members):
             steps.append(compare_tables(called.tables, comparing, folder))
         tables = {table: rows for step in steps for table, rows in step.tables.items()}
         if folder is not None:

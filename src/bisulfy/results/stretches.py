@@ -11,6 +11,8 @@ from bisulfy.results.long_table import LongTable
 
 # Of each piece's worth of rows, about so many are looked at to choose the cuts.
 _MARKS_IN_A_PIECE = 256
+# A position key is the contig's number times this, plus the position.
+CONTIG_STRIDE = 1 << 40
 
 
 class Stretches:
@@ -18,10 +20,15 @@ class Stretches:
 
     All rows of a CpG are in one stretch. Stretches go by position, in the order of `contigs`,
     which the sites' other contigs join as they appear. The rows within one are not sorted.
+    Cuts fall on multiples of `grain` bases.
     """
 
     def __init__(
-        self, pieces: Iterable[pl.DataFrame], scratch: Path | None, contigs: Sequence[str] = ()
+        self,
+        pieces: Iterable[pl.DataFrame],
+        scratch: Path | None,
+        contigs: Sequence[str] = (),
+        grain: int = 1,
     ) -> None:
         self.contigs = dict.fromkeys(contigs)
         self._rows = LongTable(scratch)
@@ -29,7 +36,7 @@ class Stretches:
             self.contigs |= dict.fromkeys(piece["contig"].unique(maintain_order=True))
             self._rows.append(0, piece)
         if len(self._rows) > long_table.PIECE_ROWS:
-            self._rows = self._regrouped(scratch)
+            self._rows = self._regrouped(scratch, grain)
 
     def __len__(self) -> int:
         """Count the rows."""
@@ -39,12 +46,14 @@ class Stretches:
         """Give one or more stretches."""
         return (self._rows.collect(key) for key in sorted(self._rows.keys()) or [0])
 
-    def _regrouped(self, scratch: Path | None) -> LongTable:
+    def _regrouped(self, scratch: Path | None, grain: int) -> LongTable:
         line = position_key(pl.Enum(list(self.contigs)))
         step = max(long_table.PIECE_ROWS // _MARKS_IN_A_PIECE, 1)
         marks = [piece.gather_every(step).select(line) for piece in self._rows.pieces()]
         stride = long_table.PIECE_ROWS // step
-        cuts = np.unique(np.sort(pl.concat(marks).to_series().to_numpy())[stride::stride])
+        cuts = np.unique(
+            np.sort(pl.concat(marks).to_series().to_numpy())[stride::stride] // grain * grain
+        )
         regrouped = LongTable(scratch)
         for piece in self._rows.pieces():
             numbers = cuts.searchsorted(piece.select(line).to_series().to_numpy(), "right")
@@ -54,4 +63,6 @@ class Stretches:
 
 def position_key(contigs: pl.Enum) -> pl.Expr:
     """Give one integer that sorts as `contig` and `pos` do."""
-    return pl.col("contig").cast(contigs).to_physical().cast(pl.Int64) * 2**40 + pl.col("pos")
+    return pl.col("contig").cast(contigs).to_physical().cast(pl.Int64) * CONTIG_STRIDE + pl.col(
+        "pos"
+    )

@@ -1,0 +1,376 @@
+"""What is compared with what, and what is adjusted for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bisulfy.comparison.regression import Model, regress
+from bisulfy.comparison.variables import (
+    GROUP,
+    SAMPLE,
+    DesignError,
+    Variable,
+    as_covariate,
+    read_variable,
+    sheet_variables,
+)
+from bisulfy.core.arrays import Bools, Floats, Ints
+from bisulfy.core.messages import counted, name_some
+from bisulfy.options.counts import CompareOptions
+from bisulfy.qc.verdicts import FAIL
+
+_USUAL_BASELINES = ("normal", "healthy", "control", "ctrl", "untreated", "wt", "wild type")
+_MOST_GROUPS_IN_PAIRS = 8
+# Time grows with the square of the terms. Those of the covariate with most categories are free.
+MOST_TERMS = 100
+# A column goes with what is compared if it explains this much of it, beyond chance.
+_LEAST_EXPLAINED = 0.1
+
+
+class Contrast(NamedTuple):
+    """A group against its baseline, or else the slope along the column that `group` names.
+
+    `samples` are indexes into the design's, in the order of the model. The model's upper side is
+    the group, and `lower` is the baseline; any other samples only help to estimate covariates.
+    For a slope, the sides are the samples with the higher and the lower values.
+    """
+
+    group: str
+    baseline: str | None
+    samples: Ints
+    model: Model
+    lower: Bools
+
+    @property
+    def sides(self) -> tuple[Bools, Bools]:
+        return self.model.upper, self.lower
+
+    @property
+    def is_one_against_one(self) -> bool:
+        return self.baseline is not None and all(side.sum() == 1 for side in self.sides)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The samples that are compared, and sentences that tell the user what was decided."""
+
+    samples: list[str]
+    by: Variable
+    contrasts: list[Contrast]
+    adjusted: list[str]
+    notes: list[str]
+
+    def record(self) -> dict[str, object]:
+        """Give what run.json keeps."""
+        groups: dict[str, list[str]] = {}
+        design = {"by": self.by.name, "slope": self.by.numbers is not None}
+        if self.by.numbers is None:
+            for sample, group in zip(self.samples, self.by.cells, strict=True):
+                groups.setdefault(group, []).append(sample)
+        else:
+            design["values"] = dict(zip(self.samples, self.by.numbers.tolist(), strict=True))
+        design |= {"adjusted": self.adjusted, "notes": self.notes}
+        return {"groups": groups, "design": design}
+
+
+def plan_design(samples: pl.DataFrame, options: CompareOptions, *, unasked: bool = False) -> Design:
+    """Choose the samples and the contrasts, or raise a `DesignError`.
+
+    With `unasked`, batches and patients are adjusted for unless the options name covariates.
+    """
+    is_sound = (pl.col("status") != FAIL).fill_null(True) & (pl.col("expected").fill_null("") == "")
+    sound, unsound = samples.filter(is_sound), samples.filter(~is_sound)
+    by = read_variable(sound, options.by, "--by", as_categories=options.baseline is not None)
+    asked = {v.name: v for v in (read_variable(sound, c, "--adjust") for c in options.covariates)}
+    if by.name in asked:
+        raise DesignError(f"cannot both compare by {by.name} and adjust for it; drop one option")
+
+    notes, kept = [], np.ones(len(sound), bool)
+    left_out = read_variable(unsound, options.by, "--by", as_categories=True).known
+    if left_out.any():
+        names = unsound[SAMPLE].filter(left_out).to_list()
+        notes.append(f"Left out, as failed samples or controls: {name_some(names)}.")
+    for variable in (by, *asked.values()):
+        notes += _name_empty(variable, sound[SAMPLE], kept)
+        kept &= variable.known
+    chosen = np.flatnonzero(kept)
+    others = [v.of(chosen) for v in sheet_variables(sound) if v.name not in {by.name, *asked}]
+    planner = _Planner(sound[SAMPLE].gather(chosen), by.of(chosen))
+    pairs = _pairs(planner.by, options.baseline, notes)
+    covariates = [variable.of(chosen) for variable in asked.values()]
+    for pair in pairs:
+        planner.add(pair, covariates, others, unasked and not options.adjust)
+    return planner.finish(notes)
+
+
+def _name_empty(variable: Variable, names: pl.Series, among: Bools) -> list[str]:
+    empty = names.filter(among & ~variable.known).to_list()
+    return [f"Left out, as their {variable.name} is empty: {name_some(empty)}."] if empty else []
+
+
+def _pairs(by: Variable, baseline: str | None, notes: list[str]) -> list[tuple[str, str | None]]:
+    """Give each group with its baseline, or the name of a slope."""
+    groups = by.categories
+    found = name_some([repr(group) for group in groups]) or "none"
+    if by.numbers is not None and len(by.numbers) > 2 and np.ptp(by.numbers):
+        return [(by.name, None)]
+    if len(groups) < 2:
+        what, remedy = f"two values of {by.name} among", "check that column"
+        if by.name == GROUP:
+            what = "two groups of"
+            remedy = "give --samples a sheet with the columns sample and group, or use --by COLUMN"
+        raise DesignError(
+            f"needs {what} samples that are neither failed nor controls, and has {found}; {remedy}"
+            + "".join(f". {note[:-1]}" for note in notes if groups)
+        )
+    if by.numbers is not None:
+        raise DesignError(
+            f"needs three samples and two values for a slope along {by.name}; "
+            f"give --baseline {groups[0]} to compare its values as groups"
+        )
+    if baseline is not None and baseline not in groups:
+        raise DesignError(
+            f"has no usable sample of {by.name} {baseline!r}; set --baseline to {found}"
+        )
+    usual = (group for name in _USUAL_BASELINES for group in groups if group.casefold() == name)
+    baseline = baseline or next(usual, None)
+    if baseline is None and len(groups) <= _MOST_GROUPS_IN_PAIRS:
+        return [(later, earlier) for earlier, later in combinations(groups, 2)]
+    baseline = baseline or groups[0]
+    return [(group, baseline) for group in groups if group != baseline]
+
+
+class _Planner:
+    """Makes each contrast with the covariates that it allows, and gathers what to say of them."""
+
+    def __init__(self, names: pl.Series, by: Variable) -> None:
+        self.by, self._names = by, names
+        self._contrasts: list[Contrast] = []
+        self._adjusted: dict[str, Variable] = {}
+        self._notes: list[str] = []
+
+    def add(
+        self,
+        pair: tuple[str, str | None],
+        asked: Sequence[Variable],
+        others: Sequence[Variable],
+        unasked: bool,
+    ) -> None:
+        """Adjust for all of `asked`, and if `unasked` for the batches and patients of `others`."""
+        used: list[Variable] = []
+        for variable in asked:
+            reading = self._reading(pair, used, variable)
+            if reading is None:
+                raise DesignError(
+                    f"cannot adjust for {variable.name}: {self._obstacle(pair, used, variable)}; "
+                    f"leave out --adjust {variable.name}, or add samples"
+                )
+            used.append(reading)
+        # Pairs come first, as they take out most.
+        for variable in sorted(others, key=lambda variable: not variable.names_subjects):
+            if reading := self._consider(pair, used, variable, unasked):
+                used.append(reading)
+        contrast = self._contrast(pair, used)
+        self._contrasts.append(contrast)
+        for variable in used:
+            if len(variable.of(contrast.samples).categories) > 1:
+                self._adjusted.setdefault(variable.name, variable.of(contrast.samples))
+                self._notes += self._name_alone(variable, contrast)
+
+    def finish(self, notes: list[str]) -> Design:
+        """Give the design, with its own notes before these."""
+        first = []
+        if self.by.numbers is not None:
+            low, high = self.by.numbers.min(), self.by.numbers.max()
+            first.append(
+                f"The column {self.by.name} has numbers, from {low:g} to {high:g}, so a difference "
+                "is the change in level for each unit (give --baseline to compare them as groups)."
+            )
+        if self._adjusted:
+            first.append(f"Adjusted for {' and '.join(map(_described, self._adjusted.values()))}.")
+        notes = [*first, *dict.fromkeys(self._notes), *notes]
+        return Design(self._names.to_list(), self.by, self._contrasts, [*self._adjusted], notes)
+
+    def _consider(
+        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable, unasked: bool
+    ) -> Variable | None:
+        """Give a column that nobody asked for if it is to be adjusted for, or else say why not."""
+        compared = self._contrast(pair, used).samples
+        compared = compared[self._in_pair(pair)[compared]]
+        known = compared[variable.known[compared]]
+        own, name = variable.of(known), variable.name
+        if len(own.categories) < 2 or (own.numbers is None and len(own.categories) == len(known)):
+            return None
+        is_usual = variable.names_subjects or variable.names_batches
+        if not (is_usual or _explained(self._tested(pair)[known], own) >= _LEAST_EXPLAINED):
+            return None
+        if _explained(self._tested(pair)[known], own) < 1 - 1e-9 and any(
+            _is_within(other.of(known), own) for other in used
+        ):
+            return None
+        reading = self._reading(pair, used, variable)
+        if reading is None:
+            obstacle = self._obstacle(pair, used, variable)
+            self._notes.append(
+                f"Not adjusted for {name}: {obstacle}.{self._risk(pair, own, known)}"
+            )
+        elif is_usual and unasked and 2 * len(known) > len(compared):
+            self._notes += _name_empty(variable, self._names, self._in_pair(pair))
+            return reading
+        else:
+            reason = "repeats among the samples" if is_usual else f"goes with {self.by.name}"
+            self._notes.append(
+                f"Not adjusted for {name}, which {reason}; --adjust {name} takes out its effect."
+            )
+        return None
+
+    def _risk(self, pair: tuple[str, str | None], variable: Variable, samples: Ints) -> str:
+        if _explained(self._tested(pair)[samples], variable) < _LEAST_EXPLAINED:
+            return ""
+        if variable.names_subjects:
+            return (
+                f" Samples of one {variable.name} count as replicates, which makes p too small; "
+                "`merge` can add them up."
+            )
+        return f" A difference may be one of {variable.name}."
+
+    def _reading(
+        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable
+    ) -> Variable | None:
+        """Give a covariate in a form that leaves the contrast as testable as it was, or None."""
+        needed = max(_estimable(self._contrast(pair, used)), 1)
+        for reading in as_covariate(variable):
+            covariates = [*used, reading]
+            if (
+                self._count_terms(pair, covariates) <= MOST_TERMS
+                and _estimable(self._contrast(pair, covariates)) >= needed
+            ):
+                return reading
+        return None
+
+    def _obstacle(
+        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable
+    ) -> str:
+        """Say why a covariate has no `_reading`."""
+        name, (group, baseline) = variable.name, pair
+        together = " and ".join(other.name for other in (*used, variable))
+        if self._count_terms(pair, [*used, variable]) > MOST_TERMS:
+            return f"{together} have over {MOST_TERMS} values, besides the column that has most"
+        known = np.flatnonzero(variable.known & self._in_pair(pair))
+        if not np.ptp(self._tested(pair)[known] if len(known) else 0):
+            return f"its cells are empty for all samples but those of one {self.by.name}"
+        if _estimable(self._contrast(pair, [*used, variable])):
+            return f"{counted(len(known), 'sample')} are too few to estimate {together} as well"
+        own = variable.of(known)
+        if own.numbers is None and len(own.categories) == len(known):
+            return f"no two samples have the same {name}"
+        if baseline is None or _estimable(self._contrast(pair, [variable])):
+            return f"a sample's {self.by.name} follows from its {together}"
+        values = [
+            name_some(variable.of(known[self.by.of(known).cells == side]).categories, most=3)
+            for side in pair
+        ]
+        return f"{group} has only {name} {values[0]}, and {baseline} only {values[1]}"
+
+    def _name_alone(self, variable: Variable, contrast: Contrast) -> Iterator[str]:
+        if variable.numbers is None:
+            cells = variable.of(contrast.samples).cells
+            if alone := self._names.gather(contrast.samples).filter(cells.is_unique()).to_list():
+                yield f"Alone in their {variable.name}, and so of no weight: {name_some(alone)}."
+
+    def _tested(self, pair: tuple[str, str | None]) -> Floats:
+        if self.by.numbers is not None:
+            return np.asarray(self.by.numbers - self.by.numbers.mean())
+        return np.asarray((self.by.cells == pair[0]).to_numpy(), float)
+
+    def _in_pair(self, pair: tuple[str, str | None]) -> Bools:
+        if pair[1] is None:
+            return np.ones(len(self._names), bool)
+        return self.by.cells.is_in(pair).to_numpy()
+
+    def _terms(
+        self, pair: tuple[str, str | None], covariates: Sequence[Variable]
+    ) -> tuple[Ints, Variable | None, list[Variable]]:
+        """Give a contrast's samples, the covariate of its blocks, and its other covariates."""
+        in_pair = self._in_pair(pair)
+        # Other groups tell of the covariates too, and may link batches that the two do not share.
+        usable = np.logical_and.reduce([v.known for v in covariates]) if covariates else in_pair
+        samples = np.flatnonzero(usable)
+        terms = [variable.of(samples) for variable in covariates]
+        factors = (variable for variable in terms if variable.numbers is None)
+        blocks = max(factors, key=lambda variable: len(variable.categories), default=None)
+        terms = [term for term in terms if blocks is None or not _is_within(blocks, term)]
+        if not in_pair[samples].all():
+            rest = self.by.cells.set(pl.Series(in_pair), pair[0]).gather(samples)
+            terms.append(Variable(self.by.name, rest))
+        return samples, blocks, terms
+
+    def _count_terms(self, pair: tuple[str, str | None], covariates: Sequence[Variable]) -> int:
+        terms = self._terms(pair, covariates)[2]
+        return sum(len(term.categories) - 1 if term.numbers is None else 1 for term in terms)
+
+    def _contrast(self, pair: tuple[str, str | None], covariates: Sequence[Variable]) -> Contrast:
+        samples, factor, terms = self._terms(pair, covariates)
+        blocks = np.zeros(len(samples), np.int64) if factor is None else factor.codes
+        columns = np.vstack([np.zeros((0, len(samples))), *map(_columns, terms)])
+        order = np.argsort(blocks, kind="stable")
+        samples = samples[order]
+        tested = self._tested(pair)[samples]
+        upper = _upper_half(tested) if pair[1] is None else tested > 0
+        model = Model(tested, columns[:, order], blocks[order], upper)
+        return Contrast(*pair, samples, model, self._in_pair(pair)[samples] & ~upper)
+
+
+def _upper_half(values: Floats) -> Bools:
+    """Cut between two values, as near to the middle as ties allow."""
+    distinct, counts = np.unique(values, return_counts=True)
+    imbalance = abs(2 * np.cumsum(counts) - len(values))
+    return values > distinct[imbalance.argmin()] if len(values) else values > 0
+
+
+def _columns(variable: Variable) -> Floats:
+    if variable.numbers is not None:
+        return np.asarray(variable.numbers - variable.numbers.mean())[None]
+    return np.asarray(variable.codes == np.arange(1, len(variable.categories))[:, None], float)
+
+
+def _is_within(factor: Variable, other: Variable) -> bool:
+    """Tell whether each category of `factor` has one value of `other`, as a patient has one sex."""
+    both = pl.DataFrame({"factor": factor.cells, "other": other.cells})
+    return factor.numbers is None and both.n_unique() == factor.cells.n_unique()
+
+
+def _estimable(contrast: Contrast) -> int:
+    """Give 2 if a contrast can be tested, 1 if it has only a difference, and else 0."""
+    if not all(side.any() for side in contrast.sides):
+        return 0
+    depths = np.ones((len(contrast.samples), 1))
+    fit, _ = regress(contrast.model, depths / 2, depths)
+    return int(np.isfinite([fit.difference, fit.variance]).sum())
+
+
+def _explained(tested: Floats, variable: Variable) -> float:
+    """Give the adjusted R squared of what is compared, as a variable predicts it."""
+    tested = tested - tested.mean()
+    if variable.numbers is None:
+        codes = variable.codes
+        terms = int(codes.max())
+        squares = np.sum(np.bincount(codes, tested) ** 2 / np.bincount(codes))
+    else:
+        terms, (column,) = 1, _columns(variable)
+        squares = (column @ tested) ** 2 / max(column @ column, 1e-300)
+    left = len(tested) - 1 - terms
+    if left < 1 or not tested.any():
+        return 0
+    return float(1 - (1 - squares / (tested @ tested)) * (len(tested) - 1) / left)
+
+
+def _described(variable: Variable) -> str:
+    if variable.numbers is not None:
+        return f"{variable.name} (as a number)"
+    sizes = variable.cells.unique_counts()
+    return f"{variable.name} ({len(sizes):,} {'pairs' if (sizes == 2).all() else 'categories'})"

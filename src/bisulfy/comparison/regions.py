@@ -1,0 +1,140 @@
+"""Finds regions whose CpGs differ together, with a false discovery rate that counts regions.
+
+Windows of neighbouring CpGs are laid out with no regard to their levels. Each is tested as any
+region is, with samples as the replicates, so it does no harm that neighbours go together. Windows
+that differ the same way and touch are then joined, and cut back to the CpGs that do differ:
+
+    difference at each CpG   .  .  +  .  +  +  +  +  +  .  +  +  .  .  .  .
+    windows of 4             [--------]  [++++++++]  [++++++++]  [--------]
+                                   [++++++++]  [++++++++]  [--------]
+    region                         [++++++++++++++++++++++++++]
+
+Of n windows without a difference, n * p are expected under any p, and they cannot make more false
+regions than that. A region's q-value sets this number against the regions that are at least as
+strong (Siegmund, Zhang and Yakir's rate for scans). Benjamini and Hochberg's rule on windows would
+set it against the windows, and so let one long true region pay for many false ones.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from bisulfy.comparison.counts import GRAIN
+from bisulfy.comparison.coverage import over_ranges
+from bisulfy.core.arrays import Ints
+
+# In CpGs. Each window overlaps the next by half.
+WINDOW_SIZES = (4, 12, 36)
+MOST_GAP, LEAST_CPGS = 1000, 3
+# Windows under this p-value are joined. Whether their region is significant is decided later.
+_JOINED_P = 0.01
+
+
+def windows(keys: Ints, size: int) -> tuple[Ints, Ints]:
+    """Give the range of each window among CpGs at the sorted `keys`. None spans a wide gap."""
+    starts_run = (np.diff(keys, prepend=-GRAIN) > MOST_GAP) | (
+        np.diff(keys // GRAIN, prepend=0) > 0
+    )
+    edges = np.append(np.flatnonzero(starts_run), len(keys))
+    runs = np.cumsum(starts_run) - 1
+    offsets, left = np.arange(len(keys)) - edges[runs], edges[runs + 1] - np.arange(len(keys))
+    # The last window of a run may be short, but must have CpGs that the one before it lacks.
+    first = np.flatnonzero((offsets % (size // 2) == 0) & (left > size // 2))
+    return first, first + np.minimum(left[first], size)
+
+
+def find_regions(
+    tested: Sequence[Iterable[pl.DataFrame]], cpgs: Iterable[pl.DataFrame], most_q: float
+) -> pl.DataFrame:
+    """Give the regions under `most_q`, with `start` and `end` as position keys.
+
+    `tested` has the windows of each size, with their `start`, `end`, `difference` and `p`, and
+    the `next` CpG's key if that is near. `cpgs` are the tested CpGs that the windows were made of.
+    """
+    candidates, tests = [], []
+    for pieces in tested:
+        parts = [
+            (piece["p"].count(), piece.filter(pl.col("p") < _JOINED_P).select(_WINDOW))
+            for piece in pieces
+        ]
+        tests.append(sum(count for count, _ in parts))
+        candidates.append(pl.concat(rows for _, rows in parts))
+    # Each size gets an equal part of the false regions that are allowed.
+    sizes = sum(map(bool, tests))
+    candidates = [
+        rows.with_columns(expected=pl.col("p") * count * sizes)
+        for rows, count in zip(candidates, tests, strict=True)
+    ]
+    regions = _trimmed(_joined(_finest(candidates)), cpgs).sort("expected", "start")
+    q = (pl.col("expected") / pl.int_range(1, pl.len() + 1)).cum_min(reverse=True)
+    return regions.with_columns(q=q).filter(pl.col("q") < most_q).sort("start")
+
+
+_WINDOW = ("start", "end", "next", "difference", "p")
+
+
+def _finest(candidates: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Drop each window that a smaller one outdoes, as it only adds flanks to what that found."""
+    kept = []
+    for number, rows in enumerate(candidates):
+        outdone = np.zeros(len(rows), bool)
+        for smaller in candidates[:number]:
+            first = smaller["end"].to_numpy().searchsorted(rows["start"].to_numpy(), "right")
+            end = smaller["start"].to_numpy().searchsorted(rows["end"].to_numpy())
+            meet = first < end
+            best = over_ranges(np.minimum, smaller["expected"].to_numpy(), first[meet], end[meet])
+            outdone[meet] |= best < rows["expected"].to_numpy()[meet]
+        kept.append(rows.filter(~outdone))
+    return pl.concat(kept).sort("start", "end")
+
+
+def _joined(windows: pl.DataFrame) -> pl.DataFrame:
+    """Join windows of one sign that touch. Where two signs overlap, the later begins afterwards."""
+    sign = pl.col("difference").sign()
+    is_first = (pl.col("start") > pl.col("next").cum_max().shift()) | (sign != sign.shift())
+    regions = windows.group_by(region=is_first.fill_null(True).cum_sum(), maintain_order=True).agg(
+        pl.min("start"),
+        pl.max("end"),
+        pl.col("p").get(pl.col("expected").arg_min()),
+        pl.min("expected"),
+        sign=sign.first(),
+    )
+    start = pl.max_horizontal("start", pl.col("end").cum_max().shift())
+    return regions.with_columns(start=start).filter(pl.col("start") < pl.col("end"))
+
+
+def _trimmed(regions: pl.DataFrame, cpgs: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Give each region the means of its CpGs, from the first to the last that plainly differs."""
+    spans = regions.select("region", "start", "end", "sign")
+    members = pl.concat(
+        piece.join_asof(spans, left_on="key", right_on="start")
+        .filter(pl.col("key") < pl.col("end"))
+        .drop("start", "end")
+        for piece in cpgs
+    )
+
+    def mean(name: str) -> pl.Expr:
+        return (pl.col(name) * pl.col("weight")).sum() / pl.sum("weight")
+
+    key, sign = pl.col("key"), pl.col("sign")
+    differs = sign * pl.col("difference") >= sign * mean("difference") / 2
+    means = (
+        members.filter(
+            key.is_between(key.filter(differs).min(), key.filter(differs).max()).over("region")
+        )
+        .group_by("region")
+        .agg(
+            pl.max("samples", "baseline_samples"),
+            *(mean(name) for name in ("level", "baseline_level", "difference")),
+            start=key.min(),
+            # The last CpG's G belongs to the region too.
+            end=key.max() + 2,
+            cpgs=pl.len(),
+        )
+    )
+    return (
+        means.join(regions.drop("start", "end"), on="region")
+        .filter(pl.col("cpgs") >= LEAST_CPGS, sign * pl.col("difference") > 0)
+        .drop("region", "sign")
+    )

@@ -1,0 +1,148 @@
+"""The columns of the sample sheet as variables: categories, or numbers."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from bisulfy.core.arrays import Bools, Floats, Ints
+from bisulfy.core.errors import BisulfyError
+from bisulfy.core.messages import name_some
+from bisulfy.formats.tables.cells import NOT_KNOWN, parse_loosely
+from bisulfy.formats.tables.headers import METADATA, heading_key
+from bisulfy.results.metadata import find_column, metadata_columns
+
+GROUP, SAMPLE = "group", "sample"
+
+_LABEL = "s?(id|no|nr|num|number|name|code|date)?"
+_SUBJECT = re.compile(
+    f"(patient|donor|subject|individual|participant|animal|mouse|pair|twin|litter|family){_LABEL}"
+)
+_BATCH = re.compile(f"(.*(batch|batche|plate|flowcell)|(seq|sequencing)?run|lane){_LABEL}")
+# "None" and "-" may well name a treatment.
+_NO_CATEGORY = r"(?i)^(na|nan|#?n/a|null)$"
+
+
+class DesignError(BisulfyError):
+    """A comparison that cannot be made. The message follows the name of a run or its folder."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column's cell for each sample, and its `numbers` unless it is of categories."""
+
+    name: str
+    cells: pl.Series
+    numbers: Floats | None = None
+
+    @property
+    def known(self) -> Bools:
+        return self.cells.is_not_null().to_numpy()
+
+    @property
+    def categories(self) -> list[str]:
+        return self.cells.drop_nulls().unique(maintain_order=True).to_list()
+
+    @property
+    def codes(self) -> Ints:
+        """Each sample's index in `categories`. Every cell must be known."""
+        return self.cells.cast(pl.Enum(self.categories)).to_physical().to_numpy().astype(np.int64)
+
+    @property
+    def names_subjects(self) -> bool:
+        return bool(_SUBJECT.fullmatch(heading_key(self.name)))
+
+    @property
+    def names_batches(self) -> bool:
+        # "Template" ends in "plate".
+        key = heading_key(self.name)
+        return bool(_BATCH.fullmatch(key)) and "template" not in key
+
+    def of(self, samples: Ints) -> Self:
+        """Keep some samples."""
+        numbers = None if self.numbers is None else self.numbers[samples]
+        return replace(self, cells=self.cells.gather(samples), numbers=numbers)
+
+
+def read_variable(
+    samples: pl.DataFrame, heading: str, option: str, *, as_categories: bool = False
+) -> Variable:
+    """Give the column that was typed after `option`."""
+    column = SAMPLE if heading == SAMPLE else find_column(samples, heading)
+    if column is None:
+        known = name_some([repr(name) for name in (GROUP, *metadata_columns(samples))], most=12)
+        raise DesignError(
+            f"has no column {heading!r} for {option}, only {known}; "
+            "correct it, or give --samples a sheet that has it"
+        )
+    variable = _categories(samples, column)
+    if as_categories or column == SAMPLE:
+        return variable
+    _refuse_stray_text(variable, samples[SAMPLE])
+    return _as_numbers(variable)
+
+
+def sheet_variables(samples: pl.DataFrame) -> list[Variable]:
+    """Give all of the sheet's other columns."""
+    return [_as_numbers(_categories(samples, name)) for name in metadata_columns(samples).values()]
+
+
+def _categories(samples: pl.DataFrame, column: str) -> Variable:
+    cell = pl.col(column)
+    is_empty = cell.str.contains(_NO_CATEGORY) if column.startswith(METADATA) else pl.lit(False)
+    cells = samples.select(pl.when((cell != "") & ~is_empty).then(cell)).to_series()
+    return Variable(column.removeprefix(METADATA), cells)
+
+
+def _parsed(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Give the cells as numbers, and tell which hold other text."""
+    numbers = pl.select(parse_loosely(pl.lit(cells), float)).to_series()
+    return numbers, numbers.is_null() & ~cells.str.contains(NOT_KNOWN).fill_null(True)
+
+
+def _as_numbers(variable: Variable) -> Variable:
+    """Take numbers for quantities, unless they only number patients, batches or groups."""
+    numbers, is_text = _parsed(variable.cells)
+    values = Counter(numbers.drop_nulls())
+    if is_text.any() or not values or variable.names_subjects or variable.names_batches:
+        return variable
+    if variable.name == GROUP and (len(values) < 3 or _is_numbering(values)):
+        return variable
+    cells = variable.cells.set(numbers.is_null(), None)
+    return Variable(variable.name, cells, numbers.to_numpy())
+
+
+def _is_numbering(values: Counter[float]) -> bool:
+    """Tell whether values count up from 0 or 1, with two samples or more to each on average."""
+    first = int(min(values))
+    counts_up = first in (0, 1) and set(values) == set(range(first, first + len(values)))
+    return counts_up and values.total() >= 2 * len(values)
+
+
+def _refuse_stray_text(variable: Variable, names: pl.Series) -> None:
+    """Refuse ages with a "73y" among them, which would else become a category each."""
+    numbers, is_text = _parsed(variable.cells)
+    distinct = numbers.drop_nulls().n_unique()
+    is_quantity = distinct > max(4, numbers.count() / 2) and numbers.count() > 2 * is_text.sum()
+    if is_text.any() and is_quantity and not (variable.names_subjects or variable.names_batches):
+        sample, cell = names.filter(is_text)[0], variable.cells.filter(is_text)[0]
+        raise DesignError(
+            f"has numbers in the column {variable.name!r}, but {cell!r} for sample {sample!r}; "
+            "write a plain number there, or leave it empty"
+        )
+
+
+def as_covariate(variable: Variable) -> list[Variable]:
+    """Give the ways to adjust for a variable, with the safest first.
+
+    Whole numbers that all recur may be labels, such as of cages. As categories they take out
+    whatever they would as a line, and more.
+    """
+    if variable.numbers is None:
+        return [variable]
+    values = Counter(variable.numbers[variable.known])
+    are_labels = all(count > 1 and value % 1 == 0 for value, count in values.items())
+    return [replace(variable, numbers=None), variable] if are_labels else [variable]
