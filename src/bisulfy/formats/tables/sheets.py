@@ -190,13 +190,23 @@ def _members(
     return [Member(numbers[row["sample"]], row["barcode"], row["barcode2"]) for row in rows]
 
 
-def read_groups(sheet: TableSource, known_samples: list[str]) -> dict[str, str]:
-    """Give the group of each sample to which a sheet gives one."""
-    rows = read_table(sheet, columns(str, "sample group"), numbered=True).drop_nulls("group")
+def read_groups(sheet: TableSource, known_samples: list[str]) -> list[Sample]:
+    """Read the groups and other columns that a sheet gives to samples that have results."""
+    optional = columns(str, "group expected reads reads2 barcode barcode2")
+    rows = read_table(sheet, {"sample": str}, optional, numbered=True, metadata=True)
     sample, group = pl.col("sample"), pl.col("group")
+    cells = pl.selectors.starts_with(METADATA)
+    if rows["group"].count():
+        # A row without a group may be a footnote, or a sample that was never sequenced.
+        rows = rows.filter(group.is_not_null() | sample.is_in(known_samples))
+    else:
+        rows = rows.filter(pl.any_horizontal(False, cells.is_not_null()))
+    if rows.is_empty():
+        problem = "has no column 'group', nor another with values; add one beside the samples"
+        raise InputError(source_name(sheet), problem)
     refuse_rows(sheet, rows, sample.is_null(), "has a group but no sample; name the sample")
     unknown = "sample {sample!r} is not among the results; spell it as in samples.tsv"
     refuse_rows(sheet, rows, ~sample.is_in(known_samples), unknown)
     twice = "puts sample {sample!r} in a second group, {group!r}; keep one"
-    refuse_rows(sheet, rows, group != group.first().over(sample), twice)
-    return dict(rows.select(sample, group).iter_rows())
+    refuse_rows(sheet, rows, group != group.drop_nulls().first().over(sample), twice)
+    return _samples(sheet, rows.with_columns(expected=pl.lit(None, pl.String)))
