@@ -78,6 +78,8 @@ def test_blocks_may_end_anywhere(monkeypatch, block):
         (f"CAT\n{LINE}\n", "line 1: 'CAT' may be a title"),
         (f"\nGATA\t{LINE}\n", "line 2: 'GATA' may be a title"),
         (f">a\n{LINE}\n\nGATA4\n{LINE}\n", "line 4: 'GATA4' may be a title"),
+        (f"BRCA1\t{LINE}\nCAT\t{LINE}\n", "line 2: 'CAT' may be a title"),
+        (f"TAT cDNA mutant\n{LINE}\n", "line 1: 'TAT cDNA mutant' may be a title"),
         (f"{LINE}\nMGMT\n{LINE}\n", "line 2: 'MGMT' may be a title"),
         ("LOCUS       a 8 bp\nORIGIN\n        1 acgt\n", "cut short"),
     ],

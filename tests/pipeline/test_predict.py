@@ -120,8 +120,8 @@ def test_a_description_is_stored_and_shown(cli, genome, tmp_path):
     [
         (0.9, 0.85, 0.8, None),
         (0.7, 0.65, 0.6, "are no better than guessing"),
-        (0.85, 0.78, 0.8, "could be chance"),
-        (0.9, 0.85, 0.5, "could be chance"),
+        (0.85, 0.78, 0.8, "rule out chance"),
+        (0.9, 0.85, 0.5, "rule out chance"),
         (0.9, None, None, "too few regions to tell"),
     ],
 )

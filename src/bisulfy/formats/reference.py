@@ -108,7 +108,7 @@ def _fasta_pieces(blocks: Iterable[str], path: StrPath) -> Iterator[_Piece]:
             heading, titled = _Heading(header.strip(), f"line {line}"), False
             yield heading, b""
         plain = _translated(text, _PLAIN_AS_DNA, _SPACES)
-        if heading and 0 not in plain:
+        if heading and not titled and 0 not in plain:
             yield heading, plain
             line += text.count("\n")
             continue
@@ -118,15 +118,16 @@ def _fasta_pieces(blocks: Iterable[str], path: StrPath) -> Iterator[_Piece]:
             if letters := _letters(lines, path, line):
                 heading = heading or _Heading("", f"line {line}")
                 yield heading, letters
-            line += lines.count("\n")
-            if title:
-                # Among lines that have a header, or none, a lone title may be a stray remark.
-                if not title.sure or (heading and not titled):
-                    problem = f"{title.text[:60]!r} may be a title; if so put > before it"
-                    remedy = "and if it is bases, join it to those that follow"
-                    raise InputError(path, f"{problem}, {remedy}", f"line {line}")
+            line, done = line + lines.count("\n"), done + len(lines)
+            # Titles are expected at the start, and after other titles.
+            expected = titled or not heading
+            if title and title.sure and expected:
                 heading, titled, done = _Heading(title.text, f"line {line}"), True, title.end
                 yield heading, b""
+            elif title and (title.sure or expected):
+                problem = f"{title.text[:60]!r} may be a title; if so put > before it"
+                remedy = "and if it is bases, join it to those that follow"
+                raise InputError(path, f"{problem}, {remedy}", f"line {line}")
 
 
 def _genbank_pieces(text: str, path: StrPath) -> Iterator[_Piece]:

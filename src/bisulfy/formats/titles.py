@@ -15,7 +15,8 @@ _BASES = r"[ACGTUNRYSWKMBDHVX]{20}|[ACGTUNRYSWKMBDHVX]{10} [ACGTUNRYSWKMBDHVX]{1
 _LINE_OF_BASES = re.compile(rf"[\d \t]*+(?:{_BASES})", re.IGNORECASE)
 # A line that does not start with bases, up to the bases that a spreadsheet puts beside a name.
 _SUSPECT = re.compile(
-    rf"\n(?!{_LINE_OF_BASES.pattern})[ \t]*+(\w.{{0,300}}?)(?:[ \t,;:]++(?={_BASES})|(?=\n|\Z))",
+    rf"\n(?!{_LINE_OF_BASES.pattern})[ \t]*+(\w(?:[^\S\n]*+\S){{0,300}}?)"
+    rf"(?:[ \t,;:]++(?={_BASES})|[^\S\n]*+(?=\n|\Z))",
     re.IGNORECASE,
 )
 _NEXT_LINE = re.compile(r"\s*+(.{0,300})")
@@ -24,7 +25,7 @@ _NUMBERED = re.compile(r"[^\W\d][-_.]?\d")
 _NOT_IUPAC = re.compile(r"[^ACGTUNRYSWKMBDHVX\d\s]", re.IGNORECASE)
 # Of the letters of a title that has no number, at least this share are not A, C, G, T, U or N.
 _LEAST_ODD_SHARE = 0.25
-# A first line of plain letters, such as CAT or GATA, is in doubt if so short, above one so long.
+# A line of plain letters, such as CAT or GATA, is in doubt if so short, above one so long.
 _SHORT_LINE, _LONG_LINE = 8, 20
 # SAM allows none of these in the name of a contig.
 _WORD = re.compile(r"""[^\s\\,"'`()\[\]{}<>]+""")
@@ -48,7 +49,7 @@ def find_titles(text: str, *, opening: bool) -> Iterator[Title]:
     """Find the titles in lines of sequence. `opening` says that nothing came before `text`."""
     first = len(text) - len(text.lstrip()) if opening else None
     for match in _SUSPECT.finditer("\n" + text):
-        line, start, end = match[1].strip(), match.start(1) - 1, match.end() - 1
+        line, start, end = match[1], match.start(1) - 1, match.end() - 1
         letters = _letters_of(line)
         if not letters or _PLAIN_RUN.search(line):
             continue
@@ -58,10 +59,11 @@ def find_titles(text: str, *, opening: bool) -> Iterator[Title]:
         if not alone and (not following or _odd_share(following) >= _LEAST_ODD_SHARE):
             continue
         odd = len(letters) > 1 and _odd_share(letters) >= _LEAST_ODD_SHARE
+        unlike_bases = len(letters) <= _SHORT_LINE or _odd_share(letters) > 0
         shorter = alone or len(letters) < len(following)
         if _NUMBERED.search(line) or (odd and (shorter or _NOT_IUPAC.search(line))):
             yield Title(start, end, line, sure=True)
-        elif start == first and (odd or len(letters) <= _SHORT_LINE < _LONG_LINE <= len(following)):
+        elif odd or (unlike_bases and shorter and len(following) >= _LONG_LINE):
             yield Title(start, end, line, sure=False)
 
 

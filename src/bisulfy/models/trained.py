@@ -102,7 +102,7 @@ class TrainedModel:
         if scores["accuracy_low"] is None:
             doubt = "Its sites lie in too few regions to tell that from chance."
         elif scores["accuracy_low"] <= majority or scores["auroc_low"] <= 0.5:
-            doubt = "So small a lead could be chance."
+            doubt = "Its test was too small to rule out chance."
         else:
             return None
         return f"This model may do no better than guessing. {evidence} {doubt}"

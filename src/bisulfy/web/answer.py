@@ -34,8 +34,11 @@ class Sequence:
 
     @property
     def remark(self) -> str:
-        """What the header says beyond the name."""
-        return self.header.removeprefix(self.name).strip()
+        """What the header says beyond the name, which may have joined several of its words."""
+        joined = self.header.replace(" ", "_")
+        return (
+            self.header[len(self.name) :].strip() if joined.startswith(self.name) else self.header
+        )
 
     @cached_property
     def counts(self) -> dict[str, int]:

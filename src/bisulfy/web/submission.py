@@ -11,6 +11,7 @@ from werkzeug.formparser import FormDataParser
 from bisulfy.core.errors import InputError
 from bisulfy.core.messages import counted
 from bisulfy.formats.fasta import headers_of
+from bisulfy.formats.names import safe_file_names
 from bisulfy.formats.reference import parse_headed
 from bisulfy.formats.text import decode, unpack
 from bisulfy.targets.reference import Contig, parse_contigs
@@ -99,7 +100,8 @@ class Submission:
 
     def sequences(self) -> list[tuple[str, Contig]]:
         """Give each sequence with its whole header."""
-        text, name = self.text, self.file_name or BOX
+        # A bare sequence is named after its file, whose name must be no path of the server's.
+        text, (name,) = self.text, safe_file_names([self.file_name or BOX]).values()
         # Counting headers is far quicker than reading what is under them.
         self._check(len(headers_of([text])), MAX_SEQUENCES, "sequences")
         try:
