@@ -128,27 +128,42 @@ def complete_sites(samples: pl.DataFrame, sites: pl.DataFrame) -> pl.DataFrame:
     `samples` has each one's name in `sample`, and its `background`.
     """
     own = samples[sites["sample"]]
-    return sites.with_columns(
-        pl.col(_COUNTS).cast(pl.Int64),
-        own["sample"],
-        own["background"].clip(0, MAX_BACKGROUND),
-        flags=spelt_flags().gather(sites["flags"]),
-    ).with_columns(wilson_interval(), level=level_of())
+    return with_levels(
+        sites.with_columns(
+            pl.col(_COUNTS).cast(pl.Int64),
+            own["sample"],
+            own["background"].clip(0, MAX_BACKGROUND),
+            flags=spell_flags(sites["flags"]),
+        )
+    )
+
+
+def with_levels(sites: pl.DataFrame) -> pl.DataFrame:
+    """Give rows their `level` and its interval, from their counts."""
+    return sites.with_columns(wilson_interval(), level=level_of())
 
 
 def flag_failed(sites: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
     """Give `failed_sample` to the complete rows of these samples, and take it from all others."""
-    spelt = spelt_flags()
-    # The first category is the sum 1, since no flag at all is null.
-    sums = (pl.col("flags").cast(spelt.dtype).to_physical().cast(pl.UInt16) + 1).fill_null(0)
-    has_failed = pl.col("sample").is_in(failed).cast(pl.UInt16)
-    sums = sums & int(~Flag.FAILED_SAMPLE) | has_failed * int(Flag.FAILED_SAMPLE)
-    return sites.with_columns(flags=spelt.gather(sites.select(sums).to_series()))
+    has_failed = pl.col("sample").is_in(failed).cast(pl.UInt8)
+    sums = flag_sums() & int(~Flag.FAILED_SAMPLE) | has_failed * int(Flag.FAILED_SAMPLE)
+    return sites.with_columns(flags=spell_flags(sites.select(sums).to_series()))
+
+
+def spell_flags(sums: pl.Series) -> pl.Series:
+    """Give the names of each sum of `Flag`s, and null for none."""
+    return spelt_flags().gather(sums)
+
+
+def flag_sums() -> pl.Expr:
+    """Undo `spell_flags` for the column `flags`."""
+    # The first category is that of the sum 1, since 0 is null.
+    return (pl.col("flags").cast(spelt_flags().dtype).to_physical() + 1).fill_null(0)
 
 
 @cache
 def spelt_flags() -> pl.Series:
-    """Give the names of each sum of `Flag`s, and null for none."""
+    """Give the names of every sum of `Flag`s, in order."""
     spelt = [
         ",".join(str(flag.name).lower() for flag in Flag(sum_)) for sum_ in range(~Flag(0) + 1)
     ]

@@ -1,14 +1,46 @@
-"""Everything that looks across the samples of a run, for `call` and `merge` alike."""
+"""Everything that looks across the samples of a run, for `call` and `merge` alike.
 
-from functools import partial
+It goes by the written columns alone, rounded as in the files. So folders that were called apart
+get the same verdicts and calibrated levels as one call of them all.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from bisulfy.calling.sites import flag_failed
 from bisulfy.options.call import CallOptions, QualityOptions
-from bisulfy.qc.verdicts import FAIL, judge
+from bisulfy.qc.checks import check_sample, is_empty
+from bisulfy.qc.controls import check_control, check_for_bias, tolerance
+from bisulfy.qc.conversion import TAPS
+from bisulfy.qc.evidence import gather_evidence
+from bisulfy.qc.matrices import is_genome
+from bisulfy.qc.standards import LEAST_STANDARDS, Calibration
+from bisulfy.qc.verdicts import FAIL, Evidence, Finding, fails, verdict
 from bisulfy.results.long_table import LongTable, Rows
-from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES, Table
+from bisulfy.results.tables import AMPLICONS, CALIBRATED, CALIBRATION, SAMPLES, SITES, Table
+
+_OUTCOMES = {"status", "reasons", "methylated_control", *CALIBRATED}
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The `tables` of samples and amplicons, that of any calibration, and how to finish sites."""
+
+    tables: dict[Table, pl.DataFrame]
+    calibration: Calibration | None
+
+    @property
+    def standards(self) -> list[str]:
+        """The samples whose rows `site_finisher` needs."""
+        return self.calibration.standards if self.calibration else []
+
+    def site_finisher(self, of_standards: pl.DataFrame) -> Callable[[pl.DataFrame], pl.DataFrame]:
+        """Give a function that brings any rows of sites.tsv into line with this assessment."""
+        failed = self.tables[SAMPLES].filter(status=FAIL)["sample"].to_list()
+        calibrate = self.calibration.site_calibrator(of_standards) if self.calibration else None
+        return lambda sites: (calibrate or _uncalibrated)(flag_failed(sites, failed))
 
 
 def assess(
@@ -18,9 +50,75 @@ def assess(
     quality: QualityOptions,
     calling: CallOptions,
 ) -> dict[Table, Rows]:
-    """Give the three tables with each sample's verdict, in the place of any that they had."""
-    samples = samples.with_columns(methylated_control=pl.lit(None, pl.Float64))
-    samples = judge(samples, amplicons, quality, calling)
-    mark = partial(flag_failed, failed=samples.filter(status=FAIL)["sample"].to_list())
-    sites = sites.changed(mark) if isinstance(sites, LongTable) else mark(sites)
-    return {SITES: sites, SAMPLES: samples, AMPLICONS: amplicons}
+    """Give these tables their verdicts and calibrated levels, in the place of any that they had."""
+    assessment = assess_samples(samples, amplicons, quality, calling)
+    standards = assessment.standards
+    if isinstance(sites, LongTable):
+        finish = assessment.site_finisher(
+            sites.collect(*standards) if standards else pl.DataFrame()
+        )
+        return {SITES: sites.changed(finish), **assessment.tables}
+    finish = assessment.site_finisher(sites.filter(pl.col("sample").is_in(standards)))
+    return {SITES: finish(sites), **assessment.tables}
+
+
+def assess_samples(
+    samples: pl.DataFrame, amplicons: pl.DataFrame, quality: QualityOptions, calling: CallOptions
+) -> Assessment:
+    """Do all of `assess` that needs no sites."""
+    written = _as_written(amplicons, AMPLICONS)
+    evidence = gather_evidence(_as_written(samples, SAMPLES), written, quality, calling)
+    rows = evidence.to_dicts()
+    found = {row["sample"]: check_sample(row, quality, calling) for row in rows}
+
+    by_pcr = evidence.filter(pl.col("library").fill_null("amplicon") == "amplicon")["sample"]
+    products = written.filter(pl.col("sample").is_in(by_pcr.to_list()))
+    calibration = _calibrate(_sound(rows, found), products, quality)
+    curves = calibration.table() if calibration else pl.DataFrame(schema=CALIBRATION.columns)
+    points = curves.rows_by_key("sample", named=True, include_key=True)
+    for row in rows:
+        # A well with next to no reads has no level to speak of.
+        if row["readings"] and not is_empty(row, quality):
+            found[row["sample"]] += check_control(row, points[row["sample"]], quality)
+    for name, finding in check_for_bias(_sound(rows, found), products, calibration, quality):
+        found[name].append(finding)
+
+    verdicts = pl.DataFrame(map(verdict, found.values()), ["status", "reasons"], orient="row")
+    samples = samples.with_columns(*verdicts, evidence["methylated_control"])
+    if calling.chemistry == TAPS:
+        # It is methylated cytosines that TAPS should convert.
+        samples = samples.with_columns(conversion="methylated_control")
+    tables = {SAMPLES: samples, AMPLICONS: _uncalibrated(amplicons)}
+    if calibration:
+        tables |= {AMPLICONS: calibration.calibrate_amplicons(amplicons), CALIBRATION: curves}
+    return Assessment(tables, calibration)
+
+
+def _as_written(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Give a table as it is read from its file, but for what an assessment adds."""
+    kinds = {name: kind for name, kind in table.columns.items() if name not in _OUTCOMES}
+    floats = [name for name, kind in kinds.items() if kind is float]
+    return frame.select(pl.col(name).cast(kind) for name, kind in kinds.items()).with_columns(
+        pl.col(floats).round_sig_figs(6).fill_nan(None)
+    )
+
+
+def _uncalibrated(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.drop(CALIBRATED, strict=False)
+
+
+def _sound(samples: Sequence[Evidence], found: Mapping[str, list[Finding]]) -> list[Evidence]:
+    return [sample for sample in samples if not fails(found[sample["sample"]])]
+
+
+def _calibrate(
+    samples: Sequence[Evidence], amplicons: pl.DataFrame, quality: QualityOptions
+) -> Calibration | None:
+    expected = {s["sample"]: float(s["expected"]) for s in samples if s["readings"]}
+    if (
+        len(set(expected.values())) < LEAST_STANDARDS
+        or amplicons.is_empty()
+        or is_genome(amplicons)
+    ):
+        return None
+    return Calibration(amplicons, expected, tolerance(quality)) or None

@@ -10,7 +10,7 @@ from bisulfy.core.batches import FATE_COLUMNS
 from bisulfy.core.messages import counted, percent
 from bisulfy.qc.verdicts import FAIL, PASS, REASON_SEPARATOR, STATUSES
 from bisulfy.results.long_table import Rows, whole
-from bisulfy.results.tables import ALLELES, CYTOSINES, POOLS, SAMPLES, Table
+from bisulfy.results.tables import ALLELES, CALIBRATION, CYTOSINES, POOLS, SAMPLES, Table
 
 _SAMPLES_SHOWN = 3
 _NOTABLE_ERROR_RATE = 0.01
@@ -24,7 +24,7 @@ def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
     lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
     lines += _other_contexts(samples) if CYTOSINES in tables else []
     lines += describe_alleles(tables.get(ALLELES), len(samples))
-    lines += _verdicts(samples)
+    lines += describe_assessment(tables)
     if POOLS in tables:
         pool = whole(tables[POOLS]).drop("pool").sum().row(0, named=True)
         lines.insert(
@@ -33,6 +33,17 @@ def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
             f"{pool['no_barcode']:,} have none, {pool['ambiguous_barcode']:,} fit several samples.",
         )
     return lines
+
+
+def describe_assessment(tables: Mapping[Table, Rows]) -> list[str]:
+    """Say what the controls show, and which samples need a look."""
+    samples, lines = whole(tables[SAMPLES]), []
+    if samples["methylated_control"].count():
+        level = samples.select(pl.median("methylated_control")).item()
+        lines.append(f"Methylated spike-in: {level:.1%} at its CpGs.")
+    if CALIBRATION in tables:
+        lines.append(_calibration(whole(tables[CALIBRATION])))
+    return lines + _verdicts(samples)
 
 
 def describe_library(sample: Mapping[str, Any]) -> list[str]:
@@ -100,6 +111,16 @@ def _other_contexts(samples: pl.DataFrame) -> list[str]:
             "sequence, such as lambda or the chloroplast, with --conversion-control."
         )
     return lines
+
+
+def _calibration(points: pl.DataFrame) -> str:
+    standards = counted(points.filter(used="yes")["sample"].n_unique(), "standard")
+    amplicons = counted(points["amplicon"].n_unique(), "amplicon")
+    biases = dict.fromkeys(f"{bias:.2g}" for bias in points["bias"].sort().gather([0, -1]))
+    return (
+        f"PCR bias: {standards} calibrate {amplicons}, where methylated DNA amplifies "
+        f"{' to '.join(biases)} times as well as unmethylated."
+    )
 
 
 def _verdicts(samples: pl.DataFrame) -> list[str]:
