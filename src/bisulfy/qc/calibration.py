@@ -30,8 +30,7 @@ _MOST_LOG_BIAS = np.log(30)
 _LOWEST, _HIGHEST = np.array([-2 * _MOST_LOG_BIAS, 0, 0.6]), np.array([2 * _MOST_LOG_BIAS, 0.4, 1])
 _ENDS_TRIED = np.linspace(0, 0.2, 6)
 _BIASES_TRIED = np.linspace(-_MOST_LOG_BIAS, _MOST_LOG_BIAS, 55)
-# A curve that has not settled yet would pass its misfit off as scatter.
-_SETTLING_STEPS, _FITTING_STEPS = 8, 12
+_FITTING_STEPS = 8
 
 # Pipetting and the first cycles scatter wells beyond what their reads explain. A level `p` of `n`
 # molecules has the variance `p * (1 - p) * (1 / n + scatter)`. This is 2 points at 50%.
@@ -206,10 +205,17 @@ def _search(standards: Standards, scatter: float) -> tuple[Floats, Bools]:
 def _fit(
     standards: Standards, start: Floats, prior: Floats = _USUAL, prior_sd: Floats = _USUAL_SD
 ) -> Curves:
-    """Fit by weighted least squares, with a normal prior, in Gauss-Newton steps from `start`."""
+    """Fit with the usual scatter, and then again with that which the standards show."""
+    usual = Curves(start, np.empty(0), np.full(len(start), _USUAL_SCATTER))
+    curves = _least_squares(standards, usual, prior, prior_sd)
+    curves = curves._replace(scatter=_scatter(standards, curves))
+    return _least_squares(standards, curves, prior, prior_sd)
+
+
+def _least_squares(standards: Standards, curves: Curves, prior: Floats, prior_sd: Floats) -> Curves:
+    """Improve curves in Gauss-Newton steps, under a normal prior."""
     expected, levels, molecules = standards
-    curves = Curves(start, np.empty(0), np.full(len(start), _USUAL_SCATTER))
-    for step in range(_FITTING_STEPS):
+    for _ in range(_FITTING_STEPS):
         fitted, gradient = curves.read(expected), curves.gradient(expected)
         weights = _weights(fitted, molecules, curves.scatter[:, None])
         weighted = (gradient * weights[..., None]).transpose(0, 2, 1)
@@ -222,15 +228,14 @@ def _fit(
         change = np.linalg.solve(among_free, (pull * free)[..., None])[..., 0]
         parameters = (curves.parameters + change).clip(_LOWEST, _HIGHEST)
         curves = Curves(parameters, np.asarray(np.linalg.inv(precision), float), curves.scatter)
-        if step >= _SETTLING_STEPS:
-            curves = curves._replace(scatter=_scatter(standards, curves, weights))
     return curves
 
 
-def _scatter(standards: Standards, curves: Curves, weights: Floats) -> Floats:
+def _scatter(standards: Standards, curves: Curves) -> Floats:
     """Estimate each curve's scatter, with the help of the others, and allow for its doubt."""
     expected, levels, molecules = standards
     fitted = curves.read(expected)
+    weights = _weights(fitted, molecules, curves.scatter[:, None])
     free = (molecules > 0) * (1 - weights * curves.variance(expected))
     squares = (molecules > 0) * (levels - fitted) ** 2 / _spread(fitted)
     # A reading that is too shallow to show scatter counts for little.
