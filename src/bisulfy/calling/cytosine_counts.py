@@ -11,7 +11,8 @@ So a deep place takes little disk. Each stretch is later summed by itself.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,12 +44,17 @@ _HELD_COLUMNS = 1 << 22
 
 
 class Stretch(NamedTuple):
-    """A sample's counts in the panel's `start:end`. Its `places` count from `start`."""
+    """A sample's counts in the panel's `start:end`. Its `places` count from `start`.
+
+    Place `p` has `counts[rows[p]]`, which are zeros if it has no calls. The next stretch takes
+    over both arrays.
+    """
 
     sample: int
     start: int
     end: int
     places: Ints
+    rows: NDArray[np.int32]
     counts: Records
 
 
@@ -66,7 +72,7 @@ class CytosineCounter:
 
     def __init__(self, bases: int, scratch: Path) -> None:
         # A cell is a sample's position. Each sample begins with a new stretch.
-        self._bases, self._per_sample = bases, (bases >> _STRETCH_BITS) + 1
+        self._bases, self._per_sample = bases, (bases - 1 >> _STRETCH_BITS) + 1
         self._file = StretchFile(_FILED, scratch)
         self._held: list[_Held] = []
         self._held_columns = 0
@@ -92,19 +98,19 @@ class CytosineCounter:
     def absorb(self, runs: list[FiledRun]) -> None:
         self._file.runs += runs
 
-    def stretches(self, sample: int) -> Iterator[Stretch]:
-        """Give all of a sample's stretches in order, once the counter is packed."""
+    def stretches(self, samples: Iterable[int]) -> Iterator[Stretch]:
+        """Give all stretches of these samples, in order."""
+        self.pack()
         size = min(1 << _STRETCH_BITS, self._bases)
-        # A place's row of `counts` is its entry in `rows`. The first row is no place's.
-        rows, counts = np.zeros(size, np.int32), np.empty((size + 1, len(COUNTS)), np.uint32)
-        for number, start in enumerate(range(0, self._bases, 1 << _STRETCH_BITS)):
-            taken = 0
+        rows, counts = np.zeros(size, np.int32), np.zeros((size + 1, len(COUNTS)), np.uint32)
+        for sample, number in product(samples, range(self._per_sample)):
+            start, taken = number << _STRETCH_BITS, 0
             for piece in self._file.read(sample * self._per_sample + number):
                 taken = _add_sums(piece, rows, counts, taken)
             places = np.flatnonzero(rows[: size * bool(taken)] != 0)
-            own = counts.take(rows[places], axis=0).view(COUNTS).ravel()
-            rows[places] = 0
-            yield Stretch(sample, start, min(start + size, self._bases), places, own)
+            end = min(start + size, self._bases)
+            yield Stretch(sample, start, end, places, rows, counts.view(COUNTS).ravel())
+            rows[: size * bool(taken)] = 0
 
     def _release(self) -> list[_Held]:
         held, self._held, self._held_columns = self._held, [], 0

@@ -12,8 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import G, N
+from bisulfy.core.dna import C, G, N
 from bisulfy.core.jit import inlined_step, kernel
 from bisulfy.options.call import CONTEXTS
 
@@ -34,21 +33,32 @@ def find_contexts(panel: Bytes, positions: Ints, wanted: int) -> Bytes:
 
 
 @inlined_step
-def context_of(before: int, here: int, after: int, third: int, strand: int, wanted: int) -> int:
+def context_of(
+    bases: tuple[np.uint8, ...], cytosine: np.uint8, guanine: np.uint8, wanted: np.uint8
+) -> np.uint8:
     """Give the bit of the second of four bases along a strand, if it is among the `wanted`."""
-    # Callers' loops compile to vector instructions only if this compares bytes with bytes.
-    cytosine, guanine = np.uint8(LETTERS[strand][0]), np.uint8(LETTERS[strand][2])
-    context = np.uint8(IN_CHG if third == guanine else IN_CHH)
-    context = np.uint8(0) if third == N else context
-    context = np.uint8(IN_GCH) if (before == guanine) & (wanted & IN_GCH != 0) else context
-    outside_cpg = (here == cytosine) & (after != guanine) & (after != N)
-    return np.uint8(context & wanted if outside_cpg else 0)  # type: ignore[return-value]
+    # Callers' loops compile to vector instructions only if this compares bytes, and never branches.
+    before, here, after, third = bases
+    in_gpc = (before == guanine) & (np.uint8(wanted & IN_GCH) != 0)
+    by_third = ~in_gpc & (third != N)
+    context = np.uint8(
+        IN_GCH * in_gpc
+        | IN_CHG * (by_third & (third == guanine))
+        | IN_CHH * (by_third & (third != guanine))
+    )
+    return np.uint8((context & wanted) * ((here == cytosine) & (after != guanine) & (after != N)))
+
+
+@inlined_step
+def context_at(panel: Bytes, at: int, wanted: int) -> np.uint8:
+    """Give the bit of one position, on the strand that has its cytosine."""
+    # Both strands are tried, since a choice between them could not be foreseen.
+    near, c, g, bits = panel[at - 2 :], np.uint8(C), np.uint8(G), np.uint8(wanted)
+    top = context_of((near[1], near[2], near[3], near[4]), c, g, bits)
+    return np.uint8(top | context_of((near[3], near[2], near[1], near[0]), g, c, bits))
 
 
 @kernel
 def _find_contexts(panel: Bytes, positions: Ints, wanted: int, contexts: Bytes) -> None:
     for i, at in enumerate(positions):
-        strand = int(panel[at] == G)
-        onward = 1 - 2 * strand
-        before, after, third = panel[at - onward], panel[at + onward], panel[at + 2 * onward]
-        contexts[i] = context_of(before, panel[at], after, third, strand, wanted)
+        contexts[i] = context_at(panel, at, wanted)
