@@ -11,6 +11,7 @@ import polars as pl
 from bisulfy.calling.alleles.table import AlleleTable
 from bisulfy.calling.amplicons import AmpliconTables, frame_of
 from bisulfy.calling.calls import MAX_CYCLE
+from bisulfy.calling.cytosine_rows import CytosineRows
 from bisulfy.calling.cytosines import tabulate_cytosines
 from bisulfy.calling.distributions import Distributions
 from bisulfy.calling.footprints import find_footprinted
@@ -48,7 +49,7 @@ class Tabulated(NamedTuple):
     tables: dict[Table, pl.DataFrame]
     sites: Rows
     molecules: Rows | None
-    cytosines: LongTable | None
+    cytosines: CytosineRows | None
     called_cpgs: int
 
 

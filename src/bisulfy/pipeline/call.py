@@ -13,7 +13,6 @@ import polars as pl
 from bisulfy.calling.alignment_text import describe_alignments
 from bisulfy.calling.alleles.table import AlleleTable
 from bisulfy.calling.cytosines import lacks_gpcs
-from bisulfy.calling.sites import flag_failed
 from bisulfy.calling.tables import tabulate
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import StrPath
@@ -158,9 +157,7 @@ def call_inputs(
     tables, sites, molecules, cytosines, called_cpgs = tabulated
     assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
     results = {SITES: sites, **tables, **assessed, **by_allele}
-    if cytosines is not None:
-        failed = whole(assessed[SAMPLES]).filter(status=FAIL)["sample"].to_list()
-        results[CYTOSINES] = cytosines.changed(partial(flag_failed, failed=failed))
+    failed = whole(assessed[SAMPLES]).filter(status=FAIL)["sample"].to_list()
     if molecules is not None:
         results[MOLECULES] = molecules
 
@@ -170,11 +167,15 @@ def call_inputs(
         del settings["batch_size"]
         folder.describe(STEP, settings, inputs.paths)
         folder.write(STEP, results)
+        if cytosines:
+            cytosines.write(folder.stage(STEP, CYTOSINES.file_name), failed)
         if molecules is not None and tally.rows.drawn:
             text = describe_alignments(whole(molecules))
             folder.stage(STEP, ALIGNMENTS_NAME).write_text(text, encoding="utf-8")
         if job.stages.bams:
             job.stages.bams.finish(tally.profiles, partial(folder.stage, STEP), threads)
+    if cytosines:
+        results[CYTOSINES] = cytosines.table(failed)
     return CallResult(results, describe_calls(results, called_cpgs))
 
 
