@@ -123,12 +123,12 @@ class Submission:
         return self._too_much(problem, _size(MAX_BYTES))
 
     def _too_much(self, problem: str, limit: str) -> TooMuch:
-        remedy = "send it in parts, or run `bisulfy predict`, which takes a whole genome"
+        remedy = "send it in parts, or use bisulfy's predict command, which takes a whole genome"
         return TooMuch(self.source, f"{problem} (the limit is {limit}); {remedy}")
 
 
 def _size(size: int) -> str:
-    for unit, scale in {"GB": 1e9, "MB": 1e6, "kB": 1e3}.items():
+    for unit, scale in {"MB": 1e6, "kB": 1e3}.items():
         if size >= scale:
-            return f"{round(size / scale, 2 if size < 10 * scale else 0):g} {unit}"
+            return f"{round(size / scale, 2 if size < 10 * scale else 0):,g} {unit}"
     return counted(size, "byte")
