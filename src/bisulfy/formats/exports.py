@@ -10,7 +10,11 @@ import polars as pl
 
 from bisulfy.core.dna import BASES
 from bisulfy.formats.names import safe_file_names
+from bisulfy.options.call import CG, CHG, CHH, GCH
 
+# Stands for the context of a file that holds all of them.
+ALL_CONTEXTS, CX_ENDING = "CX", ".CX_report.txt"
+_REPORT_ENDINGS = {ALL_CONTEXTS: CX_ENDING, GCH: ".GpC_report.txt"}
 _MAX_BED_SCORE = 1000
 _DEPTH = pl.col("methylated") + pl.col("unmethylated")
 _POS, _CONTIG = pl.col("pos"), pl.col("contig")
@@ -20,12 +24,14 @@ _POS, _CONTIG = pl.col("pos"), pl.col("contig")
 class Export:
     """One file: its name without the ending, its opening text, and its tab-separated rows.
 
-    The rows come in pieces, which are made as they are written.
+    The rows come in pieces, which are made as they are written. Its `ending` is its format's,
+    unless it has another.
     """
 
     stem: str
     opening: str
     rows: Iterable[pl.DataFrame]
+    ending: str | None = None
 
     def write(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -49,19 +55,29 @@ def _strand(plus: str, minus: str) -> pl.Expr:
 _COUNTS = (pl.col("methylated"), pl.col("unmethylated"))
 _STRAND = _strand("+", "-")
 _ZERO = pl.lit(0)
+_TRIPLET = pl.col("triplet")
+_CONTEXT_OF_TRIPLET = (
+    pl.when(_TRIPLET.str.starts_with("CG"))
+    .then(pl.lit(CG))
+    .when(_TRIPLET.str.ends_with("G"))
+    .then(pl.lit(CHG))
+    .otherwise(pl.lit(CHH))
+)
+# modkit names a motif by its bases and the offset of its cytosine.
+_MOTIFS = {CG: "m", CHG: "m,CHG,0", CHH: "m,CHH,0", GCH: "m,GCH,1"}
 
 # For each format with a row for each cytosine, its opening line and its columns.
 _CYTOSINE_FORMATS: dict[str, tuple[str, Sequence[pl.Expr]]] = {
     "cov": ("", [_CONTIG, _POS + 1, _POS + 1, _percent("methylated"), *_COUNTS]),
-    "cpg-report": ("", [_CONTIG, _POS + 1, _STRAND, *_COUNTS, pl.lit("CG"), pl.col("triplet")]),
+    "cpg-report": ("", [_CONTIG, _POS + 1, _STRAND, *_COUNTS, _CONTEXT_OF_TRIPLET, _TRIPLET]),
     "bedgraph": (
-        'track type="bedGraph" description="CpG methylation levels"\n',
+        'track type="bedGraph" description="{} methylation levels"\n',
         [_CONTIG, _POS, _POS + 1, _percent("methylated"), *_COUNTS],
     ),
     "bedmethyl": (
         "",
         [
-            _CONTIG, _POS, _POS + 1, pl.lit("m"), _DEPTH.clip(0, _MAX_BED_SCORE), _STRAND,
+            _CONTIG, _POS, _POS + 1, pl.col("motif"), _DEPTH.clip(0, _MAX_BED_SCORE), _STRAND,
             _POS, _POS + 1, pl.lit("255,0,0"), _DEPTH, _percent("methylated").round(2),
             *_COUNTS, *[_ZERO] * 5,
         ],
@@ -76,23 +92,43 @@ _CYTOSINE_FORMATS: dict[str, tuple[str, Sequence[pl.Expr]]] = {
 }  # fmt: skip
 
 
-def export_samples(samples: Mapping[str, Iterable[pl.DataFrame]], format: str) -> list[Export]:
-    """Give a file for each sample's pieces. For a CpG report, they need a `flank` of four bases."""
+def export_samples(
+    samples: Mapping[str, Iterable[pl.DataFrame]], format: str, context: str = CG
+) -> list[Export]:
+    """Give a file for each sample's pieces: of sites, or in any other `context` of cytosines.
+
+    For a report, sites need a `flank` of four bases, and cytosines their `triplet`.
+    """
     opening, columns = _CYTOSINE_FORMATS[format]
     numbered = [column.alias(str(index)) for index, column in enumerate(columns)]
-    cytosines = _with_triplets if format == "cpg-report" else _covered
+    is_report = format == "cpg-report"
 
-    def lines(sites: pl.DataFrame) -> pl.DataFrame:
-        return cytosines(_by_strand(sites.lazy())).select(numbered).collect()
+    def lines(rows: pl.DataFrame) -> pl.DataFrame:
+        cytosines = (cpgs_by_strand(rows) if context == CG else rows).lazy()
+        if not is_report:
+            cytosines = cytosines.filter(_DEPTH > 0).with_columns(motif=pl.lit(_MOTIFS[context]))
+        return cytosines.select(numbered).collect()
 
-    stems = safe_file_names(samples)
-    return [Export(stems[name], opening, map(lines, pieces)) for name, pieces in samples.items()]
+    stems, opening = safe_file_names(samples), opening.format("CpG" if context == CG else context)
+    suffix, ending = ("", _REPORT_ENDINGS.get(context)) if is_report else (_suffix(context), None)
+    return [
+        Export(stems[name] + suffix, opening, map(lines, pieces), ending)
+        for name, pieces in samples.items()
+    ]
+
+
+def _suffix(context: str) -> str:
+    return "" if context == CG else f"_{context}"
 
 
 def export_matrix(
-    stretches: Iterable[pl.DataFrame], samples: Sequence[str], contigs: Sequence[str], format: str
+    stretches: Iterable[pl.DataFrame],
+    samples: Sequence[str],
+    contigs: Sequence[str],
+    format: str,
+    context: str,
 ) -> Export:
-    """Give a table of CpGs by samples, from stretches of the reference that hold all samples."""
+    """Give a table of sites by samples, from stretches of the reference that hold all samples."""
     level = (pl.col("methylated") / _DEPTH).round_sig_figs(6).fill_nan(None)
     value = _DEPTH if format == "depth-matrix" else level
     # Columns go by number, since a sample may be called "pos".
@@ -105,7 +141,9 @@ def export_matrix(
         rows = rows.sort("contig", "pos")
         return rows.fill_null(0) if format == "depth-matrix" else rows
 
-    return Export(format, _header(["contig", "pos", *samples]), map(lines, stretches))
+    return Export(
+        format + _suffix(context), _header(["contig", "pos", *samples]), map(lines, stretches)
+    )
 
 
 def export_flanks(
@@ -126,27 +164,23 @@ def _fasta_records(pieces: Iterable[pl.DataFrame], label: str) -> Iterator[pl.Da
         number += len(piece)
 
 
-def _by_strand(sites: pl.LazyFrame) -> pl.LazyFrame:
-    """Split each CpG into its two cytosines. The bottom strand's lies one base further on."""
-    sites = sites.with_row_index()
+def cpgs_by_strand(sites: pl.DataFrame) -> pl.DataFrame:
+    """Split each CpG into its two cytosines. The bottom strand's lies one base further on.
+
+    If sites have a `flank`, each cytosine gets its `triplet`, read on its own strand.
+    """
+    rows = sites.lazy().with_row_index()
     bottom = {name: pl.col(f"{name}_minus") for name in ("methylated", "unmethylated")}
     top = {name: pl.col(name) - part for name, part in bottom.items()}
+    if "flank" in sites:
+        before, after = pl.col("flank").str.head(1), pl.col("flank").str.tail(1)
+        top["triplet"] = CG + after
+        bottom["triplet"] = CG + before.replace(list(BASES), list(BASES[::-1]))
     strands = [
-        sites.with_columns(**top, minus=False),
-        sites.with_columns(_POS + 1, **bottom, minus=True),
+        rows.with_columns(**top, minus=False),
+        rows.with_columns(_POS + 1, **bottom, minus=True),
     ]
-    return pl.concat(strands).sort("index", maintain_order=True)
-
-
-def _covered(cytosines: pl.LazyFrame) -> pl.LazyFrame:
-    return cytosines.filter(_DEPTH > 0)
-
-
-def _with_triplets(cytosines: pl.LazyFrame) -> pl.LazyFrame:
-    """Add each cytosine's first three bases, read on its own strand."""
-    before, after = pl.col("flank").str.head(1), pl.col("flank").str.tail(1)
-    third = pl.when("minus").then(before.replace(list(BASES), list(BASES[::-1]))).otherwise(after)
-    return cytosines.with_columns(triplet="CG" + third)
+    return pl.concat(strands).sort("index", maintain_order=True).collect()
 
 
 def _header(names: Iterable[str]) -> str:
