@@ -101,6 +101,12 @@ def report(folder: Path, force: bool) -> None:
     type=PATH,
     help="Folder, or a single file such as levels.tsv.  [default: DIR/export]",
 )
+@click.option(
+    "--contexts",
+    multiple=True,
+    metavar="LIST",
+    help="Any of CG,CHG,CHH,GCH.  [default: all that were called; CG for a single file]",
+)
 @click.option("--reference", type=PATH, metavar="REF", help="The reference, if it has moved.")
 @click.option("--keep-flagged", is_flag=True, help="Also export failed samples and flagged rows.")
 @force

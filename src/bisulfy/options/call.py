@@ -9,8 +9,8 @@ from bisulfy.options.base import Options, option
 
 NO_UMIS = "none"
 CONTEXTS = CHG, CHH, GCH = ("CHG", "CHH", "GCH")
-# Other names for them. CpGs are called in any case.
-_CONTEXT_NAMES = {"GPC": GCH, "GC": GCH, "CG": None, "CPG": None, "": None}
+CG = "CG"
+_CONTEXT_NAMES = {"GPC": GCH, "GC": GCH, "CPG": CG}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,9 @@ class CallOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "contexts", _parse_contexts(self.contexts))
+        # CpGs are called in any case.
+        others = (context for context in parse_contexts(self.contexts) if context != CG)
+        object.__setattr__(self, "contexts", tuple(others))
         for flag, layout in zip(("--umi", "--umi2"), self.umi_layouts or (), strict=False):
             if not re.fullmatch("[ACGTN]*", layout):
                 raise OptionError(
@@ -143,13 +145,13 @@ class CallOptions(Options):
         return at_5p, at_3p
 
 
-def _parse_contexts(given: str | Iterable[str] | None) -> tuple[str, ...]:
+def parse_contexts(given: str | Iterable[str] | None) -> tuple[str, ...]:
     """Put contexts in their order, whether they come one by one or as a list in a string."""
-    words = re.split(r"[\s,;]+", given if isinstance(given, str) else ",".join(given or ()))
+    words = re.findall(r"[^\s,;]+", given if isinstance(given, str) else ",".join(given or ()))
     named = {word: _CONTEXT_NAMES.get(word.upper(), word.upper()) for word in words}
-    if unknown := [word for word, context in named.items() if context not in (*CONTEXTS, None)]:
-        raise OptionError(f"--contexts must be among {', '.join(CONTEXTS)}, not {unknown[0]}")
-    return tuple(context for context in CONTEXTS if context in named.values())
+    if unknown := [word for word, context in named.items() if context not in (CG, *CONTEXTS)]:
+        raise OptionError(f"--contexts must be among CG, {', '.join(CONTEXTS)}, not {unknown[0]}")
+    return tuple(context for context in (CG, *CONTEXTS) if context in named.values())
 
 
 @dataclass(frozen=True, kw_only=True)
