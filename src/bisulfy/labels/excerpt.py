@@ -1,4 +1,4 @@
-"""The part of a reference that lies around some sites, gathered in one pass over its contigs."""
+"""The part of a reference that lies around some sites, or all of its cytosines, in one pass."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from bisulfy.targets.reference import Contig
 
 NOWHERE = -1
 _LEAST_BLOCK = 256
+_PACKED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,9 @@ class Excerpt:
         line[positions >= np.array([*self.lengths.values(), 0])[numbers]] = NOWHERE
         return np.asarray(line)
 
+    def bases_at(self, places: Ints) -> Bytes:
+        return self.bases[places]
+
     def sites(self, places: Ints) -> pl.DataFrame:
         """Give the `contig` and `pos` of places."""
         index, offsets = np.divmod(places, self.block)
@@ -70,6 +74,45 @@ class Excerpt:
         """Cut `width` bases around each CpG, given the place of its C."""
         windows = sliding_window_view(self.bases, width)[places + 1 - width // 2]
         return pl.Series(windows.view(f"S{width}").ravel()).cast(pl.String)
+
+
+class CytosineMap:
+    """Where a whole reference has C and G, in two bits for each base. All else reads as N.
+
+    It has places as an `Excerpt` does, and takes a quarter of the memory on a genome.
+    """
+
+    _LETTERS = np.frombuffer(b"NCGN", np.uint8)
+    _CODES = bytes(b"NCG".find(letter) if letter in b"CG" else 0 for letter in range(256))
+
+    def __init__(self, contigs: Iterable[Contig]) -> None:
+        # A byte of N lies on each side of every contig.
+        packed, starts = bytearray(1), []
+        self.lengths: dict[str, int] = {}
+        for contig in contigs:
+            self.lengths[contig.name] = len(contig.bases)
+            starts.append(4 * len(packed))
+            for start in range(0, len(contig.bases), _PACKED_AT_ONCE):
+                codes = contig.bases[start : start + _PACKED_AT_ONCE].translate(self._CODES)
+                a, b, c, d = (
+                    np.frombuffer(codes + bytes(-len(codes) % 4), np.uint8).reshape(-1, 4).T
+                )
+                packed += (a | b << 2 | c << 4 | d << 6).data
+            packed.append(0)
+        self.contig_type = pl.Enum(list(self.lengths))
+        self._packed, self._starts = np.frombuffer(packed, np.uint8), np.array(starts)
+        self._lengths = np.array(list(self.lengths.values()))
+
+    def places(self, sites: pl.DataFrame) -> Ints:
+        """Give the place of sites on the reference's contigs, or `NOWHERE` past their ends."""
+        numbers = sites["contig"].cast(self.contig_type).to_physical().to_numpy()
+        positions = sites["pos"].to_numpy()
+        within = positions < self._lengths[numbers]
+        return np.where(within, self._starts[numbers] + positions, NOWHERE)
+
+    def bases_at(self, places: Ints) -> Bytes:
+        shifts = 2 * (places.astype(np.uint8) & 3)
+        return self._LETTERS.take(self._packed.take(places >> 2) >> shifts & 3)
 
 
 class WantedBases:

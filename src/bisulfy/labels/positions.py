@@ -14,14 +14,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from bisulfy.core.arrays import Bools, Bytes, Ints
+from bisulfy.core.arrays import Bools, Ints
 from bisulfy.core.dna import C, G
 from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import match_contigs
 from bisulfy.formats.tables.count_formats import CountFormat
 from bisulfy.formats.tables.counts import CytosineTable
 from bisulfy.formats.tables.reader import LINE, TableSource, refuse_rows, row_error, source_name
-from bisulfy.labels.excerpt import NOWHERE, Excerpt, WantedBases
+from bisulfy.labels.excerpt import NOWHERE, CytosineMap, Excerpt, WantedBases
 from bisulfy.results.long_table import LongTable
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,10 @@ NOISE, ODD_ROWS = 0.01, 2
 TELLING_ROWS = 20
 # Rows on Gs alone, over more of the reference than a few amplicons cover, suggest a shift.
 WINDOW, MAX_BOTTOM_WINDOWS = 500, 8
+# A long sample is cut, between windows of so many bases, into stretches of about so many rows.
+STRETCH_WINDOW, STRETCH_ROWS = 1 << 23, 1 << 21
 
+COUNTS = ("methylated", "unmethylated", "methylated_minus", "unmethylated_minus")
 _SAME_BUILD = "give the reference that the reads were aligned to"
 
 
@@ -51,12 +54,13 @@ class StoredCounts:
 
     @classmethod
     def of(
-        cls, table: CytosineTable, wanted: WantedBases, scratch: Path | None, *, roomy: bool
+        cls, table: CytosineTable, wanted: WantedBases | None, scratch: Path | None, *, roomy: bool
     ) -> Self:
         """Read the table, and tell `wanted` of its sites."""
         rows, contigs = LongTable(scratch, roomy=roomy), Counter[str]()
         for block in table.blocks:
-            wanted.add(block)
+            if wanted:
+                wanted.add(block)
             rows.append_by("sample", block)
             contigs.update(dict(block.group_by("contig", maintain_order=True).len().iter_rows()))
         samples = rows.keys() if table.sample is None else [table.sample]
@@ -67,7 +71,7 @@ class StoredCounts:
 class _Cytosines:
     """Where a table says that its cytosines are, and on which strand each may be."""
 
-    bases: Bytes
+    excerpt: Excerpt | CytosineMap
     places: Ints
     plus: Bools
     minus: Bools
@@ -84,15 +88,21 @@ class _Cytosines:
         return float(self.weights.sum(where=rows) / self.weights.sum())
 
     def _is(self, base: int, step: int) -> Bools:
-        return np.equal(self.bases[self.places + step], base)
+        return np.equal(self.excerpt.bases_at(self.places + step), base)
 
 
 def place_counts(
-    counts: StoredCounts, excerpt: Excerpt, *, bottom_strand: bool = False
+    counts: StoredCounts,
+    excerpt: Excerpt | CytosineMap,
+    scratch: Path | None,
+    *,
+    bottom_strand: bool,
+    by_strand: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """Give a row for each sample and CpG, with the reference's contig name and its `place`.
 
-    A long table is checked and given a sample at a time.
+    A long table is checked and given a sample at a time, and a long sample in stretches.
+    `by_strand` adds the part of the counts that was on the G.
     """
     matches = match_contigs(
         counts.contigs, excerpt.lengths, source_name(counts.source), missing_ok=True
@@ -101,13 +111,15 @@ def place_counts(
         why = f"on contigs that the reference lacks, such as {missing[0]!r}"
         _log_left_out(counts, logging.WARNING, sum(counts.contigs[name] for name in missing), why)
     off_cpg = 0
-    for rows in counts.rows.batches():
-        rows = _on_reference(counts, rows, matches, excerpt)
+    for rows in _stretches(counts, matches, excerpt, scratch):
         off_cpg += len(rows)
         rows = _on_cpgs(counts, rows, excerpt)
         off_cpg -= len(rows)
         if not (bottom_strand or counts.format.may_be_merged):
             _check_bottom_only(counts, rows)
+        if by_strand:
+            on_minus = pl.col("methylated", "unmethylated") * pl.col("on_g")
+            rows = rows.with_columns(on_minus.name.suffix("_minus"))
         rows = _join_strands(counts, rows)
         yield rows
         del rows
@@ -115,16 +127,43 @@ def place_counts(
         _log_left_out(counts, logging.INFO, off_cpg, "not on a CpG of the reference")
 
 
-def _on_cpgs(counts: StoredCounts, rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
+def _stretches(
+    counts: StoredCounts,
+    matches: dict[str, str],
+    excerpt: Excerpt | CytosineMap,
+    scratch: Path | None,
+) -> Iterator[pl.DataFrame]:
+    """Give the rows their places. Both strands of a sample's CpG come in one frame."""
+    for samples in counts.rows.batched_keys():
+        if counts.rows.size(samples[0]) < 2 * STRETCH_ROWS:
+            yield _on_reference(counts, counts.rows.batch(samples), matches, excerpt)
+            continue
+        windows = LongTable(scratch)
+        for piece in counts.rows.pieces(*samples):
+            rows = _on_reference(counts, piece, matches, excerpt)
+            places = rows["place"].to_numpy()
+            cpgs = places - (excerpt.bases_at(places) == G)
+            windows.append_by(pl.lit(pl.Series(cpgs // STRETCH_WINDOW)), rows)
+        windows.sort_keys()
+        # The stretches are of one size, since a short last one could fail the checks by chance.
+        keys = np.array(windows.keys())
+        sizes = np.array([windows.size(key) for key in keys])
+        numbers = (sizes.cumsum() - sizes) * (len(windows) // STRETCH_ROWS) // len(windows)
+        yield from (windows.collect(*keys[numbers == n]) for n in np.unique(numbers))
+
+
+def _on_cpgs(
+    counts: StoredCounts, rows: pl.DataFrame, excerpt: Excerpt | CytosineMap
+) -> pl.DataFrame:
     cytosines = _Cytosines(
-        excerpt.bases,
+        excerpt,
         rows["place"].to_numpy(),
         (~rows["minus"]).fill_null(True).to_numpy(),
         rows["minus"].fill_null(True).to_numpy(),
         (rows["methylated"] + rows["unmethylated"] + 1).to_numpy(),
     )
     on_cpg = cytosines.on_cpg()
-    rows = rows.with_columns(on_g=excerpt.bases[cytosines.places] == G)
+    rows = rows.with_columns(on_g=excerpt.bases_at(cytosines.places) == G)
     if not on_cpg.all():
         _check_shifts(counts, cytosines, on_cpg)
         _check_build(counts, rows, cytosines, on_cpg)
@@ -133,7 +172,10 @@ def _on_cpgs(counts: StoredCounts, rows: pl.DataFrame, excerpt: Excerpt) -> pl.D
 
 
 def _on_reference(
-    counts: StoredCounts, rows: pl.DataFrame, matches: dict[str, str], excerpt: Excerpt
+    counts: StoredCounts,
+    rows: pl.DataFrame,
+    matches: dict[str, str],
+    excerpt: Excerpt | CytosineMap,
 ) -> pl.DataFrame:
     known = pl.col("contig").replace_strict(matches, default=None, return_dtype=excerpt.contig_type)
     rows = rows.with_columns(known).drop_nulls("contig")
@@ -216,8 +258,7 @@ def _join_strands(counts: StoredCounts, rows: pl.DataFrame) -> pl.DataFrame:
     if rows["on_g"].any():
         firsts = np.flatnonzero(np.diff(keys - rows["on_g"].to_numpy(), prepend=-1))
         sums = {
-            name: np.add.reduceat(rows[name].to_numpy(), firsts)
-            for name in ("methylated", "unmethylated")
+            name: np.add.reduceat(rows[name].to_numpy(), firsts) for name in COUNTS if name in rows
         }
         # Either strand's flags make the CpG unfit.
         flags = rows["flags"][firsts].fill_null(rows["flags"][np.r_[firsts[1:], len(rows)] - 1])

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.errors import InputError
 from bisulfy.core.guards import guarded
 from bisulfy.core.samples import Sample
 from bisulfy.formats.names import sample_name
 from bisulfy.formats.tables.counts import read_counts
-from bisulfy.formats.tables.reader import TableSource, files_among, source_name
+from bisulfy.formats.tables.reader import TableSource, files_among, source_name, table_sources
 from bisulfy.formats.tables.sheets import read_sample_info
 from bisulfy.labels.excerpt import Excerpt, WantedBases, take_excerpt
 from bisulfy.labels.positions import StoredCounts, place_counts
@@ -77,7 +77,7 @@ def label(
         tables = _read_tables(sources, wanted, scratch)
         voters = choose_voters(_describe_samples(tables, samples), options.group)
         excerpt = wanted.take(read_contigs(reference))
-        sites = _placed_pieces(tables, excerpt, bottom_strand)
+        sites = _placed_pieces(tables, excerpt, scratch, bottom_strand)
         result = _label_placed(sites, excerpt, voters, options, scratch)
         _write(result, folder, options, files)
     return result
@@ -104,15 +104,11 @@ def label_sites(
 
 
 def _sources(counts: "TableSource | Iterable[TableSource]") -> "list[TableSource]":
-    is_one = isinstance(counts, str | PathLike) or hasattr(counts, "columns")
-    sources: list[TableSource] = [counts] if is_one else list(counts)  # type: ignore[list-item, arg-type]
-    if not sources:
-        raise OptionError("give at least one table of counts")
     return [
         Path(source, SITES.file_name)
         if isinstance(source, str | PathLike) and Path(source).is_dir()
         else source
-        for source in sources
+        for source in table_sources(counts)
     ]
 
 
@@ -161,13 +157,13 @@ def _samples_beside(table: StoredCounts) -> list[Sample]:
 
 
 def _placed_pieces(
-    tables: list[StoredCounts], excerpt: Excerpt, bottom_strand: bool
+    tables: list[StoredCounts], excerpt: Excerpt, scratch: Path | None, bottom_strand: bool
 ) -> Iterator[pl.DataFrame]:
     """Empty `tables`, and give their sites in pieces. Short tables share one, which is quicker."""
     names = pl.Enum([name for table in tables for name in table.samples])
     waiting: list[pl.DataFrame] = []
     while tables:
-        for sites in place_counts(tables.pop(0), excerpt, bottom_strand=bottom_strand):
+        for sites in place_counts(tables.pop(0), excerpt, scratch, bottom_strand=bottom_strand):
             waiting.append(sites.cast({"sample": names}))
             del sites
             if sum(map(len, waiting)) >= long_table.PIECE_ROWS:

@@ -27,7 +27,7 @@ STAGING_NAME = ".unfinished"
 JOURNAL_NAME = "journal"
 
 DERIVED_STEPS = {
-    "call": ("label", "evaluate", "words", "compare", "export", "report", "demo"),
+    "call": ("merge", "label", "evaluate", "words", "compare", "export", "report", "demo"),
     "label": ("evaluate", "words", "export:flanks", "report"),
     "evaluate": ("report",),
     "words": ("report",),

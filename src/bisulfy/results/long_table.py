@@ -50,6 +50,15 @@ class LongTable:
         """Give the keys that have rows."""
         return list(self._pieces)
 
+    def sort_keys(self) -> None:
+        """Put the keys in their own order."""
+        self._pieces = dict(sorted(self._pieces.items()))
+        self._rows = Counter(dict(sorted(self._rows.items())))
+
+    def size(self, key: Hashable) -> int:
+        """Count a key's rows."""
+        return self._rows[key]
+
     def append(self, key: Hashable, rows: pl.DataFrame) -> None:
         """Add rows under a key. All must have the same columns, which even no rows will tell."""
         self._empty = rows.clear()
@@ -91,17 +100,22 @@ class LongTable:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """Give whole keys, as many together as fit in a piece."""
+        return map(self.batch, self.batched_keys())
+
+    def batched_keys(self) -> Iterator[list[Any]]:
+        """Give the keys of each of those batches."""
         keys, rows = list[Any](), 0
         for key, size in self._rows.items():
             if keys and rows + size > PIECE_ROWS:
-                yield self._batch(keys)
+                yield keys
                 keys, rows = [], 0
             keys.append(key)
             rows += size
         if keys:
-            yield self._batch(keys)
+            yield keys
 
-    def _batch(self, keys: list[Any]) -> pl.DataFrame:
+    def batch(self, keys: list[Any]) -> pl.DataFrame:
+        """Give the rows of some keys, to be worked on."""
         # Many short keys are quicker to work on in one chunk. A long one is not worth a copy.
         rows = self.collect(*keys)
         return rows.rechunk() if len(keys) > 1 else rows

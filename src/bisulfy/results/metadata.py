@@ -21,9 +21,15 @@ def with_metadata(table: pl.DataFrame, samples: Sequence[Sample]) -> pl.DataFram
     rows = [cells.get(name, {}) for name in table["sample"]]
     headings = dict.fromkeys(heading for sample in samples for heading in sample.metadata)
     return table.with_columns(
-        pl.Series(METADATA + heading, [row.get(heading) for row in rows], pl.String)
+        pl.Series(column_of(table, heading), [row.get(heading) for row in rows], pl.String)
         for heading in headings
     )
+
+
+def column_of(table: pl.DataFrame, heading: str) -> str:
+    """Give the name in the frame for a heading of the sheet, which samples.tsv may have changed."""
+    renamed = METADATA + _OF_THE_SHEET + heading
+    return renamed if renamed in table and METADATA + heading not in table else METADATA + heading
 
 
 def metadata_columns(table: pl.DataFrame) -> dict[str, str]:

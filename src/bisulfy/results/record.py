@@ -23,6 +23,8 @@ from bisulfy.version import __version__
 
 RECORD_NAME = "run.json"
 FORMAT_VERSION = 1
+# Among the options of `call`: what tells two references apart, though their CpGs are the same.
+TARGETS_CHECKSUM = "targets_checksum"
 _LIBRARIES = ("numpy", "numba", "parasail", "polars", "pysam", "scikit-learn", "scipy")
 
 

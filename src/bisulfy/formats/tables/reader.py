@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.errors import InputError
+from bisulfy.core.errors import InputError, OptionError
 from bisulfy.formats.tables.cells import LINE as LINE
 from bisulfy.formats.tables.cells import (
     NOT_KNOWN,
@@ -101,6 +101,15 @@ def source_name(source: TableSource) -> StrPath:
 def files_among(*sources: object) -> list[StrPath]:
     """Give the inputs that are paths, and not frames, models or None."""
     return [source for source in sources if isinstance(source, str | PathLike)]
+
+
+def table_sources(given: "TableSource | Iterable[TableSource]") -> "list[TableSource]":
+    """Give one table or several as a list."""
+    is_one = isinstance(given, str | PathLike) or hasattr(given, "columns")
+    sources: list[TableSource] = [given] if is_one else list(given)  # type: ignore[list-item, arg-type]
+    if not sources:
+        raise OptionError("give at least one result folder or table of counts")
+    return sources
 
 
 def table_content(path: StrPath, wanted: Collection[str]) -> bytes:

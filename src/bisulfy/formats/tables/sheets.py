@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -23,6 +23,8 @@ from bisulfy.formats.tables.reader import (
     source_name,
 )
 
+MERGE_FROM = "merge_from"
+_FILES = columns(str, "reads reads2 barcode barcode2")
 _INFO = columns(str, "group expected")
 _BARCODES = ("barcode", "barcode2")
 _AND = " & "
@@ -33,8 +35,8 @@ log = logging.getLogger(__name__)
 
 def read_sheet(source: TableSource) -> Run:
     """Read a sheet. Rows that share a sample are its lanes; rows that share a file are a pool."""
-    required, optional = columns(str, "sample reads"), columns(str, "reads2 barcode barcode2")
-    table = read_table(source, required, optional | _INFO, numbered=True, metadata=True)
+    required = columns(str, "sample reads")
+    table = read_table(source, required, _FILES | _INFO, numbered=True, metadata=True)
     samples = _samples(source, table)
     table = table.with_columns(pl.col("reads2", *_BARCODES).replace(["NA", "N/A", "-"], None))
     table = table.with_columns(pl.col(*_BARCODES).str.to_uppercase().str.replace_all(r"\s", ""))
@@ -53,9 +55,26 @@ def read_sample_info(source: TableSource, *, metadata: bool = False) -> list[Sam
 
     Their `metadata`, if it is wanted, leaves out the columns that name files and barcodes.
     """
-    optional = _INFO | columns(str, "reads reads2 barcode barcode2") if metadata else _INFO
+    optional = _INFO | _FILES if metadata else _INFO
     table = read_table(source, {"sample": str}, optional, numbered=True, metadata=metadata)
     return _samples(source, table)
+
+
+class MergeSheet(NamedTuple):
+    """A sheet of `merge`. Each of its `rows` is a sample, its `MERGE_FROM` and a line."""
+
+    source: TableSource
+    samples: list[Sample]
+    rows: list[tuple[str, str | None, int]]
+
+
+def read_merge_sheet(source: TableSource) -> MergeSheet:
+    """Read a sheet that needs no files, though it may be the one that `call` had."""
+    optional = _INFO | _FILES | {MERGE_FROM: str}
+    table = read_table(source, {"sample": str}, optional, numbered=True, metadata=True)
+    samples = _samples(source, table)
+    _warn_of_like_groups(source, samples)
+    return MergeSheet(source, samples, table.select("sample", MERGE_FROM, LINE).rows())
 
 
 def _samples(source: TableSource, table: pl.DataFrame) -> list[Sample]:

@@ -1,0 +1,193 @@
+"""`merge`: one result folder from several, and from other tools' tables of counts."""
+
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from bisulfy.calling.sites import flag_failed, with_levels
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.guards import guarded
+from bisulfy.core.messages import counted, name_some
+from bisulfy.formats.tables.reader import TableSource, files_among, table_sources
+from bisulfy.formats.tables.sheets import MergeSheet, read_merge_sheet
+from bisulfy.merging.gathering import gather_study
+from bisulfy.merging.inputs import MergeInputs, shared_options, shared_quality
+from bisulfy.merging.stack import parse_text
+from bisulfy.merging.study import STACKED, Study
+from bisulfy.options.call import CallOptions, QualityOptions
+from bisulfy.pipeline.call import CallResult
+from bisulfy.pipeline.result import optional_results
+from bisulfy.qc.assessment import Assessment, assess_samples
+from bisulfy.qc.summary import describe_assessment
+from bisulfy.qc.verdicts import FAIL
+from bisulfy.results.folder import ResultFolder
+from bisulfy.results.record import TARGETS_CHECKSUM, read_result
+from bisulfy.results.tables import (
+    AMPLICONS,
+    CYTOSINES,
+    MOLECULES,
+    MOST_UNASKED_READS,
+    POOLS,
+    SAMPLES,
+    SITES,
+    Table,
+)
+
+STEP, CALL = "merge", "call"
+
+
+class MergeResult(CallResult):
+    """The tables that one `call` of all the samples would give."""
+
+
+@guarded
+def merge(
+    reference: StrPath,
+    inputs: "TableSource | Iterable[TableSource]",
+    *,
+    output: StrPath | None = None,
+    samples: "TableSource | None" = None,
+    amplicons: "TableSource | None" = None,
+    bottom_strand: bool = False,
+    quality: QualityOptions | None = None,
+    force: bool = False,
+) -> MergeResult:
+    """Join result folders and tables of counts, and judge all their samples together.
+
+    The sheet `samples` describes them, and a sample that has several rows in it is added up.
+    Tables of counts are laid on the `amplicons`, or else on the targets of the folders.
+    Without `quality`, the thresholds are those that the folders were called with.
+    """
+    given = MergeInputs.of(table_sources(inputs))
+    sheet = read_merge_sheet(samples) if samples is not None else None
+    options, quality = shared_options(given.folders), quality or shared_quality(given.folders)
+    others = files_among(samples, amplicons)
+    read = [reference, *others, *given.files]
+    with optional_results(output, [CALL], force=force, inputs=read) as folder:
+        scratch = folder.scratch if folder else None
+        study = gather_study(reference, given, sheet, amplicons, options, scratch, bottom_strand)
+        assessment = assess_samples(
+            study.samples, study.rows(AMPLICONS, study.plan), quality, options
+        )
+        if folder is not None:
+            settings = _settings(given, options, quality) | {
+                TARGETS_CHECKSUM: study.targets.checksum
+            }
+            reads = (name for own in given.folders for name in own.record.inputs[1:])
+            counts = files_among(*given.counts.values())
+            folder.describe(CALL, settings, [reference, *dict.fromkeys(reads), *counts])
+            choices = {
+                "folders": len(given.folders),
+                "counts": len(given.counts),
+                "added": study.added,
+            }
+            folder.describe(
+                STEP, choices, [reference, *others, *(own.path for own in given.folders), *counts]
+            )
+        tables = _write(given, study, assessment, _wanted(given, study, options), folder)
+    summary = [*_describe(given, study, sheet, tables), *describe_assessment(assessment.tables)]
+    return MergeResult(tables, summary)
+
+
+def _settings(
+    given: MergeInputs, options: CallOptions, quality: QualityOptions
+) -> dict[str, object]:
+    """Give what `call` records of its options. Of counts alone, only the thresholds are known."""
+    if not (called := [folder for folder in given.folders if folder.has_reads]):
+        return asdict(quality)
+    aligned = all(folder.options.get("aligned") for folder in called)
+    return asdict(options) | asdict(quality) | {"aligned": aligned}
+
+
+def _wanted(given: MergeInputs, study: Study, options: CallOptions) -> list[Table]:
+    """Give the long tables that one `call` would write, as far as the inputs have them."""
+    tables = [SITES] + [
+        table
+        for table in STACKED
+        if table not in (SAMPLES, AMPLICONS, SITES)
+        and (study.has_rows(table) or any(folder.has(table) for folder in given.folders))
+    ]
+    is_small = study.samples["reads"].sum() <= MOST_UNASKED_READS
+    has_molecules = options.molecules or is_small or "gpc_pattern" in study.rows(MOLECULES, [])
+    return [table for table in tables if table is not MOLECULES or has_molecules]
+
+
+class _Written(Mapping[Table, pl.DataFrame]):
+    """Tables that are read back only if asked for. Their files stay open, and so cannot be lost."""
+
+    def __init__(self, paths: Mapping[Table, Path]) -> None:
+        self._files = {table: path.open("rb") for table, path in paths.items()}
+        for file in self._files.values():
+            weakref.finalize(self, file.close)
+
+    def __getitem__(self, table: Table) -> pl.DataFrame:
+        self._files[table].seek(0)
+        return parse_text(table, self._files[table].read(), table.columns)
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
+def _write(
+    given: MergeInputs,
+    study: Study,
+    assessment: Assessment,
+    long_tables: Sequence[Table],
+    folder: ResultFolder | None,
+) -> _Written:
+    failed, had_failed = (
+        set(samples.filter(status=FAIL)["sample"])
+        for samples in (assessment.tables[SAMPLES], study.samples)
+    )
+    finish_sites = assessment.site_finisher(with_levels(study.rows(SITES, assessment.standards)))
+    finishers = {
+        SITES: (
+            lambda sites: finish_sites(with_levels(sites)),
+            study.plan if assessment.standards else failed ^ had_failed,
+        ),
+        CYTOSINES: (partial(flag_failed, failed=failed), failed ^ had_failed),
+    }
+    short_tables = dict(assessment.tables)
+    if pools := [read_result(own.path, POOLS) for own in given.folders if own.has(POOLS)]:
+        short_tables[POOLS] = pl.concat(pools)
+    with TemporaryDirectory(prefix="bisulfy-") as spare:
+        place = partial(folder.stage, CALL) if folder else partial(Path, spare)
+        paths = {table: place(table.file_name) for table in [*long_tables, *short_tables]}
+        for table, rows in short_tables.items():
+            table.write(rows, paths[table])
+        for table in long_tables:
+            study.write(table, paths[table], *finishers.get(table, ()))
+        return _Written(paths)
+
+
+def _describe(
+    given: MergeInputs, study: Study, sheet: MergeSheet | None, tables: Collection[Table]
+) -> Iterator[str]:
+    kinds = {"folder": given.folders, "count table": given.counts}
+    inputs = " and ".join(counted(len(own), kind) for kind, own in kinds.items() if own)
+    yield f"Merged {counted(len(study.plan), 'sample')} from {inputs}."
+    if study.added:
+        yield f"Added up, from several inputs each: {name_some(study.added)}."
+    copied = study.samples.filter(pl.col("sample").is_in(study.added)).drop_nulls("duplication")
+    if names := name_some(copied["sample"].to_list()):
+        yield (
+            f"  For {names}, copies were sought within each input alone. "
+            "If one library was sequenced again, `call` its files together."
+        )
+    listed = {sample.name for sample in sheet.samples} if sheet else study.plan
+    if unlisted := [name for name in study.plan if name not in listed]:
+        yield f"Not in the sheet, and so described as before: {name_some(unlisted)}."
+    for folder in given.folders:
+        if lacking := [t.file_name for t in tables if t in STACKED and not folder.has(t)]:
+            yield f"Some folders, such as {folder.path}, have nothing for {', '.join(lacking)}."
+            break
+    if given.counts:
+        yield "Count tables show no reads, so their conversion was not checked."
