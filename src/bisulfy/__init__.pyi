@@ -40,6 +40,8 @@ from .pipeline.export import ExportResult as ExportResult
 from .pipeline.export import export as export
 from .pipeline.label import LabelResult as LabelResult
 from .pipeline.label import label as label
+from .pipeline.merge import MergeResult as MergeResult
+from .pipeline.merge import merge as merge
 from .pipeline.predict import PredictResult as PredictResult
 from .pipeline.predict import predict as predict
 from .pipeline.report import report as report

@@ -27,7 +27,7 @@ from bisulfy.core.samples import Run
 from bisulfy.molecules.records import NO_AMPLICON, Molecules
 from bisulfy.options.call import CallOptions
 from bisulfy.results.long_table import LongTable
-from bisulfy.results.tables import MOST_DRAWN_READS, MOST_UNASKED_READS
+from bisulfy.results.tables import MOLECULES, MOST_DRAWN_READS, MOST_UNASKED_READS
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.sites import SiteIndex
 
@@ -134,6 +134,9 @@ class MoleculeRows:
         for sample in sorted(by_sample.keys()):
             for rows in by_sample.pieces(sample):
                 table.append(run.samples[sample].name, rows)
+        if not len(table):
+            table.append(None, pl.DataFrame(schema=MOLECULES.columns).drop(MOLECULES.optional))
+            return table
         table = table.changed(_Speller(run, targets, self._index).spell)
         if not self._shows_conversion:
             table = table.changed(lambda rows: rows.with_columns(conversion=None))

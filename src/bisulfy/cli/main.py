@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 import click
 
-from bisulfy.cli import counts, models, reads
+from bisulfy.cli import counts, merging, models, reads
 from bisulfy.core.errors import BisulfyError, OptionError
 from bisulfy.version import __version__
 
 # In the order of the work, which --help keeps.
 COMMANDS = (
-    reads.run, reads.call, counts.label,
+    reads.run, reads.call, merging.merge, counts.label,
     models.evaluate, models.words, models.train, models.predict, models.serve,
     counts.compare, counts.report, counts.export, reads.demo, reads.simulate,
 )  # fmt: skip

@@ -38,6 +38,7 @@ from bisulfy.qc.summary import describe_calls
 from bisulfy.qc.verdicts import FAIL
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.long_table import whole
+from bisulfy.results.record import TARGETS_CHECKSUM
 from bisulfy.results.tables import (
     ALIGNMENTS_NAME,
     ALLELES,
@@ -165,7 +166,7 @@ def call_inputs(
         settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
         # How the work is cut changes no byte of the results.
         del settings["batch_size"]
-        folder.describe(STEP, settings, inputs.paths)
+        folder.describe(STEP, settings | {TARGETS_CHECKSUM: targets.checksum}, inputs.paths)
         folder.write(STEP, results)
         if cytosines:
             cytosines.write(folder.stage(STEP, CYTOSINES.file_name), failed)

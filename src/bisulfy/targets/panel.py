@@ -1,5 +1,6 @@
 """What reads are aligned to, and where in it CpGs are called. Ranges are 0-based, half-open."""
 
+import zlib
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -83,6 +84,15 @@ class Targets:
         # A view cannot be pickled. A cluster's worker makes its own, and so holds one copy too.
         loci = self.loci if self.joined is None else [replace(at, bases=b"") for at in self.loci]
         return _unpickle, (loci, self.amplicons, self.contig_lengths, self.survey, self.joined)
+
+    @property
+    def checksum(self) -> int:
+        """Of the bases between the primers of all amplicons, in any order."""
+        loci = (self.loci[amplicon.locus] for amplicon in self.amplicons)
+        return sum(
+            zlib.crc32(locus.cut(amplicon.insert_start, amplicon.insert_end).bases)
+            for locus, amplicon in zip(loci, self.amplicons, strict=True)
+        )
 
     def named(self, name: str | None) -> list[bool]:
         """Tell which amplicons have this name, or lie on the contig that has."""
