@@ -35,7 +35,7 @@ class BarcodeIndex(NamedTuple):
 
     A word is a barcode's first `width` bases, at two bits each. Each row of `deletions` has the
     masks that take some of them out. The words that are left lie in buckets, with their `owners`.
-    Bit `i` of `patterns[b, code]` says whether base `i` of barcode `b` has that code.
+    `patterns` has each one's `bit_pattern`.
     """
 
     patterns: Ints
@@ -61,9 +61,7 @@ def build_index(barcodes: Sequence[bytes], errors: int) -> BarcodeIndex:
     """Index barcodes for a search that allows `errors` substitutions or indels."""
     codes = [CODE[as_array(barcode)].astype(np.int64) for barcode in barcodes]
     lengths = np.array([len(code) for code in codes])
-    patterns = np.array(
-        [(code == np.arange(5)[:, None]) @ 2 ** np.arange(len(code)) for code in codes]
-    )
+    patterns = np.array([bit_pattern(barcode) for barcode in barcodes])
     width = min(int(lengths.min()), _WORD_BASES)
     whole = np.array([code[:width] for code in codes]) @ 4 ** np.arange(width)
     deletions = _deletion_masks(width, min(errors, width))
@@ -86,10 +84,20 @@ def find_barcodes(
     Failing all else, a barcode may lie behind up to `slack` other bases.
     """
     hits = Hits(*np.empty((4, len(starts)), np.int64))
-    origins, stride, coding = (ends - 1, -1, CODE[COMPLEMENT]) if backward else (starts, 1, CODE)
+    origins, stride, coding = read_from(starts, ends, backward)
     window = np.empty(KEY_REACH + index.lengths.max() + index.errors, np.uint8)
-    _search(index, bases, origins.copy(), ends - starts, stride, coding, slack, window, hits)
+    _search(index, bases, origins, ends - starts, stride, coding, slack, window, hits)
     return hits
+
+
+def bit_pattern(bases: bytes) -> Ints:
+    """Give a number for each code, whose bit `i` says whether base `i` has that code."""
+    return np.asarray((CODE[as_array(bases)] == np.arange(5)[:, None]) @ 2 ** np.arange(len(bases)))
+
+
+def read_from(starts: Ints, ends: Ints, backward: bool) -> tuple[Ints, int, Bytes]:
+    """Give where one end of each read begins, the step to its next base, and each base's code."""
+    return (ends - 1, -1, CODE[COMPLEMENT]) if backward else (starts.copy(), 1, CODE)
 
 
 def find_lookalikes(barcodes: Sequence[bytes], errors: int) -> Ints:
@@ -130,8 +138,10 @@ def _bucket(word: Any, size: int) -> Any:
 
 
 @step
-def _distance(pattern: Ints, length: int, codes: Bytes) -> tuple[int, int, int]:
+def edit_distance(pattern: Ints, length: int, codes: Bytes, anchored: bool) -> tuple[int, int, int]:
     """Give a barcode's distance from all of `codes`, and from its nearest prefix, with its length.
+
+    Unless it is `anchored`, the barcode may begin anywhere in `codes` at no cost.
 
     This is Myers' bit-vector form of edit distance (J. ACM 46:395, 1999). It fills the usual
     table a column at a time. Bit `i` of `up` or `down` says that the column rises or falls by one
@@ -150,7 +160,7 @@ def _distance(pattern: Ints, length: int, codes: Bytes) -> tuple[int, int, int]:
         level = ((equal & up) + up ^ up) | equal | down
         rise, fall = down | ~(level | up), up & level
         distance += (rise >> length - 1 & 1) - (fall >> length - 1 & 1)
-        rise, fall = rise << 1 | 1, fall << 1
+        rise, fall = rise << 1 | anchored, fall << 1
         up, down = fall | ~(level | rise), rise & level
         if distance < least or (distance == least and place < length):
             least, stop = distance, place + 1
@@ -176,7 +186,7 @@ def _better_hit(
                 continue
             tried, length = barcode, index.lengths[barcode]
             stretch = codes[start : start + length + index.errors]
-            _, errors, stop = _distance(index.patterns[barcode], length, stretch)
+            _, errors, stop = edit_distance(index.patterns[barcode], length, stretch, True)
             if errors < fewest:
                 best, fewest, best_start, best_stop = barcode, errors, start, start + stop
             elif errors == fewest <= index.errors and barcode != best:
@@ -228,7 +238,7 @@ def _mark_lookalikes(
         for second in range(first):
             # A longer barcode counts only as far as the shorter one, which a read then continues.
             length = min(lengths[first], lengths[second])
-            if _distance(patterns[first], length, codes[second, :length])[0] <= limit:
+            if edit_distance(patterns[first], length, codes[second, :length], True)[0] <= limit:
                 if lookalikes[first] == NONE:
                     lookalikes[first] = second
                 if lookalikes[second] == NONE:

@@ -24,6 +24,12 @@ from bisulfy.prepare.barcodes import (
     find_barcodes,
     find_lookalikes,
 )
+from bisulfy.prepare.nanopore import (
+    LEAST_BARCODE_LENGTH,
+    KitIndex,
+    find_kit_barcodes,
+    learn_kit,
+)
 from bisulfy.prepare.unlisted import FOLLOWING_BASES, Sighting, find_unlisted
 
 # An end with no barcode can still come close to one. These bound how often random sequence may
@@ -34,6 +40,8 @@ CHANCE_TO_VETO = 1e-4
 SLACK = 3
 # One error can be any of about this many changes to each base, weighted by their likelihood.
 _CHANGES_PER_BASE = 8
+# So many reads may hold a barcode further in by chance, or as a chimera does.
+_STRAY_SHARE = 0.002
 # What follows the key is taken for the barcode only if it is at least this long.
 _SHORTEST_AFTER_KEY = 6
 
@@ -61,6 +69,25 @@ class Demultiplexer:
         self._allowed = np.full(len(barcodes) + 2, errors)
         self._allowed[_too_alike(listed, errors)] = 0
         self._lookup = _SampleLookup(sheet, listed, flipped)
+        self._kit: KitIndex | None = None
+
+    @property
+    def could_be_nanopore(self) -> bool:
+        return bool(self._index.lengths.min() >= LEAST_BARCODE_LENGTH)
+
+    def look_for_adapter(self, reads: Reads) -> bool:
+        """Learn from single reads whether the barcodes follow an adapter, and so must be sought."""
+        at_start = np.count_nonzero(self._find(reads, 0, backward=False)[0].barcodes != NONE)
+        if 2 * at_start >= len(reads.starts):
+            return False
+        kit = learn_kit(self._barcodes, reads, exact=not self._index.errors)
+        hits = find_kit_barcodes(kit, reads.bases, reads.starts, reads.ends, backward=False)
+        further_in = np.count_nonzero((hits.barcodes != NONE) & (hits.starts > SLACK))
+        if further_in <= max(2 * at_start, _STRAY_SHARE * len(reads.starts)):
+            return False
+        log.info("The barcodes follow an adapter, as in nanopore reads, and are sought behind it.")
+        self._kit = kit
+        return True
 
     def look_for_unlisted(self, sample: Iterable[Reads]) -> None:
         """Learn from a sample of the pool which near matches are other barcodes, and no one's."""
@@ -98,6 +125,10 @@ class Demultiplexer:
     def _find(self, reads: Reads, mate: int, backward: bool) -> tuple[Hits, Bools]:
         """Give the barcodes at one end of the fragments, and which of them the sheet lacks."""
         starts, ends = reads.starts[mate :: reads.mates], reads.ends[mate :: reads.mates]
+        if self._kit:
+            hits = find_kit_barcodes(self._kit, reads.bases, starts, ends, backward=backward)
+            # None of these is a chance match, so each weighs as much as an exact one.
+            return hits._replace(errors=np.zeros_like(hits.errors)), np.zeros(len(starts), bool)
         hits = find_barcodes(
             self._index, reads.bases, starts, ends, slack=self._slack, backward=backward
         )

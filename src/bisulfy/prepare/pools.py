@@ -12,6 +12,7 @@ import numpy as np
 
 from bisulfy.core.arrays import Ints
 from bisulfy.core.batches import NO_STRINGS, Alignments, Reads
+from bisulfy.core.dna import as_array
 from bisulfy.core.errors import InputError
 from bisulfy.core.messages import name_some
 from bisulfy.core.samples import Member, Run, Sample, Source
@@ -27,6 +28,8 @@ Splitter = Callable[[Any], tuple[Reads | Alignments, Ints]]
 # The start of a pool that is searched for unlisted barcodes, however the run is cut into batches.
 _SAMPLED_BATCHES = 5
 _SAMPLED_BATCH_SIZE = 10_000
+# So many reads of a pool tell whether its barcodes follow an adapter.
+_GLANCE_READS = 2_000
 
 log = logging.getLogger(__name__)
 
@@ -76,16 +79,35 @@ def pool_splitters(run: Run, barcode_errors: int) -> dict[tuple[Member, ...], Sp
         demultiplexer = Demultiplexer(members, barcode_errors, names)
         lanes = [source for source in run.sources if source.members == members]
         with reading_ahead():
-            demultiplexer.look_for_unlisted(_heads(lanes) if barcode_errors else ())
+            if not _follows_adapter(demultiplexer, lanes) and barcode_errors:
+                demultiplexer.look_for_unlisted(
+                    _heads(lanes, _SAMPLED_BATCHES, _SAMPLED_BATCH_SIZE)
+                )
         splitters[members] = demultiplexer.split
     return splitters
 
 
-def _heads(lanes: Sequence[Source]) -> Iterator[Reads]:
+def _follows_adapter(demultiplexer: Demultiplexer, lanes: Sequence[Source]) -> bool:
+    if not demultiplexer.could_be_nanopore or any(lane.mate_path for lane in lanes):
+        return False
+    # A nanopore run comes as many files, of which the first may be nearly empty.
+    texts: list[bytes] = []
+    for reads in _heads(lanes, 1, _GLANCE_READS):
+        if reads.mates > 1:
+            return False
+        spans = zip(reads.starts.tolist(), reads.ends.tolist(), strict=True)
+        texts += (reads.bases[start:end].tobytes() for start, end in spans)
+        if len(texts) >= _GLANCE_READS:
+            break
+    bases, edges = as_array(b"".join(texts)), np.cumsum([0, *map(len, texts)])
+    return demultiplexer.look_for_adapter(Reads(bases, bases, edges[:-1], edges[1:], 1))
+
+
+def _heads(lanes: Sequence[Source], batches: int, size: int) -> Iterator[Reads]:
     for lane in lanes:
-        chunks = read_chunks(lane.path, lane.mate_path, _SAMPLED_BATCH_SIZE, pooled=True)
+        chunks = read_chunks(lane.path, lane.mate_path, size, pooled=True)
         with closing(chunks):
-            yield from (chunk.parse() for chunk in islice(chunks, _SAMPLED_BATCHES))
+            yield from (chunk.parse() for chunk in islice(chunks, batches))
 
 
 def _split_groups(
