@@ -1,5 +1,6 @@
 """Simulated nanopore pools: how well `call` splits them, and how fast beside cutadapt."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,11 @@ KITS = {
 # A pore misses up to so many of the first bases, and lets go of the last ones sooner.
 _RAGGED_START, _RAGGED_END = 40, 60
 _BASES = as_array(b"ACGT")
+
+
+def converted_genes(genes: Sequence[bytes]) -> list[bytes]:
+    """Give each gene after bisulfite without methylation, and then each with it."""
+    return [re.sub(cytosine, b"T", gene) for cytosine in (b"C", b"C(?!G)") for gene in genes]
 
 
 def pool_reads(
@@ -75,13 +81,9 @@ def _entries(bench: Benchmark, reads: int) -> Iterator[Entry]:
 
 def _write_pool(folder: Path, count: int, seed: int) -> None:
     rng = np.random.default_rng(seed)
-    barcodes, genes = (
-        [random_sequence(rng, size) for _ in range(n)] for n, size in ((96, 24), (8, 400))
-    )
-    inserts = [gene.replace(b"C", b"T") for gene in genes]
-    inserts += [
-        gene.replace(b"CG", b"mG").replace(b"C", b"T").replace(b"m", b"C") for gene in genes
-    ]
+    barcodes = [random_sequence(rng, 24) for _ in range(96)]
+    genes = [random_sequence(rng, 400) for _ in range(8)]
+    inserts = converted_genes(genes)
     samples, chosen = rng.integers([[len(barcodes)], [len(inserts)]], size=(2, count))
     molecules = [
         (barcodes[s], inserts[i], barcodes[s]) for s, i in zip(samples, chosen, strict=True)

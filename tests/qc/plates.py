@@ -38,11 +38,7 @@ def plate(wells, amplicons=4, cpgs=5, patterns=3, quality=None, **calling):
     parts = [_tables_of(well, names, cpgs, patterns, rng) for well in wells]
     tables = {table: _complete(table, [part[table] for part in parts]) for table in parts[0]}
     options = QualityOptions(**quality or {}), CallOptions(**calling)
-    spike_in = pl.col("amplicon").cast(pl.String).is_in(list(options[1].spike_ins.values()))
-    rows = tables[AMPLICONS].with_columns(
-        flags=pl.when(spike_in).then(pl.lit("spike_in")).otherwise("flags")
-    )
-    return tables | assess(tables[SAMPLES], rows, tables[SITES], *options)
+    return tables | assess(tables[SAMPLES], tables[AMPLICONS], tables[SITES], *options)
 
 
 def save(tables, path):

@@ -12,6 +12,7 @@ from bisulfy.results.tables import SAMPLES
 
 BOTH = {"conversion_control": "lambda", "methylated_control": "pUC19"}
 DNA = {n: between_primers(random_dna(200, seed)) for seed, n in enumerate(["gene", *BOTH.values()])}
+SPIKED = {name: DNA[name] for name in ("gene", "pUC19")}
 
 
 def judged(*wells, **calling):
@@ -45,7 +46,7 @@ def test_the_methylated_spike_in_is_judged(well, chemistry, status, reason):
 
 def test_the_reads_of_spike_ins_neither_fill_a_well_nor_soil_a_blank():
     only_spike_ins = {"depth": [0, 1000, 1000], "level": [0, 0, 1]}
-    row = judged(Well("x", **only_spike_ins), spiked(1), **BOTH)
+    row = judged(Well("empty", **only_spike_ins), spiked(1), **BOTH)
     assert (row["status"], "but for those of spike-ins" in row["reasons"]) == ("fail", True)
     blank = Well("blank", expected="blank", **only_spike_ins)
     assert judged(blank, spiked(1), **BOTH)["status"] == "pass"
@@ -100,8 +101,8 @@ def files(tmp_path):
     )
     reads = [converted(DNA["gene"], n < 10) for n in range(40)]
     reads += [methylated[:kept] + "C" + methylated[kept + 1 :]] * 380
-    reads += [converted(DNA["pUC19"], False)] * 20 + [converted(DNA["lambda"], False)] * 100
-    return write_fasta(tmp_path / "ref.fa", **DNA), write_fastq(tmp_path / "s.fq", reads)
+    reads += [converted(DNA["pUC19"], False)] * 20
+    return write_fasta(tmp_path / "ref.fa", **SPIKED), write_fastq(tmp_path / "s.fq", reads)
 
 
 @pytest.mark.parametrize("design", ["sequences", "panel", "listed", "genome"])
@@ -110,7 +111,7 @@ def test_a_spike_in_is_kept_out_of_the_samples_figures_and_labels(files, tmp_pat
     amplicons, name = None, "pUC19"
     if design == "genome":
         filler = np.random.default_rng(0).choice(list(b"AT"), 1_000_100).astype(np.uint8)
-        write_fasta(reference, **DNA, chr1=filler.tobytes().decode())
+        write_fasta(reference, **SPIKED, chr1=filler.tobytes().decode())
     elif design != "sequences":
         rows = [("gene", "gene", 1, 250), ("plasmid", "pUC19", 1, 250)][: 1 + (design == "listed")]
         amplicons = pd.DataFrame(rows, columns=["name", "contig", "start", "end"])
@@ -121,14 +122,12 @@ def test_a_spike_in_is_kept_out_of_the_samples_figures_and_labels(files, tmp_pat
     )
     row = result.samples.iloc[0]
     assert (row.methylated_control, row.conversion, row.background) == (0.95, 1, 0)
-    # Lambda was not named, so where it is a target it is the sample's.
-    assert row.mean_depth <= (40 if amplicons is not None else 100)
+    assert (row.mean_depth, row.median_depth, row.cpgs_covered) == (40, 40, 1)
     flagged = result.sites[result.sites["flags"] == "spike_in"]
     assert set(flagged.contig) == {"pUC19"}
     assert len(flagged) == DNA["pUC19"].count("CG")
     assert "Methylated spike-in: 95.0%" in str(result)
-    bisulfy.label(reference, tmp_path / "o")
-    labels = pd.read_csv(tmp_path / "o/labels.tsv", sep="\t")
+    labels = bisulfy.label(reference, tmp_path / "o").labels
     assert set(labels.query("contig == 'pUC19'").label) == {"undetermined"}
 
 

@@ -66,7 +66,7 @@ def assess_samples(
     samples: pl.DataFrame, amplicons: pl.DataFrame, quality: QualityOptions, calling: CallOptions
 ) -> Assessment:
     """Do all of `assess` that needs no sites."""
-    written = _as_written(amplicons, AMPLICONS)
+    written = _completed(_as_written(amplicons, AMPLICONS), calling)
     evidence = gather_evidence(_as_written(samples, SAMPLES), written, quality, calling)
     rows = evidence.to_dicts()
     found = {row["sample"]: check_sample(row, quality, calling) for row in rows}
@@ -90,7 +90,8 @@ def assess_samples(
         samples = samples.with_columns(conversion="methylated_control")
     tables = {SAMPLES: samples, AMPLICONS: _uncalibrated(amplicons)}
     if calibration:
-        tables |= {AMPLICONS: calibration.calibrate_amplicons(amplicons), CALIBRATION: curves}
+        calibrated = calibration.calibrate_amplicons(written).select(*CALIBRATED)
+        tables |= {AMPLICONS: amplicons.with_columns(calibrated), CALIBRATION: curves}
     return Assessment(tables, calibration)
 
 
@@ -100,6 +101,18 @@ def _as_written(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
     floats = [name for name, kind in kinds.items() if kind is float]
     return frame.select(pl.col(name).cast(kind) for name, kind in kinds.items()).with_columns(
         pl.col(floats).round_sig_figs(6).fill_nan(None)
+    )
+
+
+def _completed(amplicons: pl.DataFrame, calling: CallOptions) -> pl.DataFrame:
+    """Stand in for the calls and flags that the first release and count tables do not give."""
+    names = list(calling.spike_ins.values())
+    is_spike_in = pl.any_horizontal(pl.col("amplicon", "contig").is_in(names))
+    methylated = (pl.col("level") * pl.col("depth")).round().cast(pl.Int64)
+    return amplicons.with_columns(
+        pl.col("methylated").fill_null(methylated),
+        pl.col("unmethylated").fill_null(pl.col("depth") - methylated),
+        pl.col("flags").fill_null(pl.when(is_spike_in).then(pl.lit("spike_in"))),
     )
 
 

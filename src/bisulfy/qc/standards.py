@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from bisulfy.core.arrays import Floats, Ints
+from bisulfy.core.arrays import Floats
 from bisulfy.qc.calibration import Curves, Standards, distance, fit_amplicons, fit_sites, hyperbola
 from bisulfy.qc.evidence import CALLS, LEVEL, MOLECULES, USEFUL_DEPTH, flagged
 from bisulfy.qc.matrices import SITE, amplicon_sites, by_sample, unflagged, with_plain_text
@@ -15,6 +15,8 @@ from bisulfy.results.tables import CALIBRATED
 # A curve has three parameters, and takes as many different levels.
 LEAST_STANDARDS = 3
 _CURVE = "curve"
+# Each row takes a copy of its curve.
+_ROWS_AT_ONCE = 1 << 15
 
 
 class Calibration:
@@ -129,11 +131,10 @@ class Calibration:
             .filter(pl.col("level").is_not_null(), pl.col("sample").is_in(self._samples))
             .join(keys, on=on)
         )
-        numbers: Ints = found[_CURVE].to_numpy()
         values = np.full((len(CALIBRATED), len(rows)), np.nan)
-        values[:, found["row"].to_numpy()] = curves.take(numbers).calibrate(
-            found["level"].to_numpy(), found["molecules"].to_numpy()
-        )
+        for piece in found.select("row", _CURVE, "level", "molecules").iter_slices(_ROWS_AT_ONCE):
+            places, numbers, *readings = (column.to_numpy() for column in piece)
+            values[:, places] = curves.take(numbers).calibrate(*readings)
         return rows.with_columns(
             pl.Series(name, column, nan_to_null=True)
             for name, column in zip(CALIBRATED, values, strict=True)
