@@ -19,6 +19,7 @@ PEERS = {
     "abismal": ("abismal", "dnmtools", "samtools"),
     "bitmapperbs": ("bitmapperBS", "psascan", "samtools", "MethylDackel"),
     "bsbolt": ("bsbolt", "samtools"),
+    "cutadapt": ("cutadapt",),
     "methyldackel": ("MethylDackel",),
     "minibwa": ("minibwa", "samtools", "MethylDackel"),
 }
