@@ -52,7 +52,11 @@ def test_seeded_alignment_is_that_of_the_whole_read(seed, error_rate):
         whole, fast = columns_of(hit), fast_columns(alignments, i, 300)
         unaligned = max(min(whole.values()), len(read) - 1 - max(whole.values()))
         # After a long unaligned end we stop early on purpose, but align what is left the same.
-        different += not (fast.items() <= whole.items() if unaligned > 5 else fast == whole)
+        same = fast.items() <= whole.items() if unaligned > 5 else fast == whole
+        # We also go on to a read's end across a substitution, which keeps the read's shift.
+        shifts = [{column - at for column, at in found.items()} for found in (whole, fast)]
+        reaches = whole.items() < fast.items() and len(fast) - len(whole) in (3, 4)
+        different += not (same or (reaches and shifts[0] == shifts[1]))
     assert different <= 0.005 * len(reads)
 
 

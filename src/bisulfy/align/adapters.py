@@ -11,9 +11,10 @@ import numpy as np
 from bisulfy.align.blocks import clip_blocks, extent
 from bisulfy.align.letters import CONVERTED, stray_cytosines
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.batches import PHRED_OFFSET
+from bisulfy.core.batches import PHRED_OFFSET, Reads
+from bisulfy.core.dna import G
 from bisulfy.core.indexing import count_up_to
-from bisulfy.core.jit import step
+from bisulfy.core.jit import inlined_step, kernel, step
 
 ADAPTER_STARTS = (
     b"AGATCGGAAGAG",  # TruSeq
@@ -39,6 +40,8 @@ _PACKED_STARTS = np.array(
 # A longer unaligned end than this is not a mere sequencing error.
 _LONGEST_ERROR_TAIL = 5
 _DOUBTFUL_BASES = 8
+# A variant, and a CpG beyond it.
+_SHORTEST_VARIANT_END = 3
 # How far an alignment can run on into an adapter by chance: without any error, and in all.
 _LONGEST_CHANCE_MATCH, _ADAPTER_REACH = 12, 80
 # Synthetic DNA nearly always has a cytosine outside CpG in this many bases.
@@ -207,3 +210,77 @@ def clip_doubtful_ends(blocks: Ints, first: int, last: int, edges: Ints, origin:
         from_edge = origin + end - edges[count_up_to(edges, origin + end) - 1]
         read_end -= min(_DOUBTFUL_BASES, from_edge)
     return clip_blocks(blocks, max(read_start, first), min(read_end, last))
+
+
+@inlined_step
+def reach_read_ends(
+    blocks: Ints,
+    read: tuple[Bytes, Bytes, bool],
+    span: tuple[int, int],
+    reference: Bytes,
+    taps: bool,
+) -> None:
+    """Carry an alignment on to its read's ends, across a variant that would hide a CpG there.
+
+        reference   T G G T T A G ...
+        read        T G G a T A G ...      three matches only just pay for the mismatch
+
+    Reads of RRBS all start so, and one allele would go unheard. The `read` is its letters, its
+    qualities as sequenced, and whether it is flipped. `span` is its part that is no adapter.
+    """
+    letters, qualities, flipped = read
+    read_start, read_end, start, end = extent(blocks)
+    before, after = read_start - span[0], span[1] - read_end
+    last = len(letters) - 1
+    reaches = taps and read_start == 1 and before == 1 and start > 0 and letters[0] == G
+    if _SHORTEST_VARIANT_END <= before <= min(_LONGEST_ERROR_TAIL, start - 1):
+        quality = qualities[last - read_start + 1 if flipped else read_start - 1]
+        reaches = quality >= _WELL_READ and _follows_variant(
+            letters[span[0] : read_start - 1], reference, start - before
+        )
+    if reaches:
+        blocks[0, 0], blocks[0, 1], blocks[0, 2] = span[0], start - before, blocks[0, 2] + before
+    if _SHORTEST_VARIANT_END <= after <= min(_LONGEST_ERROR_TAIL, len(reference) - end - 1):
+        quality = qualities[last - read_end if flipped else read_end]
+        beyond = letters[read_end + 1 : span[1]]
+        if quality >= _WELL_READ and _follows_variant(beyond, reference, end + 1):
+            blocks[-1, 2] += after
+
+
+@step
+def _follows_variant(letters: Bytes, reference: Bytes, column: int) -> bool:
+    """Tell whether letters that could hold a CpG fit at `column`, and not as after a gap."""
+    has_cpg = False
+    for i in range(1, len(letters)):
+        has_cpg |= letters[i - 1] == CONVERTED and letters[i] == G
+    for shift in (-1, 0, 1):
+        fits = True
+        for i in range(len(letters)):
+            fits &= letters[i] == reference[column + shift + i]
+        if fits != (shift == 0):
+            return False
+    return has_cpg
+
+
+def without_read_through(reads: Reads, overhangs: tuple[int, int]) -> Reads:
+    """Cut each read that has an adapter, and with it so many bases before, by its mate.
+
+        read 1   [UMI 1]================[UMI 2, reversed][adapter...
+                                        |<-  overhang  ->|
+
+    The other mate's UMI would else hide the adapter, and draw the read to wherever it fits.
+    """
+    if reads.mates == 1 or not any(overhangs):
+        return reads
+    ends = reads.ends.copy()
+    _cut_read_through(reads.bases, reads.starts, overhangs, ends)
+    return reads._replace(ends=ends)
+
+
+@kernel
+def _cut_read_through(bases: Bytes, starts: Ints, overhangs: tuple[int, int], ends: Ints) -> None:
+    for read, start in enumerate(starts):
+        overhang, length = overhangs[read & 1], ends[read] - start
+        adapter = overhang and adapter_length(bases[start : ends[read]], 0, length, LEAST_ADAPTER)
+        if adapter:
+            ends[read] = max(ends[read] - adapter - overhang, start)

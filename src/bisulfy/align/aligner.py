@@ -4,7 +4,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bisulfy.align.adapters import adapter_length, clip_doubtful_ends, is_near_edge, is_well_read
+from bisulfy.align.adapters import (
+    adapter_length,
+    clip_doubtful_ends,
+    is_near_edge,
+    is_well_read,
+    reach_read_ends,
+)
 from bisulfy.align.anchors import NONE
 from bisulfy.align.blocks import copy_blocks, identity, max_blocks, move_blocks, unrelated_errors
 from bisulfy.align.candidates import (
@@ -25,7 +31,7 @@ from bisulfy.align.windows import Genome, Searched, propose_in_windows
 from bisulfy.core.arrays import Bytes, Records
 from bisulfy.core.batches import Alignments, Placement, Reads
 from bisulfy.core.chemistry import BISULFITE, TAPS, Chemistry
-from bisulfy.core.dna import A, C, G, N
+from bisulfy.core.dna import C, N
 from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.targets.panel import Panel, Targets
 
@@ -211,12 +217,14 @@ def _write_read(
         adapter = candidate["adapter"] or _overrun(sequenced, buffers.candidates, i)
         left, right = (adapter, len(sequenced)) if flipped else (0, len(sequenced) - adapter)
         count = clip_doubtful_ends(buffers.blocks[i, :count], left, right, index.edges, origin)
+        if count:
+            number, letters = candidate["segment"], view_of(buffers, candidate["view"]).letters
+            reference = index.scored[index.starts[number] : index.ends[number]]
+            read_as = (letters[: len(source)], source, flipped)
+            reach_read_ends(
+                buffers.blocks[i, :count], read_as, (left, right), reference, index.taps
+            )
     first, blocks = out.first_block[read], buffers.blocks[i, :count]
-    if index.taps and count and blocks[0, 0] == 1 and blocks[0, 1]:
-        # A first A has no C before it to make it a G, as the reference's has.
-        theirs = index.scored[index.starts[candidate["segment"]] + blocks[0, 1] - 1]
-        if view_of(buffers, candidate["view"]).letters[0] == A and theirs == G:
-            blocks[0, 0], blocks[0, 1], blocks[0, 2] = 0, blocks[0, 1] - 1, blocks[0, 2] + 1
     move_blocks(blocks, 0, segment["offset"])
     copy_blocks(blocks, bottom, len(sequenced), segment["locus_length"], out.blocks[first:])
     out.first_block[read + 1] = first + count

@@ -27,6 +27,7 @@ from bisulfy.align.letters import convert_read
 from bisulfy.align.planes import Planes, blank_planes, pack, prefetch_letters, word_at
 from bisulfy.core.arrays import Bytes, Records, records
 from bisulfy.core.bits import WORD_BITS, low_bits, prefetch, take_lowest
+from bisulfy.core.dna import G
 from bisulfy.core.jit import inlined_step, step
 
 LONGEST_PROBE = 5 * WORD_BITS
@@ -89,7 +90,7 @@ class SearchBuffers(NamedTuple):
     @classmethod
     def new(cls) -> Self:
         return cls(
-            np.empty(LONGEST_PROBE + WORD_BITS, np.uint8),
+            np.empty(LONGEST_PROBE + WORD_BITS + 1, np.uint8),
             np.stack([blank_planes(LONGEST_PROBE)] * 2),
             records(2, " ".join(_PROBE_FIELDS)),
             records((2, _MAX_SEEDS), " ".join(_SEED_FIELDS)),
@@ -107,9 +108,11 @@ def load_probe(
     probe = buffers.probes[mate]
     piece = read[first : min(first + LONGEST_PROBE, probe["usable"])]
     convert_read(piece, buffers.letters, flipped, taps)
-    pack(buffers.letters, len(piece), buffers.planes[mate])
-    probe["start"] = len(read) - first - len(piece) if flipped else first
-    probe["length"], probe["flipped"] = len(piece), flipped
+    # Such a first letter may be an A, which would pass for an error.
+    skipped = int(taps and buffers.letters[0] == G)
+    pack(buffers.letters[skipped:], len(piece) - skipped, buffers.planes[mate])
+    probe["start"] = skipped + (len(read) - first - len(piece) if flipped else first)
+    probe["length"], probe["flipped"] = len(piece) - skipped, flipped
     probe["hits"] = probe["screened"] = probe["least_errors"] = probe["effort"] = 0
     probe["best"], probe["best_score"], probe["second_score"] = NONE, UNSCORED, UNSCORED
 

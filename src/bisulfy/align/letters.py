@@ -77,8 +77,13 @@ def convert(source: Bytes, copy: Bytes, flip: bool, unknown: int, taps: bool) ->
 
 @step
 def convert_read(source: Bytes, copy: Bytes, flip: bool, taps: bool) -> None:
-    """Write a read in three letters, ended by a letter that matches nothing."""
+    """Write a read in three letters, ended by a letter that matches nothing.
+
+    Under `taps`, a first A may stand for the G of a CpG, and so is written as one.
+    """
     convert(source, copy, flip, N, taps)
+    if taps and copy[0] == A:
+        copy[0] = G
     copy[len(source)] = N
 
 

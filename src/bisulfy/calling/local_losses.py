@@ -34,11 +34,15 @@ _WHOLLY_UNCONVERTED = 0.8
 
 # A key is `cell * _KINDS + kind`, where the cell is `sample * sites + site`. A lost molecule's
 # call has its state for its kind.
-_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _KINDS = 0, 3, 4, 5
+_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _PLACED_BY_VARIANT, _KINDS = 0, 3, 4, 5, 6
 # An unaligned end this long tells converted DNA from other bases, by at most this many of them.
 _LEAST_BREAK, _TELLING_BASES = 18, 28
+# Or this long, if it is well read: what the aligner gives up, and enough to show any adapter.
+_LEAST_SURE_BREAK = 15
 # An aligner needs about this many bases on either side of a break.
 _BREAK_REACH = 30
+# A read has a rival that is at most one mismatch worse if its mapping quality is no higher.
+_NARROW_MAPQ = 24
 _LONGEST_PERIOD, _SHORTEST_REPEAT = 6, 10
 # So many reads, and this share of a CpG's, are an allele's. With nearly all, there is no other.
 _LEAST_READS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.1, 0.85
@@ -96,7 +100,9 @@ class LocalLosses:
 
         flags = np.zeros(len(rows), np.int64)
         flags[chosen] = Flag.VARIANT * (many[_IN_CHANGED_REPEAT] | many[_PAST_BREAK] | beside_break)
-        flags[chosen] |= Flag.LOST_READS * biased
+        # In a repeat, the reads of the allele that lacks the variant may have had no one place.
+        by_variant = losses[_PLACED_BY_VARIANT] >= np.maximum(_LEAST_READS, _NEARLY_ALL * depth)
+        flags[chosen] |= Flag.VARIANT * by_variant | Flag.LOST_READS * biased
         return flags
 
 
@@ -115,6 +121,10 @@ def _write_keys(
         for call in range(calls.offsets[m], calls.offsets[m + 1] if is_lost(molecules, m) else 0):
             if calls.states[call] != NO_CALL:
                 count = _put(cell + calls.sites[call], calls.states[call], keys, count)
+        is_narrow = molecule["fate"] == Fate.USED and alignments.mapqs[m] <= _NARROW_MAPQ
+        if is_narrow and molecule["mismatches"]:
+            for call in range(calls.offsets[m], calls.offsets[m + 1]):
+                count = _put(cell + calls.sites[call], _PLACED_BY_VARIANT, keys, count)
         # Primers prime elsewhere too, and those products match only in part.
         if molecule["library"] == LibraryKind.AMPLICON and molecule["fate"] != Fate.USED:
             continue
@@ -125,6 +135,7 @@ def _write_keys(
             first, last = alignments.first_block[read], alignments.first_block[read + 1]
             blocks, reverse = alignments.blocks[first:last], alignments.reverse[read] == 1
             bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
+            qualities = alignments.qualities[alignments.starts[read] : alignments.ends[read]]
             for i in range(1, len(blocks)):
                 start, end = _changed_repeat(blocks, i, panel.bases, origin, strand)
                 if start < end and start != marked:
@@ -137,7 +148,7 @@ def _write_keys(
                     continue
                 if taps and _may_be_foreign(alignments, read, side, at, molecules, index):
                     continue
-                if _is_break(bases, blocks, side, reverse, strand, taps):
+                if _is_break(bases, qualities, blocks, side, reverse, strand, taps):
                     before = _BESIDE_BREAK if side else _PAST_BREAK
                     after = _PAST_BREAK if side else _BESIDE_BREAK
                     count = _put_span(at - _BREAK_REACH, at, cell, before, cpgs, keys, count)
@@ -168,41 +179,42 @@ def _may_be_foreign(
 ) -> bool:
     """Tell whether what a TAPS read has beyond `at` may not be the sample's, as no letters can.
 
-    It may not if it is poorly read, or lies beyond its amplicon or the start of its mate.
+    It may not if it lies beyond its amplicon or the start of its mate.
     """
-    molecule, blocks = molecules[read // alignments.mates], alignments.blocks
+    molecule = molecules[read // alignments.mates]
     if molecule["amplicon"] == NO_AMPLICON:
         return True
     amplicon = index.amplicons[molecule["amplicon"]]
     edge = amplicon["end"] if side else amplicon["start"]
     if side != alignments.reverse[read] and molecule["ends"] & LEFT_START << side:
         edge = min(edge, molecule["right"]) if side else max(edge, molecule["left"])
-    qualities = alignments.qualities[alignments.starts[read] : alignments.ends[read]]
-    first, last = blocks[alignments.first_block[read]], blocks[alignments.first_block[read + 1] - 1]
-    unaligned = qualities[last[0] + last[2] :] if side else qualities[: first[0]]
-    return (edge - at if side else at - edge) < _LEAST_BREAK or not is_well_read(unaligned)
+    return bool((edge - at if side else at - edge) < _LEAST_BREAK)
 
 
 @inlined_step
 def _is_break(
-    bases: Bytes, blocks: Ints, side: int, reverse: bool, strand: int, taps: bool
+    bases: Bytes, qualities: Bytes, blocks: Ints, side: int, reverse: bool, strand: int, taps: bool
 ) -> bool:
     """Tell whether a read goes on to its left or right `side` as converted DNA, and no adapter."""
     edge = blocks[-1, 0] + blocks[-1, 2] if side else blocks[0, 0]
     unaligned = len(bases) - edge if side else edge
-    if unaligned < _LEAST_BREAK:
+    if unaligned < _LEAST_SURE_BREAK:
+        return False
+    is_sure = is_well_read(qualities[edge:] if side else qualities[:edge])
+    if (taps or unaligned < _LEAST_BREAK) and not is_sure:
         return False
     letters, telling = LETTERS[strand], min(unaligned, _TELLING_BASES)
-    first, thymines = edge if side else edge - telling, 0
+    first, pyrimidines = edge if side else edge - telling, 0
     for i in range(first + strand, first + telling - 1 + strand):
         is_cytosine = bases[i] == letters.cytosine
         if is_cytosine and not taps and bases[i + 1 - 2 * strand] != letters.guanine:
             return False
-        thymines += bases[i] == letters.converted or (taps and is_cytosine)
+        pyrimidines += is_cytosine or bases[i] == letters.converted
     for skipped in range(telling if side != reverse else 0):
         if adapter_follows(bases, len(bases) - unaligned + skipped, reverse, strand):
             return False
-    return thymines > 1
+    # Poly-G has none. Counting only Ts would pass over a methylated run of CG.
+    return pyrimidines > 1
 
 
 @inlined_step

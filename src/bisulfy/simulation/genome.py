@@ -163,8 +163,9 @@ def _log_uniform(rng: np.random.Generator, most: int) -> int:
 def _laid_out(haplotype: Haplotype, panel: SimulatedPanel, at: int, level: float) -> Genome:
     target, bases, origins, share, is_allele = haplotype
     cpgs = find_cpgs(bases)
-    places = origins[cpgs]
-    is_site = is_allele & (origins[cpgs + 1] == places + 1) & np.isin(places, panel.cpgs)
+    # An indel may have replaced one base of a CpG by its like, and no reader could tell.
+    places = np.where(np.isin(origins[cpgs], panel.cpgs), origins[cpgs], origins[cpgs + 1] - 1)
+    is_site = is_allele & np.isin(places, panel.cpgs)
     start, end = panel.spans[target, :2]
     span = panel.spans[[target]] + np.tile([at - start, at + len(bases) - end], 2)
     sites = np.where(is_site, panel.cpgs.searchsorted(places), -1)
