@@ -29,7 +29,7 @@ def test_a_snp_beside_a_reads_outermost_cpg_hides_no_allele(call, distance, at_s
     reads = [converted(reference, False)[span]] * 30 + [converted(allele)[span]] * 30
     # Reads start at the CpG in either case, so that it cannot be taken for adapter.
     reads = reads if at_start else [*map(reverse_complement, reads)]
-    assert counts(call(reference, reads, library="rrbs"))[cpg + 1] == (30, 30)
+    assert counts(call(reference, reads, library="amplicon"))[cpg + 1] == (30, 30)
 
 
 def test_a_short_end_that_an_insertion_leaves_unaligned_is_flagged(call):

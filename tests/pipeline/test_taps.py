@@ -344,8 +344,7 @@ def pile_up(bam, reference):
                     continue
                 if read.query_qualities[at] >= 13:
                     other = at + 1 - 2 * side
-                    is_read = 0 <= other < len(bases) and read.query_qualities[other] >= 13
-                    partner = bases[other] if 0 <= other < len(bases) else ""
+                    partner = bases[other] if 0 <= other < len(bases) else "N"
                     yield {
                         "read": read.query_name,
                         "pos": pos + 1 - side,
@@ -354,8 +353,7 @@ def pile_up(bam, reference):
                         "converted": bases[at] in "TA",
                         "proper": read.flag in (99, 147, 83, 163),
                         "before_gap": after not in (None, (at + 1, pos + 1)),
-                        "in_cpg": partner in ("", "GC"[side])
-                        or (not is_read and partner in ("CT", "GA")[side]),
+                        "in_cpg": partner in ("N", "GC"[side]),
                     }
 
 
@@ -377,6 +375,7 @@ def test_real_taps_alignments_give_astairs_level(astair):
     assert level(result) == pytest.approx(1727 / (1727 + 1177), abs=0.01)
     assert sample(result).background == pytest.approx((32 + 104) / (32 + 104 + 78_028), abs=0.001)
     plain = bases.query("own and in_cpg").drop_duplicates(["read", "pos"]).groupby("pos").converted
+    assert (plain.sum().sum(), plain.size().sum()) == (1675, 1675 + 1119)
     sites = (
         result.sites.set_index("pos").join(plain.agg(["sum", "size"])).fillna({"sum": 0, "size": 0})
     )

@@ -34,15 +34,13 @@ _WHOLLY_UNCONVERTED = 0.8
 
 # A key is `cell * _KINDS + kind`, where the cell is `sample * sites + site`. A lost molecule's
 # call has its state for its kind.
-_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _PLACED_BY_VARIANT, _KINDS = 0, 3, 4, 5, 6
+_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _KINDS = 0, 3, 4, 5
 # An unaligned end this long tells converted DNA from other bases, by at most this many of them.
 _LEAST_BREAK, _TELLING_BASES = 18, 28
 # Or this long, if it is well read: what the aligner gives up, and enough to show any adapter.
 _LEAST_SURE_BREAK = 15
 # An aligner needs about this many bases on either side of a break.
 _BREAK_REACH = 30
-# A read has a rival that is at most one mismatch worse if its mapping quality is no higher.
-_NARROW_MAPQ = 24
 _LONGEST_PERIOD, _SHORTEST_REPEAT = 6, 10
 # So many reads, and this share of a CpG's, are an allele's. With nearly all, there is no other.
 _LEAST_READS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.1, 0.85
@@ -100,9 +98,7 @@ class LocalLosses:
 
         flags = np.zeros(len(rows), np.int64)
         flags[chosen] = Flag.VARIANT * (many[_IN_CHANGED_REPEAT] | many[_PAST_BREAK] | beside_break)
-        # In a repeat, the reads of the allele that lacks the variant may have had no one place.
-        by_variant = losses[_PLACED_BY_VARIANT] >= np.maximum(_LEAST_READS, _NEARLY_ALL * depth)
-        flags[chosen] |= Flag.VARIANT * by_variant | Flag.LOST_READS * biased
+        flags[chosen] |= Flag.LOST_READS * biased
         return flags
 
 
@@ -121,10 +117,6 @@ def _write_keys(
         for call in range(calls.offsets[m], calls.offsets[m + 1] if is_lost(molecules, m) else 0):
             if calls.states[call] != NO_CALL:
                 count = _put(cell + calls.sites[call], calls.states[call], keys, count)
-        is_narrow = molecule["fate"] == Fate.USED and alignments.mapqs[m] <= _NARROW_MAPQ
-        if is_narrow and molecule["mismatches"]:
-            for call in range(calls.offsets[m], calls.offsets[m + 1]):
-                count = _put(cell + calls.sites[call], _PLACED_BY_VARIANT, keys, count)
         # Primers prime elsewhere too, and those products match only in part.
         if molecule["library"] == LibraryKind.AMPLICON and molecule["fate"] != Fate.USED:
             continue
