@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from benchmarks import calling, commands, genomes, merging, nanopore, table, tools
+from benchmarks import calling, commands, genomes, merging, nanopore, table, taps, tools
 from benchmarks.bench import Benchmark
 from benchmarks.measuring import CommandError, Entry, measure
 
@@ -15,7 +15,14 @@ from bisulfy.options.base import DEFAULT_SEED, usable_cpus
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (*calling.CASES, *genomes.CASES, *commands.CASES, *nanopore.CASES, *merging.CASES)
+    for case in (
+        *calling.CASES,
+        *genomes.CASES,
+        *commands.CASES,
+        *nanopore.CASES,
+        *merging.CASES,
+        *taps.CASES,
+    )
 }
 _CASE_LIST = "\n".join(f"  {name:<16}{inspect.getdoc(case)}" for name, case in CASES.items())
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)

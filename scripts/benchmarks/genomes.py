@@ -19,7 +19,7 @@ _LEAST_CALLS = 5
 
 def genome(bench: Benchmark) -> Iterator[Entry]:
     """3,000,000 pairs of 150 on a genome, with and without a BAM."""
-    workload = _sheared(bench, PAIRS)
+    workload = sheared(bench, PAIRS)
     yield _call(bench, workload, "bisulfy")
     yield _call(bench, workload, "bisulfy --bam", "--bam")
     yield from tools.genome_aligners(bench, workload)
@@ -27,9 +27,9 @@ def genome(bench: Benchmark) -> Iterator[Entry]:
 
 def genome_memory(bench: Benchmark) -> Iterator[Entry]:
     """A tenth of those pairs, beside ten times the reads and beside 8 samples."""
-    yield _call(bench, _sheared(bench, PAIRS // 10), "bisulfy")
-    yield _call(bench, _sheared(bench, PAIRS), "ten times the reads")
-    yield _call(bench, _sheared(bench, PAIRS // 10, samples=8), "8 samples")
+    yield _call(bench, sheared(bench, PAIRS // 10), "bisulfy")
+    yield _call(bench, sheared(bench, PAIRS), "ten times the reads")
+    yield _call(bench, sheared(bench, PAIRS // 10, samples=8), "8 samples")
 
 
 def _call(bench: Benchmark, workload: Workload, name: str, *options: str) -> Entry:
@@ -38,12 +38,15 @@ def _call(bench: Benchmark, workload: Workload, name: str, *options: str) -> Ent
     return replace(entry, commands=[["env", "XDG_CACHE_HOME=cache", *entry.commands[0], *options]])
 
 
-def _sheared(bench: Benchmark, pairs: int, samples: int = 1) -> Workload:
+def sheared(
+    bench: Benchmark, pairs: int, samples: int = 1, chemistry: str = "bisulfite"
+) -> Workload:
+    """Simulate directional pairs on the bench's genome, or on a random one."""
     reference = bench.genome or _random_reference(bench)
     options = replace(PAIRED, reads=bench.scaled(pairs), samples=samples, seed=bench.seed)
-    options = replace(options, fragment_length=250, gzip=True)
+    options = replace(options, fragment_length=250, gzip=True, chemistry=chemistry)
     folder = bench.stored(
-        f"genome-{zlib.crc32(reference.read_bytes()):08x}-{samples}x{pairs}",
+        f"genome-{zlib.crc32(reference.read_bytes()):08x}-{samples}x{pairs}-{chemistry}",
         lambda folder: bisulfy.simulate(reference, output=folder, options=options),
     )
     return Workload(

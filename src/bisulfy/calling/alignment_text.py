@@ -15,7 +15,7 @@ from bisulfy.calling.calls import Calls
 from bisulfy.calling.patterns import PATTERN_LETTERS
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.batches import Alignments
-from bisulfy.core.chemistry import LETTERS, NO_CALL
+from bisulfy.core.chemistry import LETTERS, METHYLATED, NO_CALL, Chemistry
 from bisulfy.core.dna import DELETED, N
 from bisulfy.core.messages import percent
 from bisulfy.molecules.records import CONTROL, GPC, KEPT, NO_AMPLICON, Molecules
@@ -24,7 +24,7 @@ from bisulfy.targets.sites import SiteIndex
 _KEY = """\
 Reads are drawn along the plus strand of the reference. Between the two rows:
   M, U  a methylated or unmethylated CpG     |  the same base
-  :     a converted cytosine                 !  a cytosine outside CpG that was not converted
+  :     a converted cytosine                 !  a cytosine outside CpG that reads as methylated
 """
 _WIDTH = 80
 _GAP = -1
@@ -32,13 +32,17 @@ _SAME, _CONVERTED, _KEPT, _OTHER = b"|:! "
 
 
 def draw_alignments(
-    alignments: Alignments, molecules: Molecules, calls: Calls, index: SiteIndex
+    alignments: Alignments,
+    molecules: Molecules,
+    calls: Calls,
+    index: SiteIndex,
+    chemistry: Chemistry,
 ) -> pl.Series:
     """Give the drawing of each fragment's mates, which is empty if it has no amplicon."""
     drawings = []
     for m, molecule in enumerate(molecules.records):
         mates = [mate for mate in range(alignments.mates) if molecule["mates"] >> mate & 1]
-        marks = _marks_of(molecules, calls, m, index)
+        marks = _marks_of(molecules, calls, m, index, chemistry)
         drawings.append(
             "".join(
                 rows
@@ -71,11 +75,14 @@ def _describe(row: Mapping[str, Any]) -> str:
     return f"{heading}{'; '.join(facts)}\n{row['drawing']}"
 
 
-def _marks_of(molecules: Molecules, calls: Calls, m: int, index: SiteIndex) -> Bytes:
-    """Give the columns of a molecule's row their calls and kept cytosines, and the others 0."""
+def _marks_of(
+    molecules: Molecules, calls: Calls, m: int, index: SiteIndex, chemistry: Chemistry
+) -> Bytes:
+    """Give the columns of a molecule's row their calls and faulty controls, and the others 0."""
     molecule, own = molecules.records[m], slice(*calls.offsets[m : m + 2])
     classes = molecules.classes[slice(*molecules.offsets[m : m + 2])]
-    marks: Bytes = ((classes & (CONTROL | GPC) != 0) & (classes & KEPT != 0)) * np.uint8(_KEPT)
+    methylated = (classes & KEPT != 0) == (chemistry.kept == METHYLATED)
+    marks: Bytes = ((classes & (CONTROL | GPC) != 0) & methylated) * np.uint8(_KEPT)
     columns = index.cpgs[calls.sites[own]] + molecule["strand"] - molecule["start"]
     marks[columns] = PATTERN_LETTERS[calls.states[own]] * (calls.states[own] != NO_CALL)
     return marks

@@ -21,7 +21,7 @@ from bisulfy.calling.patterns import PATTERN_LETTERS
 from bisulfy.calling.sites import names
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS, Alignments, Fate, Strings
-from bisulfy.core.chemistry import NO_CALL
+from bisulfy.core.chemistry import CHEMISTRIES, NO_CALL, TAPS, Chemistry
 from bisulfy.core.dna import Strand, as_array
 from bisulfy.core.samples import Run
 from bisulfy.molecules.records import NO_AMPLICON, Molecules
@@ -55,7 +55,8 @@ class MoleculeRows:
     def __init__(self, index: SiteIndex, scratch: Path, options: CallOptions, survey: bool) -> None:
         self._index, self._scratch, self._asked = index, scratch, options.molecules
         self._gpcs, self._survey, self.spells_gpcs = GpcPatterns(index), survey, False
-        self._shows_conversion = options.leaves_controls
+        self._chemistry = CHEMISTRIES[options.chemistry]
+        self._shows_conversion = options.leaves_controls and self._chemistry != TAPS
         self._halves = self._of_reads, self._of_molecules = LongTable(scratch), LongTable(scratch)
         self._reads = 0
         self._lock = threading.Lock()
@@ -84,7 +85,7 @@ class MoleculeRows:
     def add_reads(self, alignments: Alignments, molecules: Molecules, calls: Calls) -> None:
         if self._gathers and len(molecules.records):
             drawings = (
-                draw_alignments(alignments, molecules, calls, self._index)
+                draw_alignments(alignments, molecules, calls, self._index, self._chemistry)
                 if self.drawn
                 else pl.lit("")
             )
@@ -137,7 +138,7 @@ class MoleculeRows:
         if not len(table):
             table.append(None, pl.DataFrame(schema=MOLECULES.columns).drop(MOLECULES.optional))
             return table
-        table = table.changed(_Speller(run, targets, self._index).spell)
+        table = table.changed(_Speller(run, targets, self._index, self._chemistry).spell)
         if not self._shows_conversion:
             table = table.changed(lambda rows: rows.with_columns(conversion=None))
         unused = ["drawing"] * (not self.drawn) + ["gpc_pattern"] * (not with_gpcs.any())
@@ -247,8 +248,8 @@ def _lines(text: Bytes) -> pl.Series:
 class _Speller:
     """Turns the numbers of joined rows into the names and figures that users see."""
 
-    def __init__(self, run: Run, targets: Targets, index: SiteIndex) -> None:
-        self._panel = index.panel
+    def __init__(self, run: Run, targets: Targets, index: SiteIndex, chemistry: Chemistry) -> None:
+        self._panel, self._taps = index.panel, chemistry == TAPS
         self._samples = names([sample.name for sample in run.samples])
         self._has_mixed_traces = pl.Series([sample.mixed_traces > 0 for sample in run.samples])
         self._amplicons = names([amplicon.name for amplicon in targets.amplicons])
@@ -258,6 +259,7 @@ class _Speller:
         contigs, starts = self._panel.in_contigs(rows["start"].to_numpy())
         placed = pl.when(pl.col("amplicon") != NO_AMPLICON)
         is_mixed = (pl.col("bases") == 0) & self._has_mixed_traces.gather(rows["sample"])
+        fault = "falsely converted" if self._taps else "unconverted"
         return rows.select(
             "name",
             "drawing",
@@ -277,5 +279,5 @@ class _Speller:
             note=pl.when(is_mixed)
             .then(pl.lit("its trace has mixed peaks"))
             .when(pl.col("fate") == Fate.UNCONVERTED)
-            .then(pl.format("{} of {} other cytosines are unconverted", "unconverted", "controls")),
+            .then(pl.format("{} of {} other cytosines are " + fault, "unconverted", "controls")),
         )

@@ -10,7 +10,7 @@ import polars as pl
 
 from bisulfy.calling.site_counts import SiteCounts
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
-from bisulfy.core.chemistry import LETTERS
+from bisulfy.core.chemistry import LETTERS, METHYLATED, Chemistry
 from bisulfy.core.dna import C, G, Strand
 from bisulfy.core.samples import MAX_BACKGROUND
 from bisulfy.targets.panel import Targets
@@ -48,7 +48,7 @@ def level_of(prefix: str = "") -> pl.Expr:
 
 
 def count_sites(
-    counts: SiteCounts, index: SiteIndex, footprinted: Bools, all_sites: bool
+    counts: SiteCounts, index: SiteIndex, footprinted: Bools, all_sites: bool, chemistry: Chemistry
 ) -> pl.DataFrame:
     """Give the calls of each cell, or only of those that were read.
 
@@ -63,7 +63,7 @@ def count_sites(
     )
     columns = index.cpgs[sites]
 
-    resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns)
+    resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns, chemistry)
     depth, near_ends = ((a["methylated"] + a["unmethylated"]).sum(axis=0) for a in (strands, ends))
     primed, read_within = under_primer(depth, near_ends, ends["primed"].sum(axis=0))
     # A strand that shows a transition is the only one that can tell it from conversion.
@@ -191,18 +191,19 @@ def are_many(reads: Records, clear: Records, calls: Records) -> Bools:
 
 
 def _has_lost_its_cytosine(
-    strands: Records, variants: Records, panel: Bytes, columns: Ints
+    strands: Records, variants: Records, panel: Bytes, columns: Ints, chemistry: Chemistry
 ) -> Bools:
     """Tell, by strand, where many molecules have a gap in the Ts before a CpG, and none its C."""
     lost = _is_common(variants["resized"], strands)
-    lost &= 20 * variants["methylated"].astype(np.int64) < variants["unmethylated"]
+    kept, converted = _COUNTS[:2] if chemistry.kept == METHYLATED else _COUNTS[1::-1]
+    lost &= 20 * variants[kept].astype(np.int64) < variants[converted]
     for strand, site in zip(*np.nonzero(lost), strict=True):
         before = panel[columns[site] + strand + (2 * strand - 1) * np.arange(1, _SLIPPERY_RUN + 1)]
         if np.isin(before, LETTERS[strand][:2]).all():
             # There, only molecules without the gap can show that those with it differ.
             others = [
                 int(strands[name][strand, site]) - int(variants[name][strand, site])
-                for name in ("methylated", "unmethylated")
+                for name in (kept, converted)
             ]
             lost[strand, site] = 4 * others[0] > others[1]
     return lost

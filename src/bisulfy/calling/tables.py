@@ -27,7 +27,7 @@ from bisulfy.calling.sites import (
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS
-from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
+from bisulfy.core.chemistry import CHEMISTRIES, METHYLATED, UNMETHYLATED
 from bisulfy.core.profile import Profile, ReadLengths
 from bisulfy.core.samples import Run
 from bisulfy.options.call import CallOptions
@@ -63,6 +63,7 @@ def tabulate(
 ) -> Tabulated:
     """Go once through the counts, a stretch at a time. A genome's sites go to the `disk` folder."""
     run, index, counts = tally.run, tally.index, tally.counts
+    chemistry = CHEMISTRIES[options.chemistry]
     sample_names = names([sample.name for sample in run.samples])
     contig_names = names(list(targets.contig_lengths))
     unmethylated = np.array(targets.named(options.conversion_control))
@@ -78,7 +79,7 @@ def tabulate(
 
     def pieces() -> Iterator[pl.DataFrame]:
         for stretch in tally.sites.stretches():
-            rows = count_sites(stretch, index, footprinted, not targets.survey)
+            rows = count_sites(stretch, index, footprinted, not targets.survey, chemistry)
             flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()] | losses.flags(rows)
             rows = by_amplicon.add(rows.with_columns(flags=flags))
             distributions.add(rows)

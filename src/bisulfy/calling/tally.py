@@ -23,7 +23,7 @@ from bisulfy.calling.patterns import PatternCounter, pattern_keys
 from bisulfy.calling.site_counts import SiteCounter
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Alignments, Fate
-from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED, Chemistry
+from bisulfy.core.chemistry import CHEMISTRIES, METHYLATED, UNMETHYLATED
 from bisulfy.core.jit import kernel, step
 from bisulfy.core.profile import Profile
 from bisulfy.core.samples import Run
@@ -101,6 +101,7 @@ class Tally:
         self.losses = PatternCounter(1, scratch)
         is_long = index.amplicons["cpgs"] > index.amplicons["pattern_cpgs"]
         self.patternless = PatternCounter(3, scratch) if is_long.any() and not survey else None
+        self._chemistry = CHEMISTRIES[options.chemistry]
         self.rows = MoleculeRows(index, scratch, options, survey)
         self.haplotypes = HaplotypeStore(scratch, wanted=options.alleles or not survey)
         self.profiles: dict[int, Profile] = {}
@@ -125,12 +126,7 @@ class Tally:
         self.rows.add_molecules(molecules, calls, cytosines)
 
     def add_reads(
-        self,
-        alignments: Alignments,
-        molecules: Molecules,
-        calls: Calls,
-        cycles: CycleCalls,
-        chemistry: Chemistry,
+        self, alignments: Alignments, molecules: Molecules, calls: Calls, cycles: CycleCalls
     ) -> None:
         """Count what goes by reads, and so is counted before copies are known."""
         self.rows.add_reads(alignments, molecules, calls)
@@ -139,7 +135,7 @@ class Tally:
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
         if not self._survey:
             keys = difference_keys(molecules, len(self.index.amplicons))
-            losses = loss_keys(alignments, molecules.records, calls, self.index, chemistry)
+            losses = loss_keys(alignments, molecules.records, calls, self.index, self._chemistry)
             with self._locks["reads"]:
                 self.differences.add(keys)
                 self.losses.add(losses)

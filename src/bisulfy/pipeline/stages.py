@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from bisulfy.align.adapters import without_read_through
 from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
 from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
@@ -151,7 +152,9 @@ class Stages:
         content, samples, chosen = self._demultiplex(given, batch, tally)
         content, umis = find_umis(content, self.options)
         if isinstance(content, Reads):
-            reads, content = content, align(content, self.seed_index())
+            first, second = map(len, self.options.umi_layouts or ("", ""))
+            reads = without_read_through(content, (second, first))
+            content = align(reads, self.seed_index())
             if self.bams:
                 complete_pairs(reads, content)
         elif isinstance(given, Alignments) and is_ours:
@@ -203,7 +206,7 @@ class Stages:
         called = self._molecules(aligned, profile)
         called = self._with_cytosines(aligned.alignments, called, profile, totals.tally)
         cycles = call_cycles(aligned.alignments, called.molecules, self.index, self.chemistry)
-        totals.tally.add_reads(aligned.alignments, *called, cycles, self.chemistry)
+        totals.tally.add_reads(aligned.alignments, *called, cycles)
         if self.bams:
             groups = self.bams.read_groups(aligned.batch.source)
             self.bams.add(bam_rows(as_sequenced, *called, self.index, self.chemistry, groups))
