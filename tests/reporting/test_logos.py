@@ -5,8 +5,8 @@ from flank_tables import unrelated_sites
 from scipy import stats
 
 from bisulfy.comparison.composition import counts_by_class, letter_heights, two_sample_tests
-from bisulfy.reporting.logos import draw_logos
-from bisulfy.reporting.style import to_svg
+from bisulfy.reporting.charts.logos import draw_logos
+from bisulfy.reporting.drawing import to_svg
 
 
 def test_letter_heights_are_bits_less_the_small_sample_bias():

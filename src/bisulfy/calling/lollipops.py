@@ -18,7 +18,7 @@ from bisulfy.core.arrays import Ints
 DRAWN_MOLECULES = 20
 _CANDIDATES = 100
 # Molecules that call the first of these shares of the CpGs are drawn, unless they are too few.
-_COVERAGES = (0.8, 0.5)
+_COVERAGES = (0.8, 0.7, 0.6, 0.5)
 _LEAST_SHARE = 0.02
 _WEIGHT = pl.col("weight")
 

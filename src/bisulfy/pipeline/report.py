@@ -6,39 +6,17 @@ from pathlib import Path
 
 import polars as pl
 
-from bisulfy.comparison.groups import SITE_COLUMNS
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError, OutputError
 from bisulfy.core.guards import guarded
-from bisulfy.reporting.contents import Results
+from bisulfy.reporting.contents import TABLES, Results
 from bisulfy.reporting.page import PAGE_NAME, report_files
 from bisulfy.results.folder import ResultFolder, open_results
 from bisulfy.results.long_table import Rows, in_pieces
 from bisulfy.results.record import read_result_blocks, read_steps
-from bisulfy.results.tables import (
-    AMPLICONS,
-    COMPARISON,
-    CYCLES,
-    DISTRIBUTIONS,
-    FLANKS,
-    LABELS,
-    PATTERNS,
-    POOLS,
-    SAMPLES,
-    SCORES,
-    SITES,
-    Table,
-)
+from bisulfy.results.tables import LABELS, SAMPLES, SCORES, Table
 
 STEP = "report"
-# Of the large tables, only the columns that the report shows are read.
-_TABLES: dict[Table, tuple[str, ...]] = {
-    SITES: SITE_COLUMNS,
-    PATTERNS: ("sample", "amplicon", "pattern", "count"),
-    LABELS: ("sample", "label"),
-    FLANKS: ("label", "flank"),
-    **dict.fromkeys([SAMPLES, AMPLICONS, CYCLES, DISTRIBUTIONS, POOLS, COMPARISON, SCORES], ()),
-}
 _SIMULATING_STEPS = {"simulate", "demo"}
 
 
@@ -54,16 +32,20 @@ def report(folder: StrPath, *, force: bool = False) -> Path:
     earlier = read_steps(path).get(STEP)
     ours = set(earlier.files if earlier else ())
     with open_results(path, [STEP], force=True) as results:
-        tables = {
-            table: read_result_blocks(path, table, *only)
-            for table, only in _TABLES.items()
-            if (path / table.file_name).exists()
-        }
-        _write_pieces(tables, results)
+        _write_pieces(read_tables(path, TABLES), results)
         for name in results.steps[STEP].files:
             if not force and name not in ours and (path / name).exists():
                 raise OutputError(path / name, "is not bisulfy's; use --force to replace it")
     return path / PAGE_NAME
+
+
+def read_tables(folder: Path, tables: Iterable[Table]) -> dict[Table, Iterable[pl.DataFrame]]:
+    """Give, in pieces, what a report reads of each of these tables that a folder has."""
+    return {
+        table: read_result_blocks(folder, table, *TABLES[table])
+        for table in tables
+        if (folder / table.file_name).exists()
+    }
 
 
 def write_report(tables: Mapping[Table, Rows], folder: ResultFolder) -> None:
@@ -75,7 +57,7 @@ def _write_pieces(tables: Mapping[Table, Iterable[pl.DataFrame]], folder: Result
     title = folder.path.resolve().name
     files = report_files(Results(tables, folder.steps), title, simulated=_is_simulated(folder))
     folder.describe(STEP, {}, [])
-    for name, content in files.items():
+    for name, content in files:
         folder.stage(STEP, name).write_text(content, encoding="utf-8", errors="replace")
 
 

@@ -1,160 +1,122 @@
-"""What a report is made from, what it is made of, and the views that its sections share."""
+"""What a report is made from: the rows of a folder's tables that it shows."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from bisulfy.comparison.composition import counts_by_class
-from bisulfy.comparison.groups import AMPLICON, SITE_COLUMNS, tally_tests
-from bisulfy.core.arrays import Floats, Ints
-from bisulfy.options.call import CallOptions, QualityOptions
+from bisulfy.comparison.groups import AMPLICON, SIGNIFICANT_Q, SITE_COLUMNS, tally_tests
+from bisulfy.core.arrays import Ints
+from bisulfy.options.call import GCH, CallOptions, QualityOptions
 from bisulfy.qc.evidence import BLANK
-from bisulfy.qc.matrices import (
-    SITE,
-    amplicon_sites,
-    by_sample,
-    is_genome,
-    with_levels,
-    with_plain_text,
-)
+from bisulfy.qc.matrices import SITE, amplicon_sites, is_genome, unflagged, with_plain_text
 from bisulfy.qc.verdicts import FAIL
-from bisulfy.reporting.plots import Mark
-from bisulfy.reporting.rows import Shades, heat_map
-from bisulfy.reporting.style import GREY, PALETTE, SILVER
+from bisulfy.reporting.series import Series, series_of
+from bisulfy.reporting.vega import labelled
+from bisulfy.results.metadata import metadata_columns
 from bisulfy.results.record import StepRecord
 from bisulfy.results.tables import (
+    ALLELES,
     AMPLICONS,
+    CALIBRATION,
     COMPARISON,
+    CYCLES,
+    CYTOSINES,
+    DISTRIBUTIONS,
+    EPIALLELES,
     FLANKS,
     LABELS,
+    LOLLIPOPS,
+    MOLECULES,
+    MOST_UNASKED_READS,
     PATTERNS,
+    POOLS,
+    REGIONS,
     SAMPLES,
+    SCORES,
     SITES,
     Table,
 )
 
-MOST_AMPLICONS = 100
+_SHORT_TABLES = SAMPLES, AMPLICONS, CALIBRATION, CYCLES, DISTRIBUTIONS, POOLS, REGIONS, SCORES
+# The tables that a report reads, and of some only these columns.
+TABLES: dict[Table, tuple[str, ...]] = {
+    SITES: SITE_COLUMNS,
+    PATTERNS: ("sample", "amplicon", "pattern", "count"),
+    LABELS: ("sample", "label"),
+    FLANKS: ("label", "flank"),
+    **dict.fromkeys([LOLLIPOPS, EPIALLELES, MOLECULES, ALLELES, CYTOSINES, COMPARISON], ()),
+    **dict.fromkeys(_SHORT_TABLES, ()),
+}
+MOST_AMPLICONS = 500
 # Of more CpGs than this, an even sample shows as well how alike the samples are.
 _MOST_CPGS = 200_000
-_LONG_TABLES = (SITES, PATTERNS, LABELS, FLANKS, COMPARISON)
-# Yellow, the palette's last colour, is too pale for a line.
-_LINE_COLOURS = PALETTE[:-1]
-_FAILED, _CONTROLS = "failed samples", "controls"
-
-
-@dataclass(frozen=True)
-class Figure:
-    """An SVG, and its file's name under figures/. One with a `heading` can be folded away."""
-
-    name: str | None
-    svg: str
-    caption: str = ""
-    heading: str = ""
-    by_matplotlib: bool = False
-
-
-@dataclass(frozen=True)
-class Section:
-    """A titled part of the report: how to read it, its figures, and what stands out in them."""
-
-    title: str
-    guide: str
-    figures: Sequence[Figure]
-    remarks: Sequence[str] = ()
+_MOST_FOOTPRINTS = 1_000
 
 
 class Results:
     """A folder's tables, of which absent ones are empty, and the options that made them.
 
     Each table comes in pieces. Of the long ones, only the rows that the report draws are kept,
-    and the counts `label_counts`, `flank_counts`, `flank_bases` and `test_counts`.
+    and the counts `label_counts`, `flank_counts`, `flank_bases`, `context_counts` and
+    `test_counts`. Samples that a user has `chosen` are drawn each by itself, blanks included.
     """
 
     def __init__(
-        self, tables: Mapping[Table, Iterable[pl.DataFrame]], steps: Mapping[str, StepRecord]
+        self,
+        tables: Mapping[Table, Iterable[pl.DataFrame]],
+        steps: Mapping[str, StepRecord],
+        *,
+        chosen: Sequence[str] = (),
     ) -> None:
-        self._tables = {
-            table: with_plain_text(pl.concat(pieces))
-            for table, pieces in tables.items()
-            if table not in _LONG_TABLES
-        }
-        self.genome = is_genome(self[AMPLICONS])
-        self.target = "contig" if self.genome else AMPLICON
-        self.cpgs = 0
-        self.flank_counts = Counter[str]()
-        self.flank_bases: dict[str, Ints] = {}
-        sites, patterns, labels, flanks, comparison = (
-            tables.get(table, [self[table]]) for table in _LONG_TABLES
-        )
-        self._take_sites(sites)
-        shown = pl.col("amplicon").is_in(self.amplicons)
-        self._tables[PATTERNS] = pl.concat(with_plain_text(rows).filter(shown) for rows in patterns)
-        self.label_counts = with_plain_text(
-            pl.concat(
-                rows.group_by("sample", "label", maintain_order=True).len() for rows in labels
-            )
-        )
-        self._take_flanks(flanks)
-        self._take_comparison(comparison)
-        self.steps = steps
+        self.steps, self.chosen, self._pieces = steps, chosen, tables
         self.call_options: dict[str, Any] = asdict(CallOptions()) | asdict(QualityOptions())
         if "call" in steps:
             self.call_options |= steps["call"].options
+        checks = {name: self.call_options[name] for name in ("contexts", "conversion_check")}
+        self.checks_conversion = CallOptions(**checks).checks_conversion
+        self._tables = {table: self._gather(table) for table in _SHORT_TABLES}
+        self.genome = is_genome(self[AMPLICONS])
+        self.target = "contig" if self.genome else AMPLICON
+
+        shown = pl.col("amplicon").is_in(self.amplicons)
+        for table in (PATTERNS, LOLLIPOPS, EPIALLELES):
+            self._tables[table] = self._gather(table, lambda rows: rows.filter(shown))
+        differing = pl.col("pos").is_null() & (pl.col("q") < SIGNIFICANT_Q)
+        self._tables[ALLELES] = self._gather(ALLELES, lambda rows: rows.filter(shown | differing))
+        self.label_counts = pl.concat(
+            rows.group_by("sample", "label", maintain_order=True).len()
+            for rows in self._read(LABELS)
+        )
+        self.cpgs = self._take_sites()
+        self.flank_counts, self.flank_bases = self._count_flanks()
+        self.test_counts = self._take_comparison()
+        self.context_counts = self._take_cytosines()
+        self.footprints = self._take_molecules()
 
     def __getitem__(self, table: Table) -> pl.DataFrame:
-        return self._tables.get(table, pl.DataFrame(schema=table.columns))
-
-    def _take_sites(self, pieces: Iterable[pl.DataFrame]) -> None:
-        amplicons = self[AMPLICONS]
-        cpgs = int(amplicons.unique("amplicon")["cpgs"].sum())
-        stride = 1 + cpgs // _MOST_CPGS
-        shown = amplicons.filter(pl.col("amplicon").is_in(self.amplicons))
-        kept = []
-        for piece in pieces:
-            sites = piece.select(SITE_COLUMNS)
-            chosen = pl.col("pos") % stride == 0
-            if stride > 1 and len(shown):
-                sites = with_plain_text(sites)
-                drawn = amplicon_sites(sites, shown).select(pl.struct(SITE)).to_series()
-                chosen |= pl.struct(SITE).is_in(drawn.implode())
-            kept.append(with_plain_text(sites.filter(chosen)))
-        self._tables[SITES] = pl.concat(kept)
-        self.cpgs = cpgs if stride > 1 or self.genome else self[SITES].n_unique(SITE)
-
-    def _take_flanks(self, pieces: Iterable[pl.DataFrame]) -> None:
-        for flanks in filter(len, pieces):
-            self.flank_counts.update(dict(flanks["label"].value_counts().iter_rows()))
-            for label, counts in counts_by_class(flanks).items():
-                self.flank_bases[label] = self.flank_bases.get(label, 0) + counts
-
-    def _take_comparison(self, pieces: Iterable[pl.DataFrame]) -> None:
-        parts = [(rows.filter(unit=AMPLICON), tally_tests(rows)) for rows in pieces]
-        self._tables[COMPARISON] = with_plain_text(pl.concat(rows for rows, _ in parts))
-        self.test_counts = pl.concat(counts for _, counts in parts)
+        return self._tables[table]
 
     @cached_property
     def samples(self) -> list[str]:
         """In the sheet's order, but with each group's samples together."""
-        order = list(dict.fromkeys([*self.groups.values(), None]))
-        return sorted(self[SAMPLES]["sample"], key=lambda name: order.index(self.groups.get(name)))
+        if self.chosen:
+            return list(self.chosen)
+        order = {group: n for n, group in enumerate(dict.fromkeys([*self.groups.values(), None]))}
+        return sorted(self[SAMPLES]["sample"], key=lambda name: order[self.groups.get(name)])
 
     @cached_property
     def failed(self) -> set[str]:
         return set(self[SAMPLES].filter(status=FAIL)["sample"])
 
-    def caption_of(self, sample: str) -> str:
-        """Name a sample so that no one takes a failed one's values for sound."""
-        return f"{sample} (failed)" if sample in self.failed else sample
-
     @cached_property
     def groups(self) -> dict[str, str]:
         """Each sample's group, as `compare` last had it."""
-        groups = dict(self[SAMPLES].filter(pl.col("group") != "")["sample", "group"].iter_rows())
+        groups = dict(self[SAMPLES]["sample", "group"].drop_nulls().iter_rows())
         if "compare" in self.steps:
             compared = self.steps["compare"].options["groups"]
             groups |= {sample: group for group, members in compared.items() for sample in members}
@@ -162,63 +124,116 @@ class Results:
 
     @cached_property
     def amplicons(self) -> list[str]:
-        """The amplicons to draw, in their own order: all of them, or else the deepest."""
-        if self.genome:
-            return []
+        """The amplicons to show, in their own order: all of them, or else the deepest."""
+        return [] if self.genome else self.deepest(MOST_AMPLICONS)
+
+    @property
+    def uncontrolled(self) -> str:
+        """The contexts that say nothing of conversion, in words."""
+        asked = [context for context in self.call_options["contexts"] if context != GCH]
+        return f"{', '.join(['CpG', *asked])} and GpC"
+
+    def deepest(self, count: int) -> list[str]:
+        """Give so many amplicons, in their own order."""
         depths = self[AMPLICONS].group_by("amplicon", maintain_order=True).agg(pl.sum("depth"))
         rank = pl.col("depth").rank("ordinal", descending=True)
-        return depths.filter(rank <= MOST_AMPLICONS)["amplicon"].to_list()
+        return depths.filter(rank <= count)["amplicon"].to_list()
 
     @cached_property
-    def series(self) -> dict[str, str]:
-        """What each sample but the blanks is coloured as: itself if they are few, or its group."""
-        samples = self[SAMPLES].filter(pl.col("expected").ne_missing(BLANK))
-        names = samples["sample"].to_list()
-        if len(names) <= len(_LINE_COLOURS):
-            return {name: self.caption_of(name) for name in names}
-        aside = dict.fromkeys(samples.filter(pl.col("expected") != "")["sample"], _CONTROLS)
-        aside |= {name: _FAILED for name in names if name in self.failed}
-        series = {name: self.groups.get(name, "no group") for name in names if name not in aside}
-        if not 1 < len(set(series.values())) <= len(_LINE_COLOURS):
-            series = dict.fromkeys(series, "all samples")
-        return series | aside
+    def series(self) -> Series:
+        """How the samples are coloured and pooled."""
+        samples = self[SAMPLES].filter(bool(self.chosen) | pl.col("expected").ne_missing(BLANK))
+        return series_of(samples, self.groups)
 
-    @cached_property
-    def key(self) -> dict[str, str]:
-        """The colour of each series."""
-        fixed, colours = {_FAILED: SILVER, _CONTROLS: GREY}, iter(_LINE_COLOURS)
-        names = dict.fromkeys(self.series.values())
-        return {name: fixed.get(name) or next(colours) for name in names}
+    def in_order(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Sort rows by sample, and give each a `label`, which tells if its sample failed."""
+        labels = [f"{name} (failed)" if name in self.failed else name for name in self.samples]
+        order = pl.DataFrame([self.samples, labels], dict.fromkeys(["sample", "label"], pl.String))
+        return order.join(rows, on="sample", maintain_order="left_right")
 
-    @cached_property
-    def marks(self) -> dict[str, Mark]:
-        """How each sample of a series is drawn."""
-        return {
-            name: Mark(name, self.key[series], dashed=name in self.failed)
-            for name, series in self.series.items()
-        }
+    def in_amplicons(self, sites: pl.DataFrame) -> pl.DataFrame:
+        """Give the rows that lie in shown amplicons, once for each, with positions from 1."""
+        shown = self[AMPLICONS].filter(pl.col("amplicon").is_in(self.amplicons))
+        members = amplicon_sites(sites, shown)
+        rows = members.join(sites, on=SITE, maintain_order="left_right")
+        return rows.with_columns(
+            pl.col("pos") + 1, axis_title="Position in " + labelled(rows["contig"])
+        )
+
+    def _read(self, table: Table) -> Iterator[pl.DataFrame]:
+        """Give at least one piece of a table, alike whether it comes from a file or from a run."""
+        names = TABLES[table] or list(table.columns)
+        yield pl.DataFrame(schema={name: table.columns[name] for name in names})
+        for rows in self._pieces.get(table, ()):
+            ours = (_as_written(rows, name, table.columns[name]) for name in names)
+            yield with_plain_text(rows.select(*ours, *metadata_columns(rows).values()))
+
+    def _gather(
+        self, table: Table, keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+    ) -> pl.DataFrame:
+        return pl.concat(map(keep, self._read(table)), how="diagonal")
+
+    def _take_sites(self) -> int:
+        cpgs = int(self[AMPLICONS].unique("amplicon")["cpgs"].sum())
+        stride = 1 + cpgs // _MOST_CPGS
+        evenly = pl.col("pos") % stride == 0
+        self._tables[SITES] = self._gather(
+            SITES, lambda rows: rows.filter(evenly | self._is_shown(rows)) if stride > 1 else rows
+        )
+        return cpgs if stride > 1 or self.genome else self[SITES].n_unique(SITE)
+
+    def _is_shown(self, sites: pl.DataFrame) -> pl.Expr:
+        if not self.amplicons:
+            return pl.lit(False)
+        shown = self[AMPLICONS].filter(pl.col("amplicon").is_in(self.amplicons))
+        drawn = amplicon_sites(sites, shown).select(pl.struct(SITE)).to_series()
+        return pl.struct(SITE).is_in(drawn.implode())
+
+    def _count_flanks(self) -> tuple[Counter[str], dict[str, Ints]]:
+        sites, bases = Counter[str](), dict[str, Ints]()
+        for flanks in filter(len, self._read(FLANKS)):
+            sites.update(dict(flanks["label"].value_counts().iter_rows()))
+            for label, counts in counts_by_class(flanks).items():
+                bases[label] = bases.get(label, 0) + counts
+        return sites, bases
+
+    def _take_comparison(self) -> pl.DataFrame:
+        kept = (pl.col("unit") == AMPLICON) | pl.col("amplicon").is_in(self.amplicons)
+        parts = [(rows.filter(kept), tally_tests(rows)) for rows in self._read(COMPARISON)]
+        self._tables[COMPARISON] = pl.concat(rows for rows, _ in parts)
+        return pl.concat(counts for _, counts in parts)
+
+    def _take_cytosines(self) -> pl.DataFrame:
+        counts, gpcs = [], []
+        for rows in self._read(CYTOSINES):
+            own = rows.filter(unflagged() | (pl.col("flags") == "failed_sample"))
+            counts.append(
+                own.group_by("sample", "context").agg(pl.sum("methylated", "unmethylated"))
+            )
+            footprinted = rows.filter(context=GCH)
+            gpcs.append(footprinted.filter(self._is_shown(footprinted)))
+        self._tables[CYTOSINES] = pl.concat(gpcs)
+        return pl.concat(counts).group_by("sample", "context").sum().sort("context")
+
+    def _take_molecules(self) -> pl.DataFrame:
+        """Keep the reads of a small run. Give the first footprints of each sample's amplicons."""
+        reads, footprints, count = [], [], 0
+        first = pl.int_range(pl.len()).over("sample", "amplicon", "strand") < _MOST_FOOTPRINTS
+        for rows in self._read(MOLECULES):
+            count += len(rows)
+            reads.append(rows if count <= MOST_UNASKED_READS else rows.clear())
+            usable = pl.col("amplicon").is_in(self.amplicons), pl.col("gpc_pattern") != ""
+            footprints.append(rows.filter(*usable, fate="used").filter(first))
+            if count > MOST_UNASKED_READS and self[CYTOSINES].is_empty():
+                break
+        self._tables[MOLECULES] = pl.concat(reads) if count <= MOST_UNASKED_READS else reads[0]
+        return pl.concat(footprints).filter(first)
 
 
-def amplicon_map(results: Results, column: str, shades: Shades) -> Figure:
-    """Draw a column of the amplicons table as a heat map of samples by amplicons."""
-    amplicons, shown = results[AMPLICONS], pl.DataFrame({"amplicon": results.amplicons})
-    (values,) = by_sample(amplicons, shown, results.samples, column)
-    title = f"{column.capitalize()} by sample and amplicon"
-    total = amplicons["amplicon"].n_unique()
-    caption = f"The {len(shown)} deepest of {total:,} targets; amplicons.tsv has them all."
-    names = [results.caption_of(sample) for sample in results.samples]
-    svg = heat_map(title, names, results.amplicons, values.T, shades)
-    return Figure(column, svg, caption if total > len(shown) else "")
-
-
-def binned_levels(calls: pl.DataFrame, results: Results, most: int) -> tuple[Floats, Floats]:
-    """Give at most so many places along `pos`, and each marked sample's level at each.
-
-    Where there are more positions than that, neighbours are pooled.
-    """
-    rank = pl.col("pos").rank("dense").cast(pl.Int64) - 1
-    calls = calls.with_columns(bin=rank * most // (rank.max() + 1))
-    bins = calls.group_by("bin").agg(pl.col("pos").unique().mean()).sort("bin")
-    pooled = calls.group_by("sample", "bin").agg(pl.sum("methylated", "unmethylated"))
-    (levels,) = by_sample(with_levels(pooled), bins.select("bin"), list(results.marks), "level")
-    return np.asarray(bins["pos"]), levels
+def _as_written(rows: pl.DataFrame, name: str, kind: type) -> pl.Expr:
+    if name not in rows:
+        return pl.lit(None).cast(kind).alias(name)
+    column = pl.col(name).cast(kind)
+    if kind is float:
+        return column.round_sig_figs(6).fill_nan(None)
+    return pl.when(column != "").then(column).alias(name) if kind is str else column

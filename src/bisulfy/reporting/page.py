@@ -1,6 +1,9 @@
 """Puts the report together: one page that needs no other file, and its figures on their own."""
 
 import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
 
 import jinja2
 import polars as pl
@@ -8,12 +11,23 @@ import polars as pl
 from bisulfy.core.messages import counted, percent
 from bisulfy.options.base import flag_of
 from bisulfy.options.counts import RULES
-from bisulfy.qc.summary import describe_library
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
+from bisulfy.reporting.charts.rows import CELL_WIDTH, MOST_NAMED_ROWS, within_limits
 from bisulfy.reporting.contents import Results
+from bisulfy.reporting.drawing import to_svg, vega_script
 from bisulfy.reporting.multiqc import multiqc_files
-from bisulfy.reporting.rows import MANY_ROWS
-from bisulfy.reporting.sections import genome, methylation, quality, sequence
+from bisulfy.reporting.packing import pack
+from bisulfy.reporting.parts import Figure, Section
+from bisulfy.reporting.sections import (
+    genome,
+    groups,
+    methylation,
+    molecules,
+    quality,
+    sequence,
+    standards,
+)
+from bisulfy.reporting.vega import CONFIG
 from bisulfy.results.tables import AMPLICONS, SAMPLES, SCORES
 from bisulfy.version import __version__
 
@@ -27,40 +41,66 @@ _SECTIONS = (
     genome.insert_sizes,
     quality.conversion,
     genome.spike_ins,
+    quality.libraries,
     quality.read_position,
     quality.similarity,
+    standards.standards,
     methylation.levels,
     genome.levels,
-    methylation.groups,
+    methylation.amplicon,
+    molecules.clones,
+    molecules.epialleles,
+    molecules.alleles,
+    methylation.contexts,
+    methylation.footprints,
+    groups.groups,
+    groups.regions,
     sequence.labels,
     sequence.logos,
     sequence.scores,
 )
+_SCRIPTS = ("data.js", "tables.js", "figures.js", "page.js")
 
 
-def report_files(results: Results, title: str, *, simulated: bool) -> dict[str, str]:
+def report_files(results: Results, title: str, *, simulated: bool) -> Iterator[tuple[str, str]]:
     """Give the name and content of each file of a report."""
     sections = [section for make in _SECTIONS if (section := make(results))]
-    samples = results[SAMPLES]
+    yield PAGE_NAME, _page(results, sections, title, simulated)
+    for section in sections:
+        named = {p.name: [p.chart] for p in section.parts if isinstance(p, Figure) and p.name}
+        for name, charts in {**named, **section.files}.items():
+            yield f"figures/{name}.svg", to_svg(*map(within_limits, charts))
+    if len(samples := results[SAMPLES]):
+        yield from multiqc_files(samples, quality.fate_colours(samples)).items()
+
+
+def _page(results: Results, sections: Sequence[Section], title: str, simulated: bool) -> str:
+    templates = files(__package__) / "templates"
+    own = "".join((templates / name).read_text("utf-8") for name in _SCRIPTS)
+    scripts = [vega_script(), own]
+    limits = {"cellWidth": CELL_WIDTH, "mostNamedRows": MOST_NAMED_ROWS}
+    parts = [part for section in sections for part in section.parts]
     template = _environment().get_template("report.html.jinja")
-    page = template.render(
+    return template.render(
         title=title,
         simulated=simulated,
         version=__version__,
         results=results,
-        verdicts=_verdicts(samples),
+        verdicts=_verdicts(results[SAMPLES]),
         amplicons=results[AMPLICONS]["amplicon"].n_unique(),
         sections=sections,
-        many_rows=MANY_ROWS,
+        data=pack(
+            parts, config=CONFIG, samples=results.samples, amplicons=results.amplicons, **limits
+        ),
+        scripts=scripts,
         rules=RULES,
-        compared=results.test_counts["tested"].sum() > 0,
         scores=results[SCORES].to_dicts(),
     )
-    figures = [figure for section in sections for figure in section.figures if figure.name]
-    files = {PAGE_NAME: page} | {f"figures/{figure.name}.svg": figure.svg for figure in figures}
-    if not samples.is_empty():
-        files |= multiqc_files(samples, quality.fate_colours(samples))
-    return files
+
+
+def _digest(script: str) -> str:
+    """Give what names a script to the page's security policy, under which no other can run."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 def _verdicts(samples: pl.DataFrame) -> list[dict[str, object]]:
@@ -70,7 +110,6 @@ def _verdicts(samples: pl.DataFrame) -> list[dict[str, object]]:
     for row in rows:
         reasons = filter(None, (row["reasons"] or "").split(REASON_SEPARATOR))
         row["reasons"] = [reason.rpartition(REMEDY_SEPARATOR)[::2] for reason in reasons]
-        row["profile"] = describe_library(row)
     return rows
 
 
@@ -83,7 +122,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "base64": lambda text: base64.b64encode(text.encode()).decode(),
+        "digest": _digest,
         "flag": flag_of,
         "number": "{:,.0f}".format,
         "percent": percent,

@@ -1,17 +1,25 @@
 """The sections behind the verdicts."""
 
+from dataclasses import replace
+
+import numpy as np
 import polars as pl
 
-from bisulfy.core.messages import name_some, percent
+from bisulfy.core.messages import counted, name_some, percent
+from bisulfy.qc.conversion import TAPS
 from bisulfy.qc.evidence import BLANK
 from bisulfy.qc.matrices import with_levels
-from bisulfy.qc.similarity import find_outliers, map_samples, measure_similarity
+from bisulfy.qc.similarity import Similarity, find_outliers, map_samples, measure_similarity
 from bisulfy.qc.verdicts import FAIL, PASS, WARN
 from bisulfy.reporting import style
-from bisulfy.reporting.canvas import WIDTH, Axis, Canvas
-from bisulfy.reporting.contents import Figure, Results, Section, amplicon_map, binned_levels
-from bisulfy.reporting.plots import AXIS_ROOM, Box, draw_levels, position_axis, sample_map
-from bisulfy.reporting.rows import MANY_ROWS, Estimate, Shades, dot_chart, heat_map, stacked_bars
+from bisulfy.reporting.amplicons import binned
+from bisulfy.reporting.charts.lines import LEVEL, MOST_LINES, scatter_chart
+from bisulfy.reporting.charts.rows import Axis, Shades, dot_chart, heat_map, stacked_bars
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.parts import CALLS, SAMPLE, Column, Figure, Listing, Section
+from bisulfy.reporting.sections.common import amplicon_map, sample_lines, worst_first, written
+from bisulfy.reporting.vega import labelled
+from bisulfy.results.metadata import metadata_columns
 from bisulfy.results.tables import AMPLICONS, CYCLES, POOLS, SAMPLES, SITES
 
 _DEPTH_SHADES = Shades(
@@ -23,19 +31,48 @@ _DEPTH_SHADES = Shades(
         )
     ),
     (1, 10, 100, 1_000, 10_000),
-    lambda depth: f"{depth:.0f}" if depth < 10_000 else f"{depth / 1000:.0f}k",
+    "format(datum.value, datum.value < 10000 ? 'd' : '.2~s')",
 )
 _DISTANCE_SHADES = Shades(
     dict(
-        zip(["40 or more", "20 to 40", "10 to 20", "5 to 10", "under 5"], style.BLUES, strict=True)
+        zip(
+            ["under 5", "5 to 10", "10 to 20", "20 to 40", "40 or more"],
+            style.BLUES[::-1],
+            strict=True,
+        )
     ),
-    (0.4, 0.2, 0.1, 0.05),
-    lambda distance: f"{100 * distance:.0f}",
+    (0.05, 0.1, 0.2, 0.4),
+    "format(100 * datum.value, '.0f')",
+)
+_PROFILE = (
+    Column("library", "Library"),
+    Column("pretrimmed", "Came trimmed"),
+    Column("umis", "UMIs"),
+    Column("hidden_5p", "Bases hidden, 5'", "count"),
+    Column("hidden_3p", "Bases hidden, 3'", "count"),
+    Column("duplication", "Duplication", "percent"),
+    Column("error_rate", "Bases misread", "percent"),
+    Column("median_insert", "Median insert", "count"),
+    Column("cpgs_covered", "CpGs read", "percent"),
 )
 _NOTABLE_BIAS = 0.05
 _CYCLE_BINS = 30
 _SPARSE_TAIL = 0.005
 _MOST_IN_DISTANCE_TABLE = 24
+
+
+def libraries(results: Results) -> Section | None:
+    """Each library's profile, and the sheet's other columns."""
+    samples = results[SAMPLES]
+    sheet = [Column(name, heading) for heading, name in metadata_columns(samples).items()]
+    known = [column for column in (*_PROFILE, *sheet) if samples[column.name].count()]
+    if not known:
+        return None
+    guide = (
+        "What each library was found to be, and what the sheet says of it. Hidden bases are those "
+        "at the molecules' ends that gave no calls, because their levels were biased."
+    )
+    return Section("Libraries", guide, [Listing("Libraries", samples, [SAMPLE, *known])])
 
 
 def fate_colours(samples: pl.DataFrame) -> dict[str, str]:
@@ -47,120 +84,166 @@ def fate_colours(samples: pl.DataFrame) -> dict[str, str]:
 def fates(results: Results) -> Section | None:
     """What became of the reads."""
     usable = (pl.col("used") + pl.col("duplicate")) / pl.col("reads")
-    samples = _worst_first(results[SAMPLES], usable.fill_nan(0))
+    samples, order = worst_first(results[SAMPLES].drop_nulls("reads"), usable.fill_nan(0))
     if samples.is_empty():
         return None
     colours = fate_colours(samples)
     key = {fate.replace("_", " "): colour for fate, colour in colours.items()}
-    counts = samples.select(*colours).to_numpy()
-    svg = stacked_bars("Share of reads", samples["sample"].to_list(), counts, key, "reads")
+    rows = samples.select(
+        "sample", label="sample", kind=list(key), count=pl.concat_list(list(colours))
+    ).explode("kind", "count")
+    chart = replace(stacked_bars("What became of the reads", rows, key, "reads"), note=order)
+    columns = [
+        SAMPLE,
+        Column("kind", "Fate"),
+        Column("count", "Reads", "count"),
+        Column("share", "Share", "percent"),
+    ]
     pools = [
         f"Of {pool['reads']:,} reads in the pool {pool['pool']}, {pool['no_barcode']:,} had no "
         f"known barcode and {pool['ambiguous_barcode']:,} fitted two samples."
         for pool in results[POOLS].iter_rows(named=True)
     ]
     guide = "Every read has one fate, and only used reads give calls. A pair counts as one read."
-    return Section(
-        "Reads", guide, [Figure("fates", svg, _order_of(samples))], pools + _filter_bias(results)
-    )
+    return Section("Reads", guide, [Figure(chart, columns, "fates")], pools + _filter_bias(results))
 
 
 def depth(results: Results) -> Section | None:
     """Depth by sample and amplicon."""
-    if not results.amplicons:
+    if not results.amplicons or not results[AMPLICONS]["depth"].count():
         return None
-    guide = "Molecules used, by sample and amplicon. An orange cell has none."
-    return Section("Depth", guide, [amplicon_map(results, "depth", _DEPTH_SHADES)])
+    figure = amplicon_map(
+        results,
+        "Molecules by sample and amplicon",
+        _DEPTH_SHADES,
+        Column("depth", "Molecules", "count"),
+        Column("dropped", "Reads dropped", "count"),
+    )
+    return Section("Depth", "The molecules that were used. An orange cell has none.", [figure])
 
 
 def conversion(results: Results) -> Section | None:
-    """Each sample's conversion, against the thresholds."""
+    """The share of each sample's unmethylated cytosines that read as such, and the thresholds."""
+    options, taps = results.call_options, results.call_options["chemistry"] == TAPS
+    title = "Unmethylated cytosines left unchanged" if taps else "Conversion"
+    rate = pl.col("value")
     samples = results[SAMPLES].filter(pl.col("expected").ne_missing(BLANK))
-    samples = _worst_first(samples, pl.col("conversion").fill_null(1))
-    if samples["conversion"].count() == 0:
+    samples = samples.with_columns(value=1 - pl.col("false_conversion") if taps else "conversion")
+    samples, order = worst_first(samples, rate.fill_null(1))
+    if not samples["value"].count():
         return None
-    options = results.call_options
     fail, warn, spike_in = (
         options[name] for name in ("fail_conversion", "warn_conversion", "conversion_control")
     )
-    judged = options["conversion_check"] or spike_in
-    estimates = []
-    for name, rate in samples["sample", "conversion"].iter_rows():
-        status = (
-            PASS if rate is None or not judged or rate >= warn else WARN if rate >= fail else FAIL
-        )
-        note = "not known" if rate is None else f"{rate:.2%}"
-        estimates.append(Estimate(name, rate, style.STATUS_COLOURS[status], note))
-    axis = Axis("Conversion", min(0.9, fail, warn))
-    svg = dot_chart(axis, estimates, {}, (fail, warn) if judged else ())
-    where = f"in the spike-in {spike_in}" if spike_in else "outside CpG and GpC"
-    guide = f"The share of cytosines {where} that were converted, before any read is dropped. "
-    if judged:
-        guide += f"A sample fails under {percent(fail)}, and gets a warning under {percent(warn)}."
-    return Section("Conversion", guide, [Figure("conversion", svg, _order_of(samples))])
+    where = f"in the spike-in {spike_in}" if spike_in else f"outside {results.uncontrolled}"
+    outcome = "TAPS left unchanged, as it should" if taps else "were converted"
+    guide = f"The share of cytosines {where} that {outcome}, before any read is dropped."
+    kind, key, lines = pl.lit(PASS), {PASS: style.BLUE}, []
+    if results.checks_conversion or spike_in:
+        guide += f" A sample fails under {percent(fail)}, and gets a warning under {percent(warn)}."
+        low = pl.when(rate < fail).then(pl.lit(FAIL)).when(rate < warn).then(pl.lit(WARN))
+        kind, key, lines = low.otherwise(kind), style.STATUS_COLOURS, [fail, warn]
+    notes = written(samples["value"], "{:.2%}")
+    rows = samples.select("sample", "value", notes, label="sample", kind=kind)
+    chart = dot_chart(title, rows, Axis(title, low=min(0.9, fail, warn)), key, lines)
+    columns = [SAMPLE, Column("value", title, "percent")]
+    return Section("Conversion", guide, [Figure(replace(chart, note=order), columns, "conversion")])
 
 
 def read_position(results: Results) -> Section | None:
-    """Level by position in the read, with a panel for each mate."""
-    cycles = with_levels(results[CYCLES])
+    """Level by position in the read, with a figure for each mate."""
+    cycles = with_levels(results.series.of(results[CYCLES])).drop("series", "failed", "level")
     if cycles.is_empty():
         return None
     # The few longest reads would end each line in noise, which looks like a bias.
     beyond = pl.col("depth").cum_sum(reverse=True) / pl.col("depth").sum()
-    last = pl.col("cycle").filter(beyond > _SPARSE_TAIL).max().over("mate")
-    cycles = cycles.sort("cycle").filter(pl.col("cycle") <= last)
-    canvas = Canvas("Methylation by position in the read")
-    top = canvas.legend(results.key, 64)
-    mates = [calls for _, calls in sorted(cycles.partition_by("mate", as_dict=True).items())]
-    width = WIDTH / len(mates)
-    for index, calls in enumerate(mates):
-        places, levels = binned_levels(calls.rename({"cycle": "pos"}), results, _CYCLE_BINS)
-        title = "Position in the read" if len(mates) == 1 else f"Position in read {index + 1}"
-        box = Box(index * width + 64, top, (index + 1) * width - 20, top + 200)
-        draw_levels(canvas, box, position_axis(title, places), places, levels, results.marks)
+    last = pl.col("pos").filter(beyond > _SPARSE_TAIL).max().over("mate")
+    cycles = cycles.rename({"cycle": "pos"}).sort("pos").filter(pl.col("pos") <= last)
+    # A genome has calls enough to show a bias of a single base.
+    fine = results.genome and len(results.samples) <= MOST_LINES
+    rows = binned(cycles.drop("depth"), 300 if fine else _CYCLE_BINS, "mate").drop("pos")
+    mates = sorted(rows.partition_by("mate", as_dict=True, include_key=False).items())
+    figures = []
+    for (mate,), calls in mates:
+        read = "the read" if len(mates) == 1 else f"read {mate}"
+        axes = Axis(f"Position in {read}", ",d"), LEVEL
+        others = [Column("to", "Pooled up to", "count"), *CALLS]
+        figures.append(sample_lines(results, f"Methylation along {read}", calls, axes, "", others))
     guide = (
-        "A rise or fall at the ends of the reads, in all samples alike, suggests a bias that "
-        "--ignore-5p or --ignore-3p removes."
+        "A rise or fall at the ends of the reads, in all samples alike, is a bias of the library. "
+        "No base is hidden here, so that it shows as it was sequenced."
     )
     if not results.genome:
         guide += " With few amplicons the line is uneven, since each position holds different CpGs."
-    figure = Figure("read_position", canvas.finish(box.bottom + AXIS_ROOM))
-    return Section("Read position", guide, [figure])
+    files = {"read_position": [figure.chart for figure in figures]}
+    return Section("Read position", guide, figures, _hidden_ends(results[SAMPLES]), files)
 
 
 def similarity(results: Results) -> Section | None:
     """How alike the samples are, and the outliers."""
-    sound = [name for name in results.samples if name in results.marks.keys() - results.failed]
+    sound = results.in_order(results.series.samples.filter(~pl.col("failed")))["sample"].to_list()
     similar = measure_similarity(results[SITES], sound)
-    names = similar.samples
-    if len(names) < 2:
+    if len(similar.samples) < 2:
         return None
     # A control is meant to be unlike the rest.
-    controls = set(results[SAMPLES].filter(pl.col("expected") != "")["sample"])
-    ordinary = similar.without(controls)
+    ordinary = similar.without(set(results[SAMPLES].drop_nulls("expected")["sample"]))
     outliers = find_outliers(ordinary, [results.groups.get(name) for name in ordinary.samples])
-    if len(names) <= _MOST_IN_DISTANCE_TABLE:
+    if len(similar.samples) <= _MOST_IN_DISTANCE_TABLE:
         guide = "The typical difference at a CpG, in percentage points, beyond sampling noise."
-        svg = heat_map("Differences", names, names, similar.distances, _DISTANCE_SHADES)
+        figure = _distance_table(similar)
     else:
         guide = "Each dot is a sample, and those with like levels lie close. Outliers are ringed."
-        marks = [results.marks[name] for name in names]
-        key = {
-            name: tone for name, tone in results.key.items() if tone in {m.colour for m in marks}
-        }
-        svg = sample_map(map_samples(similar), marks, key, set(outliers))
+        figure = _sample_map(results, similar, outliers)
     guide += " Failed samples are left out. An outlier may be a swapped well, or real biology."
     remarks = [f"Outlier: {name} {how}." for name, how in outliers.items()]
-    return Section("Similarity", guide, [Figure("similarity", svg)], remarks)
+    return Section("Similarity", guide, [figure], remarks)
 
 
-def _worst_first(samples: pl.DataFrame, merit: pl.Expr) -> pl.DataFrame:
-    """Keep a few samples in their own order, but spare readers the search through many."""
-    return samples.sort(merit, maintain_order=True) if len(samples) > MANY_ROWS else samples
+def _distance_table(similar: Similarity) -> Figure:
+    names = pl.Series(similar.samples)
+    rows = names.to_frame("sample").join(
+        names.to_frame("other"), how="cross", maintain_order="left_right"
+    )
+    values = pl.Series(similar.distances.ravel().round(4), nan_to_null=True)
+    rows = rows.with_columns(label="sample", column="other", value=values)
+    columns = [SAMPLE, Column("other", "Against"), Column("value", "Difference", "percent")]
+    chart = heat_map("Differences between samples", rows, _DISTANCE_SHADES)
+    return Figure(chart, columns, "similarity")
 
 
-def _order_of(samples: pl.DataFrame) -> str:
-    return f"The worst of {len(samples):,} come first." if len(samples) > MANY_ROWS else ""
+def _sample_map(results: Results, similar: Similarity, outliers: dict[str, str]) -> Figure:
+    places, names = map_samples(similar).round(4), pl.Series(similar.samples)
+    label = pl.when(names.is_in(list(outliers))).then(labelled(names))
+    rows = pl.DataFrame({"sample": names, "x": places[:, 0], "y": places[:, 1]})
+    rows = results.series.of(rows.with_columns(label=label))
+    # Both axes have one scale, so that distances on the page can be compared.
+    shape = np.array([1, 0.55])
+    reach = shape * max((np.ptp(places, axis=0) / shape).max() * 0.56, 1e-3)
+    middle = (places.min(axis=0) + places.max(axis=0)) / 2
+    across, up = (
+        Axis(f"Principal coordinate {n + 1}", "~%", *(middle[n] + reach[n] * np.array([-1, 1])))
+        for n in range(2)
+    )
+    key, height = results.series.key_of(rows), f"width * {shape[1]}"
+    chart = scatter_chart("Samples by how alike they are", rows, across, up, key, height=height)
+    columns = [
+        SAMPLE,
+        Column("series", "Group"),
+        Column("x", across.title, "percent"),
+        Column("y", up.title, "percent"),
+    ]
+    return Figure(chart, columns, "similarity")
+
+
+def _hidden_ends(samples: pl.DataFrame) -> list[str]:
+    ends = samples.select("sample", pl.col("hidden_5p", "hidden_3p").fill_null(0))
+    ends = ends.filter(pl.col("hidden_5p") + pl.col("hidden_3p") > 0)
+    kinds = ends.group_by("hidden_5p", "hidden_3p", maintain_order=True).agg("sample")
+    return [
+        f"{counted(at_5p, 'base')} at the 5' end of each molecule and {at_3p} at its 3' end gave "
+        f"no calls in: {name_some(names)}."
+        for at_5p, at_3p, names in kinds.iter_rows()
+    ]
 
 
 def _filter_bias(results: Results) -> list[str]:

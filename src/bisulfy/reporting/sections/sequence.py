@@ -3,10 +3,11 @@
 import polars as pl
 
 from bisulfy.reporting import style
-from bisulfy.reporting.canvas import Axis
-from bisulfy.reporting.contents import Figure, Results, Section
-from bisulfy.reporting.logos import draw_counted_logos
-from bisulfy.reporting.rows import Estimate, dot_chart, stacked_bars
+from bisulfy.reporting.charts.logos import draw_counted_logos
+from bisulfy.reporting.charts.rows import Axis, dot_chart, stacked_bars
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.parts import SAMPLE, Column, Figure, Section
+from bisulfy.reporting.sections.common import written
 from bisulfy.results.tables import SCORES
 
 _FOLD_COLOURS = {"grouped": style.BLUE, "nested": style.GREEN, "random": style.SILVER}
@@ -16,12 +17,22 @@ def labels(results: Results) -> Section | None:
     """How many CpGs of each sample have each label."""
     if results.label_counts.is_empty():
         return None
+    kinds = list(style.LABEL_COLOURS)
     counts = results.label_counts.group_by("sample", maintain_order=True).agg(
-        pl.col("len").filter(label=label).sum().alias(label) for label in style.LABEL_COLOURS
+        pl.col("len").filter(label=label).sum().alias(label) for label in kinds
     )
-    names = [results.caption_of(sample) for sample in counts["sample"]]
-    values = counts.drop("sample").to_numpy()
-    svg = stacked_bars("Share of CpGs", names, values, style.LABEL_COLOURS, "CpGs")
+    name = pl.col("sample")
+    label = pl.when(name.is_in(list(results.failed))).then(name + " (failed)").otherwise(name)
+    rows = counts.select("sample", label=label, kind=kinds, count=pl.concat_list(kinds))
+    chart = stacked_bars(
+        "CpGs by label", rows.explode("kind", "count"), style.LABEL_COLOURS, "CpGs"
+    )
+    columns = [
+        SAMPLE,
+        Column("kind", "Label"),
+        Column("count", "CpGs", "count"),
+        Column("share", "Share", "percent"),
+    ]
     flanks = results.flank_counts
     remark = (
         f"flanks.tsv has the sequence around {flanks['susceptible']:,} susceptible and "
@@ -31,7 +42,7 @@ def labels(results: Results) -> Section | None:
         "A susceptible CpG is clearly methylated, and a resistant one clearly is not. The rest lie "
         "in between, have too few reads, or are flagged."
     )
-    return Section("Labels", guide, [Figure("labels", svg)], [remark] if flanks else [])
+    return Section("Labels", guide, [Figure(chart, columns, "labels")], [remark] if flanks else [])
 
 
 def logos(results: Results) -> Section | None:
@@ -39,9 +50,17 @@ def logos(results: Results) -> Section | None:
     if len(results.flank_counts) < 2:
         return None
     # `evaluate` writes this figure's file itself.
-    name = None if "evaluate" in results.steps else "flank_logos"
-    drawn = draw_counted_logos(results.flank_bases, results.flank_counts)
-    figure = Figure(name, style.to_svg(drawn), by_matplotlib=True)
+    name = "" if "evaluate" in results.steps else "flank_logos"
+    columns = [
+        Column("panel", "Panel"),
+        Column("position", "Position", "count"),
+        Column("base", "Base"),
+        Column("share", "Share of sites", "percent"),
+        Column("difference", "Difference, in points", "points"),
+        Column("p", "p", "p"),
+        Column("q", "q", "p"),
+    ]
+    figure = Figure(draw_counted_logos(results.flank_bases, results.flank_counts), columns, name)
     guide = "The genomic sequence around labelled CpGs. A taller letter is a stronger preference."
     return Section("Logos", guide, [figure])
 
@@ -51,25 +70,34 @@ def scores(results: Results) -> Section | None:
     table = results[SCORES].drop_nulls("accuracy")
     if table.is_empty():
         return None
-    estimates = [
-        Estimate(
-            f"{row['model']}, {row['folds']}",
-            row["accuracy"],
-            _FOLD_COLOURS.get(row["folds"], style.GREY),
-            f"{row['accuracy']:.1%} against {row['majority']:.1%}",
-            row["accuracy_low"],
-            row["accuracy_high"],
-            mark=row["majority"],
-        )
-        for row in table.iter_rows(named=True)
+    rows = table.select(
+        "model",
+        "folds",
+        "auroc",
+        written(table["accuracy"], "{:.1%} against ") + written(table["majority"], "{:.1%}"),
+        label=pl.format("{}, {}", "model", "folds"),
+        kind=pl.format("{} folds", "folds"),
+        value="accuracy",
+        low="accuracy_low",
+        high="accuracy_high",
+        reference="majority",
+    )
+    lowest = rows.select(pl.min_horizontal("value", "low", "reference").min()).item()
+    key = {f"{kind} folds": tone for kind, tone in _FOLD_COLOURS.items() if kind in rows["folds"]}
+    across, guessing = Axis("Accuracy", low=min(0.4, lowest)), "guessing the commoner label"
+    chart = dot_chart("Accuracy of each model", rows, across, key, reference=guessing)
+    columns = [
+        Column("model", "Model"),
+        Column("folds", "Folds"),
+        Column("value", "Accuracy", "percent"),
+        Column("low", "95% interval from", "percent"),
+        Column("high", "to", "percent"),
+        Column("reference", "Guessing", "percent"),
+        Column("auroc", "AUROC", "number"),
     ]
-    lowest = table.select(pl.min_horizontal("accuracy", "accuracy_low", "majority").min()).item()
-    key = {f"{kind} folds": tone for kind, tone in _FOLD_COLOURS.items() if kind in table["folds"]}
-    key["always guessing the commoner label"] = style.INK
-    svg = dot_chart(Axis("Accuracy", min(0.4, lowest)), estimates, key)
     guide = (
         "How often a model tells a CpG's label from its sequence, with a 95% interval. It has "
         "learnt something only if it beats the black mark. Trust grouped folds, which test on "
         "regions that the model never saw; random folds can flatter it."
     )
-    return Section("Prediction", guide, [Figure("scores", svg)])
+    return Section("Prediction", guide, [Figure(chart, columns, "scores")])

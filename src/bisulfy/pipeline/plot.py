@@ -1,0 +1,116 @@
+"""`plot`: one figure of one amplicon, fit for a paper."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from bisulfy.core.arrays import StrPath
+from bisulfy.core.errors import InputError, OptionError
+from bisulfy.core.guards import guarded
+from bisulfy.core.messages import name_some
+from bisulfy.options.plot import FOOTPRINT, LEVELS, PlotOptions
+from bisulfy.pipeline.report import read_tables
+from bisulfy.qc.matrices import is_genome
+from bisulfy.reporting import amplicons
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.drawing import EXTENSIONS, convert, to_svg
+from bisulfy.reporting.vega import Chart
+from bisulfy.results.folder import open_output
+from bisulfy.results.record import read_result, read_steps
+from bisulfy.results.tables import (
+    AMPLICONS,
+    CYTOSINES,
+    LOLLIPOPS,
+    MOLECULES,
+    PATTERNS,
+    SAMPLES,
+    SITES,
+    Table,
+)
+
+_TABLES = SAMPLES, AMPLICONS, SITES, PATTERNS, LOLLIPOPS, MOLECULES
+_MOST_SAMPLES = 96
+
+
+@guarded
+def plot(
+    folder: StrPath,
+    *,
+    output: StrPath,
+    kind: str = "lollipop",
+    amplicon: str | None = None,
+    sample: str | Iterable[str] = (),
+    spacing: str | None = None,
+    title: str | None = None,
+    force: bool = False,
+) -> Path:
+    """Draw an amplicon of a result folder as PDF, SVG or PNG, by the extension of `output`.
+
+    Each `sample` is drawn by itself, in the order given. Without any, all are drawn, and pooled by
+    group if they are many. `amplicon` may be left out where there is only one.
+    """
+    options, path, file = PlotOptions(kind=kind, spacing=spacing), Path(folder), Path(output)
+    if file.suffix.lower() not in EXTENSIONS:
+        raise OptionError(f"-o {file} must end in one of {', '.join(EXTENSIONS)}")
+    samples = list(dict.fromkeys([sample] if isinstance(sample, str) else sample))
+    name = _check_names(path, amplicon, samples)
+    wanted = (*_TABLES, CYTOSINES) if options.kind == FOOTPRINT else _TABLES
+    tables = {
+        table: _narrowed(table, pieces, name, samples)
+        for table, pieces in read_tables(path, wanted).items()
+    }
+    chart = _draw(path, Results(tables, read_steps(path), chosen=samples), options.kind, name)
+    settings = {**chart.signals, **({"spacing": options.spacing} if options.spacing else {})}
+    chart = replace(chart, title=chart.title if title is None else title, signals=settings)
+    with open_output(file, force=force) as unfinished:
+        unfinished.write_bytes(convert(to_svg(chart), file.suffix.lower()))
+    return file
+
+
+def _check_names(folder: Path, amplicon: str | None, samples: Collection[str]) -> str:
+    """Refuse a name that the folder lacks, and give that of the amplicon to draw."""
+    if len(samples) > _MOST_SAMPLES:
+        raise OptionError(f"a figure has room for {_MOST_SAMPLES} samples, not {len(samples):,}")
+    rows = read_result(folder, AMPLICONS)
+    if is_genome(rows):
+        raise InputError(folder, "holds a whole genome; call a region of it with --amplicons")
+    known = {key: rows[key].unique(maintain_order=True).to_list() for key in ("amplicon", "sample")}
+    if amplicon is None and len(known["amplicon"]) != 1:
+        raise OptionError(f"--amplicon must name one of: {name_some(known['amplicon'])}")
+    amplicon = known["amplicon"][0] if amplicon is None else amplicon
+    for key, name in [("amplicon", amplicon), *(("sample", sample) for sample in samples)]:
+        if name not in known[key]:
+            folded = {other.casefold(): other for other in known[key]}
+            near = difflib.get_close_matches(name.casefold(), folded, 1)
+            hint = f"did you mean {folded[near[0]]}?" if near else f"it has {name_some(known[key])}"
+            raise OptionError(f"{folder} has no {key} {name}; {hint}")
+    return str(amplicon)
+
+
+def _narrowed(
+    table: Table, pieces: Iterable[pl.DataFrame], amplicon: str, samples: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    own = [pl.col("amplicon") == amplicon] if "amplicon" in table.columns else []
+    chosen = [pl.col("sample").is_in(samples)] if samples else []
+    return (rows.filter(True, *own, *chosen) for rows in pieces)
+
+
+def _draw(folder: Path, results: Results, kind: str, amplicon: str) -> Chart:
+    sites = amplicons.cpg_sites(results)
+    if kind == FOOTPRINT:
+        chart = amplicons.footprints_chart(results)
+        lacking = "no footprints; call it with --contexts GCH"
+    elif kind == LEVELS:
+        chart = amplicons.levels_chart(results, sites)
+        lacking = "no calls"
+    else:
+        chart = amplicons.molecules_chart(results, sites).where(view=amplicons.DRAWN)
+        has_calls = sites["methylated"].sum() + sites["unmethylated"].sum() > 0
+        lacking = "levels but no patterns; try --kind levels" if has_calls else "no calls"
+    if not chart.rows["y" if kind == LEVELS else "pattern"].count():
+        whose = f" in {name_some(results.chosen)}" if results.chosen else ""
+        raise InputError(folder, f"{amplicon}{whose} has {lacking}")
+    return amplicons.for_file(chart, amplicon)

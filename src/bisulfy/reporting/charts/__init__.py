@@ -1,0 +1,1 @@
+"""Each kind of chart, defined once for the page and for files."""

@@ -1,0 +1,77 @@
+"""Packs the figures and listings of a page into one piece of JSON, which templates/data.js reads.
+
+Each column of each set of rows is compressed by itself, and stored once however often it occurs.
+Rows that are shown by amplicon are packed by amplicon, so the page unpacks only what it draws.
+"""
+
+import base64
+import json
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from bisulfy.reporting.parts import Column, Figure, Listing
+from bisulfy.reporting.vega import ROWS
+
+# Higher levels take three times as long, and save a tenth.
+_COMPRESSION = 3
+
+
+def pack(parts: Sequence[Figure | Listing], **others: object) -> str:
+    """Give JSON that can stand inside a script element, whatever text it holds."""
+    store = _Store()
+    packed = [store.figure(p) if isinstance(p, Figure) else store.listing(p) for p in parts]
+    content = {**others, "parts": packed, "columns": store.columns}
+    return json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
+
+
+class _Store:
+    def __init__(self) -> None:
+        self.columns: list[str] = []
+        self._numbers: dict[str, int] = {}
+
+    def figure(self, figure: Figure) -> dict[str, Any]:
+        chart = figure.chart
+        return {
+            "title": chart.title,
+            "heading": chart.heading(),
+            "spec": chart.template(),
+            "data": {
+                name: self._rows(rows, figure.by_amplicon) for name, rows in chart.data.items()
+            },
+            "columns": _known(figure.columns, chart.rows, derived=True),
+            "byAmplicon": figure.by_amplicon,
+            "choices": {name: list(values.items()) for name, values in figure.choices.items()},
+            "mostRows": figure.most_rows,
+        }
+
+    def listing(self, listing: Listing) -> dict[str, Any]:
+        columns = _known(listing.columns, listing.rows)
+        rows = listing.rows.select(column.name for column in columns)
+        return {"title": listing.title, "data": {ROWS: self._rows(rows)}, "columns": columns}
+
+    def _rows(self, rows: pl.DataFrame, by_amplicon: bool = False) -> dict[str, Any]:
+        """Give the columns' `names`, and for each amplicon, or for null, their numbers."""
+        # polars would take a heading such as `^a$` for a pattern.
+        names, rows = rows.columns, pl.DataFrame({str(n): c for n, c in enumerate(rows)})
+        key = pl.nth(names.index("amplicon")) if by_amplicon else pl.lit(None, pl.String)
+        lists = rows.group_by(key.alias("key"), maintain_order=True).agg(pl.all())
+        texts = lists.select(
+            "key", *(pl.struct(_=name).struct.json_encode().alias(name) for name in rows.columns)
+        )
+        views = [[key, [*map(self._number, columns)]] for key, *columns in texts.iter_rows()]
+        return {"names": names, "views": views}
+
+    def _number(self, column: str) -> int:
+        if column not in self._numbers:
+            self._numbers[column] = len(self.columns)
+            compressed = zlib.compress(column.encode(), _COMPRESSION)
+            self.columns.append(base64.b64encode(compressed).decode())
+        return self._numbers[column]
+
+
+def _known(columns: Sequence[Column], rows: pl.DataFrame, derived: bool = False) -> list[Column]:
+    """Leave out the columns that are empty. Those that a chart has `derived` are not in `rows`."""
+    return [c for c in columns if (rows.get_column(c.name).count() if c.name in rows else derived)]

@@ -1,0 +1,166 @@
+"""The sections that keep molecules apart: clones, epialleles and alleles."""
+
+import polars as pl
+
+from bisulfy.calling.alleles.summary import allelic_differences
+from bisulfy.core.messages import counted
+from bisulfy.reporting import style
+from bisulfy.reporting.amplicons import has_clones
+from bisulfy.reporting.charts.lines import LEVEL
+from bisulfy.reporting.charts.rows import Shades, dot_chart, stacked_bars
+from bisulfy.reporting.contents import Results
+from bisulfy.reporting.parts import AMPLICON, SAMPLE, Column, Figure, Listing, Section
+from bisulfy.reporting.sections.common import amplicon_map, written
+from bisulfy.results.tables import ALLELES, EPIALLELES, MOLECULES
+
+_RARE_SHADES = Shades(
+    dict(
+        zip(
+            ["none", "under 0.1%", "0.1 to 1%", "1 to 10%", "10 to 50%", "50% or more"],
+            style.REDS,
+            strict=True,
+        )
+    ),
+    (1e-12, 0.001, 0.01, 0.1, 0.5),
+    "replace(format(100 * datum.value, datum.value < 0.001 ? '.1~r' : datum.value < 0.1"
+    " ? '.1f' : '.0f'), regexp('^0[.]'), '.')",
+)
+_CLASSES = dict(
+    zip(
+        ["none", "up to 25%", "25 to 50%", "50 to 75%", "over 75%", "all"],
+        [style.SILVER, *style.REDS[1:]],
+        strict=True,
+    )
+)
+_MOST_ALLELE_ROWS, _MOST_DIFFERENCES_DRAWN = 20_000, 500
+
+
+def clones(results: Results) -> Section | None:
+    """Each clone by name, and why any was dropped."""
+    if not has_clones(results):
+        return None
+    rows = results[MOLECULES].with_columns(pl.col("fate").str.replace_all("_", " "))
+    dropped = rows.filter(pl.col("fate") != "used")
+    columns = [
+        SAMPLE,
+        Column("name", "Clone"),
+        Column("fate", "Fate"),
+        *([AMPLICON] if len(results.amplicons) > 1 else []),
+        Column("pattern", "Pattern", "pattern"),
+        Column("methylated", "Methylated CpGs", "count"),
+        Column("identity", "Identity", "percent"),
+        Column("conversion", "Conversion", "percent"),
+        Column("note", "Note"),
+    ]
+    guide = (
+        "Every read by name, any dropped ones first. "
+        "● is a methylated CpG, ○ an unmethylated one, and · one without a call."
+    )
+    rows = pl.concat([dropped, rows.filter(fate="used")])
+    return Section("Clones", guide, [Listing("Clones", rows, columns)])
+
+
+def epialleles(results: Results) -> Section | None:
+    """The share of mostly methylated molecules, and the chosen amplicon's molecules by level."""
+    if results[EPIALLELES].is_empty():
+        return None
+    shares = amplicon_map(
+        results,
+        "Mostly methylated molecules, in percent",
+        _RARE_SHADES,
+        Column("mostly_methylated", "Mostly methylated", "percent"),
+        Column("mostly_methylated_low", "95% interval from", "percent"),
+        Column("mostly_methylated_high", "to", "percent"),
+        Column("depth", "Molecules", "count"),
+    )
+    level = pl.col("methylated") / pl.col("called")
+    number = ((4 * level).ceil() + (level == 1)).cast(pl.Int64)
+    counts = results[EPIALLELES].group_by("amplicon", "sample", number=number).agg(pl.sum("count"))
+    kinds = pl.lit(pl.Series(list(_CLASSES))).gather(pl.col("number"))
+    rows = results.in_order(counts.sort("amplicon", "number").with_columns(kind=kinds))
+    chart = stacked_bars(
+        "Molecules by the share of their CpGs that is methylated",
+        rows.drop("number"),
+        _CLASSES,
+        "molecules",
+        within=["amplicon"],
+    )
+    columns = [
+        SAMPLE,
+        Column("kind", "CpGs methylated"),
+        Column("count", "Molecules", "count"),
+        Column("share", "Share", "percent"),
+    ]
+    guide = (
+        "A few methylated molecules hardly move a level, but incomplete conversion hardly ever "
+        "makes one. A molecule is mostly methylated if over half of its calls are."
+    )
+    return Section("Epialleles", guide, [shares, Figure(chart, columns, by_amplicon=True)])
+
+
+def alleles(results: Results) -> Section | None:
+    """The level of each allele at heterozygous variants."""
+    wholes = results[ALLELES].filter(pl.col("pos").is_null())
+    if wholes.is_empty():
+        return None
+    others = wholes[1::2].select(pl.col("allele", "level", "molecules").name.prefix("other_"))
+    difference = (pl.col("level") - pl.col("other_level")).abs()
+    place = pl.format("{}:{}", "contig", pl.col("variant") + 1)
+    pairs = wholes[::2].hstack(others).with_columns(place=place, difference=difference.round(6))
+    pairs = pairs.sort("q", -difference, nulls_last=True, maintain_order=True)
+    columns = [
+        SAMPLE,
+        AMPLICON,
+        Column("place", "Variant"),
+        Column("allele", "Allele"),
+        Column("level", "Its level", "percent"),
+        Column("molecules", "Its molecules", "count"),
+        Column("other_allele", "Other allele"),
+        Column("other_level", "Other's level", "percent"),
+        Column("other_molecules", "Other's molecules", "count"),
+        Column("q", "q", "p"),
+        Column("note", "Note"),
+    ]
+    note = f"Those with the lowest q, of {len(pairs):,}." * (len(pairs) > _MOST_ALLELE_ROWS)
+    title = "Variants whose alleles differ" if results.genome else "Heterozygous variants"
+    parts: list[Figure | Listing] = [Listing(title, pairs.head(_MOST_ALLELE_ROWS), columns, note)]
+    differing = allelic_differences(results[ALLELES]).with_columns(place=place)
+    remark = "No region's alleles clearly differ in methylation."
+    if len(differing):
+        parts.insert(0, _allele_figure(differing.head(_MOST_DIFFERENCES_DRAWN)))
+        remark = (
+            f"The alleles differ in {counted(differing['region'].n_unique(), 'region')}, "
+            f"in {counted(differing['sample'].n_unique(), 'sample')}."
+        )
+    guide = (
+        "Molecules are parted by the allele that they carry. Where the two differ, as at an "
+        "imprinted region, the sample's level is their mix. q is the chance of a false finding "
+        "among those that are as clear."
+    )
+    return Section("Alleles", guide, parts, [remark])
+
+
+def _allele_figure(differing: pl.DataFrame) -> Figure:
+    key = {"reference allele": style.BLUE, "other allele": style.VERMILION}
+    first, second = (
+        written(differing[f"{which}level"], "{:.0%} on ") + differing[f"{which}allele"].str.head(8)
+        for which in ("", "other_")
+    )
+    rows = differing.select(
+        "sample",
+        "place",
+        "q",
+        label=pl.format("{}: {}", "region", "sample"),
+        note=first + ", " + second,
+        kind=list(key),
+        allele=pl.concat_list("allele", "other_allele"),
+        value=pl.concat_list("level", "other_level"),
+    ).explode("kind", "allele", "value")
+    columns = [
+        SAMPLE,
+        Column("place", "Variant"),
+        Column("allele", "Allele"),
+        Column("value", "Level", "percent"),
+        Column("q", "q", "p"),
+    ]
+    return Figure(dot_chart("Regions whose alleles differ", rows, LEVEL, key), columns, "alleles")
