@@ -42,6 +42,7 @@ from .pipeline.label import LabelResult as LabelResult
 from .pipeline.label import label as label
 from .pipeline.merge import MergeResult as MergeResult
 from .pipeline.merge import merge as merge
+from .pipeline.plot import plot as plot
 from .pipeline.predict import PredictResult as PredictResult
 from .pipeline.predict import predict as predict
 from .pipeline.report import report as report

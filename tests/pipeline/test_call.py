@@ -132,7 +132,7 @@ def test_a_bad_option_gets_one_line(cli, reference, reads, tmp_path, options, sa
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [("['--help']", "numpy"), ("['call', *sys.argv[1:]]", "pandas sklearn Bio matplotlib")],
+    [("['--help']", "numpy"), ("['call', *sys.argv[1:]]", "pandas sklearn Bio vl_convert")],
 )
 def test_commands_import_only_what_they_need(reference, reads, tmp_path, arguments, unwanted):
     code = (

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import click
 
-from bisulfy.cli import counts, merging, models, reads
+from bisulfy.cli import counts, merging, models, plot, reads
 from bisulfy.core.errors import BisulfyError, OptionError
 from bisulfy.version import __version__
 
@@ -18,7 +18,7 @@ from bisulfy.version import __version__
 COMMANDS = (
     reads.run, reads.call, merging.merge, counts.label,
     models.evaluate, models.words, models.train, models.predict, models.serve,
-    counts.compare, counts.report, counts.export, reads.demo, reads.simulate,
+    counts.compare, counts.report, plot.plot, counts.export, reads.demo, reads.simulate,
 )  # fmt: skip
 _ALLOCATIONS_PER_COLLECTION = 200_000
 _SECONDS_TO_LEAVE_CALLBACK = 0.02

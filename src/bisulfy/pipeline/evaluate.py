@@ -148,9 +148,9 @@ def _shortened_trials(
 def _write_figures(
     folder: ResultFolder, flanks: pl.DataFrame, lengths: pl.DataFrame | None
 ) -> None:
-    from bisulfy.reporting.curves import draw_flank_lengths
-    from bisulfy.reporting.logos import draw_logos
+    from bisulfy.reporting.charts.curves import draw_flank_lengths
+    from bisulfy.reporting.charts.logos import draw_logos
 
     write_figure(folder, STEP, "logos", draw_logos(flanks))
     if lengths is not None:
-        write_figure(folder, STEP, "flank_lengths", draw_flank_lengths(lengths))
+        write_figure(folder, STEP, "flank_lengths", *draw_flank_lengths(lengths))

@@ -12,13 +12,12 @@ from bisulfy.core.messages import counted, progress
 from bisulfy.core.threads import ThreadPool
 from bisulfy.models.limits import require_sites
 from bisulfy.options.models import ScoringOptions
-from bisulfy.reporting.style import to_svg
+from bisulfy.reporting.drawing import to_svg
+from bisulfy.reporting.vega import Chart
 from bisulfy.results.folder import ResultFolder
 from bisulfy.results.tables import SCORES
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from bisulfy.models.scoring import Mapper
     from bisulfy.models.study import Study
 
@@ -84,9 +83,9 @@ def score_trials(
     return pl.DataFrame(rows, schema=dict(SCORES.columns))
 
 
-def write_figure(folder: ResultFolder, step: str, name: str, figure: "Figure") -> None:
+def write_figure(folder: ResultFolder, step: str, name: str, *panels: Chart) -> None:
     """Stage a figure as SVG."""
-    folder.stage(step, f"figures/{name}.svg").write_text(to_svg(figure), encoding="utf-8")
+    folder.stage(step, f"figures/{name}.svg").write_text(to_svg(*panels), encoding="utf-8")
 
 
 def describe_scores(study: "Study", scores: pl.DataFrame) -> list[str]:

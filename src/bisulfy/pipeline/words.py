@@ -65,12 +65,12 @@ def words(
             paths = [folder.stage(STEP, table.file_name) for table in (WORDS, WORD_RANKS, SCORES)]
         result = _select(study, options, threads)
         if folder:
-            from bisulfy.reporting.curves import draw_word_curves
+            from bisulfy.reporting.charts.curves import draw_word_curves
 
             for (table, frame), path in zip(result.tables.items(), paths, strict=True):
                 table.write(frame, path)
             figure = draw_word_curves(result.frame(WORD_RANKS), result.frame(SCORES))
-            write_figure(folder, STEP, "word_curves", figure)
+            write_figure(folder, STEP, "word_curves", *figure)
         return result
 
 
