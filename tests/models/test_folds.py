@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 from flank_tables import overlapping_sites, random_bases, reverse_complement, unrelated_sites
 
-from bisulfy.models.folds import RegionKFold, assign_folds, inner_splits
+from bisulfy.models.folds import RegionKFold, inner_splits
 from bisulfy.models.regions import find_regions, regions_by_sequence
+from bisulfy.models.splits import assign_folds, with_folds
 
 
 def sites_at(positions, contig="chr1", width=30):
@@ -120,3 +121,18 @@ def test_positions_of_other_rows_are_refused():
     sites = sites_at([100, 5_000, 90_000])
     with pytest.raises(ValueError, match="3 rows, and X has 2"):
         list(RegionKFold(2, sites=sites).split(sites["flank"][:2]))
+
+
+@pytest.mark.parametrize("width", [None, 20_000])
+def test_exported_folds_are_the_splitters_and_without_the_buffer_none_leaks(width):
+    rng = np.random.default_rng(0)
+    positions = rng.choice(1_200_000, 3_000, replace=False)
+    sites = sites_at(positions).with_columns(label=rng.choice(["resistant", "susceptible"], 3_000))
+    found = with_folds(sites, 5, 1, width)
+    splitter = RegionKFold(5, sites=sites, width=width, random_state=1)
+    for fold, (_, test) in enumerate(splitter.split(sites["flank"], sites["label"])):
+        assert np.flatnonzero(found["fold"] == fold).tolist() == test.tolist()
+    folds = found["fold"].to_numpy()
+    clash = (abs(positions - positions[:, None]) <= (width or 1_000)) & (folds != folds[:, None])
+    assert found["buffer"].to_list() == clash.any(axis=0).tolist()
+    assert 0 < found["buffer"].mean() < 0.5

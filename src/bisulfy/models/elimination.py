@@ -29,8 +29,8 @@ from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bools, Floats, Floats32, Ints
 from bisulfy.core.jit import kernel, step
-from bisulfy.models.folds import Split
 from bisulfy.models.limits import check_search_size
+from bisulfy.models.splits import Split
 
 # Bounds are in single precision, and this keeps their rounding on the safe side.
 _SLACK = np.float32(0.9999)

@@ -1,19 +1,18 @@
-"""Cross-validation folds that keep a site's neighbours out of its training set."""
+"""The grouped folds as a scikit-learn splitter."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
-from bisulfy.core.arrays import Bools, Ints
+from bisulfy.core.arrays import Bools
 from bisulfy.models.encoding import Flanks, as_strings
 from bisulfy.models.regions import find_regions, reach, regions_by_sequence
+from bisulfy.models.splits import Split, assign_folds, on_one_line, split_folds
 from bisulfy.options.base import DEFAULT_SEED
-
-Split: TypeAlias = tuple[Ints, Ints]
 
 
 class RegionKFold(BaseCrossValidator):  # type: ignore[misc]
@@ -22,13 +21,20 @@ class RegionKFold(BaseCrossValidator):  # type: ignore[misc]
     The regions are the `groups` given to `split`. Without those they come from `sites`, a table
     with the `contig` and `pos` of each row of X, or else from the sequence that flanks share.
     With `sites`, training sites within 1 kb or one flank's width of a test site are left out.
+    For a model that sees more than the flank, give its `width`.
     """
 
     def __init__(
-        self, n_splits: int = 10, *, sites: Any = None, random_state: int | None = DEFAULT_SEED
+        self,
+        n_splits: int = 10,
+        *,
+        sites: Any = None,
+        width: int | None = None,
+        random_state: int | None = DEFAULT_SEED,
     ) -> None:
         self.n_splits = n_splits
         self.sites = sites
+        self.width = width
         self.random_state = random_state
 
     def get_n_splits(self, X: Flanks = None, y: Any = None, groups: Any = None) -> int:
@@ -38,38 +44,23 @@ class RegionKFold(BaseCrossValidator):  # type: ignore[misc]
         self, X: Flanks, y: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Iterator[Split]:
         """Give the indices of each fold's training and test sites."""
-        sites = None if self.sites is None else _placed(self.sites, X)
-        if groups is None:
-            groups = regions_by_sequence(X) if sites is None else find_regions(sites)
+        if self.sites is None:
+            groups = regions_by_sequence(X) if groups is None else groups
+            return split_folds(assign_folds(groups, y, self.n_splits, self.random_state))
+        sites = _placed(self.sites, X)
+        width = self.width or len(sites["flank"][0])
+        groups = find_regions(sites, width) if groups is None else groups
         folds = assign_folds(groups, y, self.n_splits, self.random_state)
-        for fold in range(self.n_splits):
-            tested = folds == fold
-            barred = tested if sites is None else _near(sites, tested)
-            yield np.flatnonzero(~barred), np.flatnonzero(tested)
+        return split_folds(folds, on_one_line(sites, reach(width)), reach(width))
 
 
-def assign_folds(groups: ArrayLike, y: ArrayLike | None, n_splits: int, seed: int | None) -> Ints:
-    """Give each site's fold, keeping groups whole and each class spread as evenly as they allow.
-
-    scikit-learn's StratifiedGroupKFold does the same, but takes seconds on thousands of groups.
-    """
-    regions = np.unique(groups, return_inverse=True)[1]
-    classes = np.zeros_like(regions) if y is None else np.unique(y, return_inverse=True)[1]
-    shares = np.zeros((regions.max() + 1, classes.max() + 1))
-    if not 2 <= n_splits <= len(shares):
-        raise ValueError(f"cannot make {n_splits} folds of {len(shares)} regions")
-    np.add.at(shares, (regions, classes), 1)
-    shares /= shares.sum(axis=0)
-
-    # Roughly the largest first, so that the small ones can even out the folds.
-    jitter = np.random.default_rng(seed).uniform(1, 2, len(shares))
-    filled = np.zeros((n_splits, shares.shape[1]))
-    fold_of_region = np.empty(len(shares), np.int64)
-    for turn, region in enumerate(np.argsort(-shares.sum(axis=1) * jitter)):
-        fold = turn if turn < n_splits else np.argmin(filled @ shares[region])
-        fold_of_region[region] = fold
-        filled[fold] += shares[region]
-    return fold_of_region[regions]
+def inner_splits(y: Bools, regions: ArrayLike, n_splits: int, seed: int | None) -> list[Split]:
+    """Split a training set for tuning: by region if each class has several, or else by site."""
+    regions = np.asarray(regions)
+    if min(len(np.unique(regions[members])) for members in (y, ~y)) < 2:
+        regions = np.arange(len(y))
+    count = min(n_splits, len(np.unique(regions)))
+    return list(split_folds(assign_folds(regions, y, count, seed)))
 
 
 def _placed(sites: Any, flanks: Flanks) -> pl.DataFrame:
@@ -82,23 +73,3 @@ def _placed(sites: Any, flanks: Flanks) -> pl.DataFrame:
             "flank": as_strings(flanks).tolist(),
         }
     )
-
-
-def _near(sites: pl.DataFrame, tested: Bools) -> Bools:
-    """Mark the tested sites, and all within reach of one."""
-    distance = reach(len(sites["flank"][0]))
-    contigs = sites["contig"].rank("dense").to_numpy().astype(np.int64)
-    positions = sites["pos"].to_numpy()
-    line = contigs * (positions.max() + 2 * distance) + positions
-    marks = np.sort(line[tested])
-    first, end = marks.searchsorted(line - distance), marks.searchsorted(line + distance, "right")
-    return np.asarray(first < end)
-
-
-def inner_splits(y: Bools, regions: ArrayLike, n_splits: int, seed: int | None) -> list[Split]:
-    """Split a training set for tuning: by region if each class has several, or else by site."""
-    regions = np.asarray(regions)
-    if min(len(np.unique(regions[members])) for members in (y, ~y)) < 2:
-        regions = np.arange(len(y))
-    splitter = RegionKFold(min(n_splits, len(np.unique(regions))), random_state=seed)
-    return list(splitter.split(None, y, regions))

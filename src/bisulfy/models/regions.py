@@ -16,22 +16,28 @@ LONGEST_AMPLICON = 10_000
 # Tried in turn until there are enough regions. Blocks of 1 make each run of sites a region.
 BLOCK_SIZES = (100_000, 10_000, 1)
 ENOUGH_REGIONS = 10
+# The first blocks span at least so many of a model's widths, so that few sites lie near an edge.
+WIDTHS_IN_BLOCK = 5
 # So many bases in common show that two amplicons cover the same DNA.
 AMPLICON_OVERLAP = 24
 # The search's automaton grows with its patterns, so the rest of a match is checked afterwards.
 _SEARCHED_BASES = 24
 
 
-def find_regions(sites: pl.DataFrame) -> Ints:
-    """Number the regions of a table of flanks: by position if it has them, else by sequence."""
+def find_regions(sites: pl.DataFrame, width: int | None = None) -> Ints:
+    """Number the regions of a table of flanks: by position if it has them, else by sequence.
+
+    `width` is how many bases a model sees, if that is more than the flank.
+    """
     if not has_positions(sites):
         return _regions_without_positions(sites)
-    anchored = _with_anchors(sites)
+    width = width or len(sites["flank"][0])
+    anchored = _with_anchors(sites, width)
     # Narrower flanks are often equal by chance, which would join every amplicon to the rest.
     can_show_overlap = len(sites["flank"][0]) >= AMPLICON_OVERLAP
     amplicons = np.flatnonzero(anchored["whole_contig"] & can_show_overlap)
     overlaps = amplicons[_shared_ends(sites["flank"].gather(amplicons), AMPLICON_OVERLAP)]
-    for size in BLOCK_SIZES:
+    for size in dict.fromkeys([max(WIDTHS_IN_BLOCK * width, BLOCK_SIZES[0]), *BLOCK_SIZES]):
         first_of_block = pl.col("site").first().over("contig", pl.col("anchor") // size)
         blocks = anchored.select("site", first=first_of_block).to_numpy()
         regions = _components(len(sites), np.vstack([blocks, overlaps]))
@@ -77,12 +83,10 @@ def _regions_without_positions(sites: pl.DataFrame) -> Ints:
     return _components(len(sites), np.vstack(links))
 
 
-def _with_anchors(sites: pl.DataFrame) -> pl.DataFrame:
+def _with_anchors(sites: pl.DataFrame, width: int) -> pl.DataFrame:
     """Give each site a position that decides its block, the same throughout an amplicon."""
     pos = pl.col("pos")
-    apart = (pos.diff() > reach(len(sites["flank"][0]))) | (
-        pl.col("contig") != pl.col("contig").shift()
-    )
+    apart = (pos.diff() > reach(width)) | (pl.col("contig") != pl.col("contig").shift())
     start, end = pos.min().over("cluster"), pos.max().over("cluster")
     return (
         sites.select(pl.col("contig").cast(pl.String), "pos", site=pl.int_range(pl.len()))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.models.encoding import Flanks, as_strings
-from bisulfy.models.folds import Split
+from bisulfy.models.splits import Split
 
 # Like the built-in `map`. The pipeline passes one that uses threads and shows progress.
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]

@@ -12,11 +12,12 @@ from sklearn.model_selection import StratifiedKFold
 from bisulfy.core.arrays import Bools, Ints
 from bisulfy.labels import RESISTANT, SUSCEPTIBLE
 from bisulfy.models.encoding import as_strings, looks_converted
-from bisulfy.models.folds import RegionKFold, Split
+from bisulfy.models.folds import RegionKFold
 from bisulfy.models.kim import KimClassifier
 from bisulfy.models.regions import find_regions, has_contigs, has_positions
 from bisulfy.models.scoring import Mapper, out_of_fold, score
 from bisulfy.models.selection import SelectedWordsClassifier
+from bisulfy.models.splits import Split
 
 _CONVERTED = (
     "The flanks look bisulfite-converted, so their other CpGs give the labels away and the "
