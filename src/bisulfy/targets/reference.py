@@ -51,9 +51,26 @@ class Contig:
     coded_cpgs: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class ContigStream:
+    """A contig as it is being read: A, C, G, T and N in pieces, which may be left unread."""
+
+    name: str
+    pieces: Iterable[bytes]
+    converted: Strand | None
+
+
 def read_contigs(path: StrPath) -> Iterator[Contig]:
     """Read a reference file. A bare sequence is named after the file."""
     yield from map(_contig, read_records(path))
+
+
+def stream_contigs(path: StrPath) -> Iterator[ContigStream]:
+    """Read a reference file without ever holding a whole contig."""
+    for name, pieces in read_records(path):
+        beginning = _beginning(pieces)
+        bases = (piece.translate(CLEAN.data) for piece in chain([beginning], pieces))
+        yield ContigStream(name, bases, _converted_strand(beginning))
 
 
 def parse_contigs(text: str, name: str = "sequence") -> Iterator[Contig]:
@@ -115,11 +132,16 @@ def _write_contig(
     pieces: Iterator[bytes], buffer: io.BytesIO
 ) -> tuple[Strand | None, tuple[int, ...]]:
     """Add a contig's bases to `buffer`. Give its converted strand and its coded CpGs."""
+    beginning = _beginning(pieces)
+    converted = _converted_strand(beginning)
+    return converted, _write_bases(chain([beginning], pieces), converted, buffer)
+
+
+def _beginning(pieces: Iterator[bytes]) -> bytes:
     beginning = b""
     while len(beginning) < JUDGED_BASES and (piece := next(pieces, b"")):
         beginning += piece
-    converted = _converted_strand(beginning)
-    return converted, _write_bases(chain([beginning], pieces), converted, buffer)
+    return beginning
 
 
 def _converted_strand(letters: bytes) -> Strand | None:

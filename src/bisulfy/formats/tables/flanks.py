@@ -48,6 +48,16 @@ def read_flank_blocks(source: TableSource) -> Iterator[pl.DataFrame]:
         yield _centred(source, table, first["flank"]).select("contig", "pos", "label", "flank")
 
 
+def read_site_blocks(source: TableSource) -> Iterator[pl.DataFrame]:
+    """Give numbered blocks of sites that are to be found in a reference, so need no `flank`."""
+    for block in read_blocks(source, {"label": str, "contig": str, "pos": int}, {"flank": str}):
+        table = _with_labels(source, block)
+        for name in ("contig", "pos"):
+            problem = f"has no {name}; --reference needs one in every row"
+            refuse_rows(source, table, pl.col(name).is_null(), problem)
+        yield table
+
+
 def read_words(source: TableSource = LU_2010) -> list[str]:
     """Give the `word` column of a table, such as words.tsv; or "lu2010", that paper's words."""
     if isinstance(source, str) and source == LU_2010:
