@@ -189,7 +189,9 @@ def _indel_allele(
         return _SILENT, False
     for difference in own:
         distance = max(difference["start"] - end, start - difference["end"])
-        if difference["kind"] == UNKNOWN and distance < READ_EDGE:
+        # One unknown base is no read's end. The cytosine before an insertion is hidden so.
+        is_unread = difference["kind"] == UNKNOWN and difference["end"] - difference["start"] > 1
+        if is_unread and distance < READ_EDGE:
             return _SILENT, False
         if difference["kind"] == GAP and distance <= _GAP_SLACK:
             growth, firm = growth + difference["growth"], firm and difference["firm"] != 0
