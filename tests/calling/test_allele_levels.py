@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -186,6 +187,15 @@ def test_errors_make_no_allele(call, fault, depth):
     assert "Alleles" not in str(result)
 
 
+@pytest.mark.parametrize("between", ["G", "GTG"])
+def test_two_miscounted_runs_do_not_pass_for_a_variant_between_them(call, between):
+    reference, shifted = (around("T" * n + between + "T" * (18 - n)) for n in (8, 9))
+    reads = imprinted(reference, shifted)
+    # Each read has a stray gap as well, as on 454 and Ion Torrent.
+    reads = [read[:at] + read[at + 1 :] for at, read in zip(cycle(range(30, 80)), reads)]
+    assert call(reference, reads).alleles.empty
+
+
 @pytest.mark.parametrize("chemistry", ["bisulfite", "taps"])
 @pytest.mark.parametrize("sample", ["TG", "CG"])
 def test_methylation_and_failed_conversion_make_no_allele(call, chemistry, sample):
@@ -325,7 +335,8 @@ def test_real_capture_reads_give_their_ten_snps_without_the_vcf(public_data):
         assert ours.get_group(position).molecules.tolist() == counts.tolist()
 
     # The source splits 37 from 42 at this C/T SNP. Its 42 are our 16 and the top strand's 26,
-    # which all read T, whichever allele they have.
+    # which all read T, whichever allele they have. Its 37 are our 22 and 15 of those 42 again: it
+    # takes a mate that does not reach the SNP for the reference.
     assert pairs[267039] == {("GA", "C"): 22, ("GA", "T"): 16, ("CT", "T"): 26}
     # The A of 289877 destroys the CpG before it.
     assert 289876 in result.sites.pos.tolist()

@@ -43,7 +43,7 @@ def test_the_bases_that_a_variant_changes(tmp_path, record, spans):
         ("CAG TAA", [(9, 10, "T"), (11, 12, "A")]),
         ("CAT CGTAT", [(10, 10, "GT")]),
         ("ACG A", [(10, 12, "")]),
-        ("A A" + "CGT" * 6, [(10, 10, "CGTCGTCGTCGTCGTCNN")]),
+        ("A A" + "CGT" * 6, [(10, 10, "CGTCGTCGTCGTCGNNNN")]),
     ],
 )
 def test_the_bases_that_a_variant_brings(tmp_path, alleles, changes):

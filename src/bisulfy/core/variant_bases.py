@@ -6,7 +6,7 @@ from operator import eq
 
 from bisulfy.core.dna import BASES
 
-PACKED_BASES = 16
+PACKED_BASES = 14
 
 
 def pack_bases(bases: str) -> int:

@@ -8,6 +8,7 @@ compared in each strand's three letters, and it takes both strands to give all f
     bottom strand   A   C   A   T         as read on the plus strand
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
@@ -55,6 +56,9 @@ _PAIRS = np.array(list(combinations(range(4), 2)))
 _KEPT_WEIGHT = 9
 # PCR slips in a repeat of this many units, if a unit has at most that many bases.
 _SLIPPERY_UNITS, _LONGEST_UNIT = 4, 4
+# An instrument miscounts a run by up to this much. The gap may be put that far from a long run.
+_MOST_MISCOUNTED, _BESIDE = 2, 8
+_LONG_RUN = re.compile(rb"(.)\1{%d}" % (_SLIPPERY_UNITS - 1))
 # A gap is followed this far along a repeat.
 _REACH = 200
 
@@ -128,6 +132,23 @@ def name_snps(
     return Candidates(variants, np.array([*BASES], object)[pairs], notes)
 
 
+def without_shifted_runs(snps: Candidates, reference: Bytes) -> Candidates:
+    """Leave out the strands on which an allele continues a long run, unless the SNP is known.
+
+    reference   T T T T G T T T T T
+    read        T T T T T G T T T T        two miscounted runs, and no SNP
+    """
+    variants, distances = snps.variants.copy(), np.arange(1, _SLIPPERY_UNITS + 1)
+    for strand, folded in enumerate(FOLDED):
+        sides = folded[
+            CODE[reference[variants["position"][:, None, None] + [-distances, distances]]]
+        ]
+        for allele in ("first", "second"):
+            continues = (sides == folded[variants[allele], None, None]).all(axis=2).any(axis=1)
+            variants["strands"][continues & ~variants["known"]] &= 0b10 >> strand
+    return snps._replace(variants=variants).select(np.flatnonzero(variants["strands"]))
+
+
 def may_be_conversion(snps: Records, reference: Bytes) -> Bools:
     """Tell which SNPs are from C to T in a CpG, on either strand. The CpG may be a new one."""
     converted = np.zeros(len(snps), bool)
@@ -176,7 +197,9 @@ class _Indel(NamedTuple):
         rightward = shared_length(after, moved + after)
         tract, unit = leftward + len(moved) + rightward, (moved * 2).find(moved, 1)
         slips = unit <= _LONGEST_UNIT and tract >= _SLIPPERY_UNITS * unit and tract > 2 * len(moved)
-        slips |= miscounts and len(moved) == 1 < tract
+        if miscounts and len(moved) <= _MOST_MISCOUNTED:
+            near = before[-_BESIDE:] + deleted + after[:_BESIDE]
+            slips |= (unit == 1 and tract > len(moved)) or _LONG_RUN.search(near) is not None
         return cls(strand, start, growth, inserted, start - leftward, start + rightward, slips)
 
     def meets(self, other: "_Indel") -> bool:

@@ -10,6 +10,7 @@ from bisulfy.calling.alleles.candidates import (
     may_be_conversion,
     name_indels,
     name_snps,
+    without_shifted_runs,
 )
 from bisulfy.calling.alleles.haplotypes import GAP, READ_EDGE, SUBSTITUTION, UNKNOWN, Haplotypes
 from bisulfy.calling.alleles.pileup import Pileup
@@ -39,15 +40,15 @@ _TO_FIND, _TO_CONFIRM = _Demand(3, 0.2, np.log(1e5)), _Demand(2, 0.05, np.log(1e
 # Errors are taken to be at least this common. A known allele must be that many times commoner.
 _LEAST_ERROR_RATE, _TIMES_ERRORS = 0.003, 5
 # An instrument miscounts runs of one base if it makes this many stray gaps for each base.
-_MISCOUNTING = 0.002
+_MISCOUNTING, _STRAY_PART = 0.002, 10
 _MOST_NEITHER, _LEAST_FIRM = 0.2, 1 / 3
 # An allele is an artefact if a strand or direction has under this part of its due of molecules,
 # where that many are due.
 _LEAST_OF_DUE, _TELLING_DUE = 0.25, 8
 # The few reads that stray onto the wrong strand of a deep amplicon must not decide anything.
 _LEAST_OF_DEPTH = 0.01
-# A gap may be put this far outside its repeat where there are errors beside it.
-_GAP_SLACK = 2
+# A read may be wrong about an indel's length, and so about its place, by less than this part of it.
+_TOLERATED_PART = 3
 
 
 def heterozygous_variants(
@@ -63,20 +64,24 @@ def heterozygous_variants(
     `either_strand` is as in `Profile`.
     """
     lenient = _TO_CONFIRM if len(known) else _TO_FIND
-    substituted, gapped = (
-        pileup.common(counts, 1 if counts is pileup.gaps and len(known) else 2, lenient.share / 2)
-        for counts in (pileup.substitutions, pileup.gaps)
-    )
+    substituted = pileup.common(pileup.substitutions, lenient.molecules, lenient.share / 2)
+    # The two strands may put one indel's gaps in different columns.
+    gapped = pileup.common(pileup.gaps, (lenient.molecules + 1) // 2, lenient.share / 2)
     if not len(substituted) and not len(gapped):
         return None
     bases = max(pileup.depth.sum(), 1)
-    gaps = pileup.gaps.sum() - pileup.gaps[:, gapped - pileup.start].sum()
+    # Of the gaps that may be an indel's, only as many count as errors could make.
+    strays = np.maximum(pileup.depth_at(gapped) // _STRAY_PART, 1)
+    gaps = pileup.gaps.sum() - (pileup.gaps[:, gapped - pileup.start] - strays).clip(0).sum()
     error_rate = max((pileup.substitutions.sum() + gaps) / bases, _LEAST_ERROR_RATE)
     seen = pileup.seen_at(stretch, substituted, gapped)
+    miscounts = gaps > _MISCOUNTING * bases
     snps = name_snps(seen, pileup, reference, known, chemistry)
+    if miscounts:
+        snps = without_shifted_runs(snps, reference)
     if either_strand:
         snps = snps.select(np.flatnonzero(~may_be_conversion(snps.variants, reference)))
-    indels = name_indels(seen, reference, known, gaps > _MISCOUNTING * bases)
+    indels = name_indels(seen, reference, known, miscounts)
     candidates = Candidates._make(map(np.concatenate, zip(snps, indels, strict=True)))
     if not len(candidates.variants):
         return None
@@ -185,6 +190,7 @@ def _indel_allele(
     """Go by the length of the indel's repeat, in a molecule that is read well past its ends."""
     indel = variants[v]
     start, end, growth, firm = indel["start"] - origin, indel["end"] - origin, 0, True
+    size = abs(indel["growth"])
     if start < READ_EDGE or end + READ_EDGE > length:
         return _SILENT, False
     for difference in own:
@@ -193,9 +199,11 @@ def _indel_allele(
         is_unread = difference["kind"] == UNKNOWN and difference["end"] - difference["start"] > 1
         if is_unread and distance < READ_EDGE:
             return _SILENT, False
-        if difference["kind"] == GAP and distance <= _GAP_SLACK:
+        is_there = distance < size // _TOLERATED_PART + (
+            min(indel["growth"], difference["growth"]) > 0
+        )
+        if difference["kind"] == GAP and is_there:
             growth, firm = growth + difference["growth"], firm and difference["firm"] != 0
-    # A long indel is still told apart when a read has a base too many or too few.
-    if 3 * abs(growth) < abs(indel["growth"]):
+    if _TOLERATED_PART * abs(growth) < size:
         return 0, True
-    return (1 if 3 * abs(growth - indel["growth"]) < abs(indel["growth"]) else NEITHER), firm
+    return (1 if _TOLERATED_PART * abs(growth - indel["growth"]) < size else NEITHER), firm

@@ -28,7 +28,7 @@ from bisulfy.targets.panel import Panel
 # The kinds of difference. The other two values only mark columns.
 SUBSTITUTION, GAP, UNKNOWN, _SAME, _PAST_END = range(5)
 # The longest gap whose length is kept.
-MAX_GROWTH = 2**15 - 1
+MAX_GROWTH = 2**12 - 1
 # This near to its end, a read may show adapter, or a gap as substitutions or not at all.
 READ_EDGE = 6
 # Only cytosines are hidden at a biased end. The bases between them must go too, or else one
@@ -36,6 +36,7 @@ READ_EDGE = 6
 _HIDDEN_BETWEEN = 4
 # A base under Q20 is doubtful if its molecule's best is this much better.
 _DOUBTFUL_DROP = 10
+_VECTOR_BYTES, _USUAL_DIFFERENCES = 64, 8
 
 DIFFERENCE = np.dtype(
     [
@@ -113,13 +114,15 @@ class Haplotypes(NamedTuple):
 
 def find_differences(alignments: Alignments, molecules: Molecules, panel: Panel) -> Differences:
     """Give the differences of each used molecule from the reference, outside its primers."""
-    # Each column starts one difference at most, and so does each block.
-    room = len(molecules.bases) + alignments.first_block[-1]
-    found = Differences(np.zeros(len(molecules.offsets), np.int64), np.empty(room, DIFFERENCE))
-    marks = np.empty(np.diff(molecules.offsets).max(initial=0) + 1 + WORD_BITS, np.uint8)
-    _find_differences(alignments, molecules, panel, marks, found)
-    found.records.resize(found.offsets[-1], refcheck=False)
-    return found
+    offsets, room = np.zeros_like(molecules.offsets), _USUAL_DIFFERENCES * len(molecules.records)
+    longest = np.diff(molecules.offsets).max(initial=0)
+    marks = np.empty(longest + _VECTOR_BYTES + WORD_BITS, np.uint8)
+    while True:
+        found = Differences(offsets, np.empty(room + 2 * longest, DIFFERENCE))
+        if _find_differences(alignments, molecules, panel, marks, found):
+            found.records.resize(offsets[-1], refcheck=False)
+            return found
+        room *= _USUAL_DIFFERENCES
 
 
 @inlined_step
@@ -144,14 +147,23 @@ def _write_spans(molecules: Records, offsets: Ints, spans: Records) -> None:
 @kernel
 def _find_differences(
     alignments: Alignments, molecules: Molecules, panel: Panel, marks: Bytes, found: Differences
-) -> None:
+) -> bool:
+    """Tell whether there was room. A column starts one difference at most, as does a block."""
     for m, molecule in enumerate(molecules.records):
         own, count = found.records[found.offsets[m] :], 0
         start, end = _span_of(molecules.records, m)
+        blocks = alignments.first_block[m * alignments.mates :]
+        if len(own) < end - start + blocks[alignments.mates] - blocks[0]:
+            return False
         if start < end:
             first = molecules.offsets[m] + start - molecule["start"]
             row = molecules.bases[first : first + end - start]
-            _mark_columns(row, panel.bases[start:], molecule["strand"], marks)
+            # Whole vectors are quicker than a loop that stops at the row's very end.
+            width = min(len(row) + -len(row) % _VECTOR_BYTES, len(panel.bases) - start)
+            _mark_columns(
+                molecules.bases[first:][:width], panel.bases[start:], molecule["strand"], marks
+            )
+            marks[len(row)] = _PAST_END
             count = _add_marked(row, molecules.qualities[first:][: len(row)], marks, own)
             shift = panel.starts[alignments.loci[m]] - start
             if molecule["gapped"]:
@@ -159,6 +171,7 @@ def _find_differences(
             if count:
                 _doubt_read_edges(alignments, m, molecule["mates"], shift, own[:count])
         found.offsets[m + 1] = found.offsets[m] + count
+    return True
 
 
 @inlined_step
@@ -172,7 +185,6 @@ def _mark_columns(row: Bytes, reference: Bytes, strand: int, marks: Bytes) -> No
         alike |= (base == expected) | (base == np.uint8(DELETED))
         mark = np.uint8(_SAME) if alike else np.uint8(SUBSTITUTION)
         marks[i] = np.uint8(UNKNOWN) if base == np.uint8(N) else mark
-    marks[len(row)] = _PAST_END
 
 
 @inlined_step

@@ -5,15 +5,18 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.calling.alleles.haplotypes import GAP, SUBSTITUTION, UNKNOWN, Haplotypes
+from bisulfy.calling.alleles.haplotypes import GAP, MAX_GROWTH, SUBSTITUTION, UNKNOWN, Haplotypes
 from bisulfy.calling.alleles.store import Stretch
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.jit import inlined_step, kernel
+from bisulfy.core.variant_bases import PACKED_BASES
 from bisulfy.targets.panel import Panel
 
 # A variant's molecules reach beyond its stretch, and so the pileup goes this much further.
 _OVERHANG = 1_000
 _DEPTH = 2
+# A difference becomes one number, with room for so many growths and so many packed bases.
+_GROWTHS, _BASES = 2 * MAX_GROWTH + 1, 4**PACKED_BASES
 SEEN = np.dtype(
     [(name, np.int64) for name in ("column", "kind", "strand", "growth", "bases", "count")]
 )
@@ -55,22 +58,17 @@ class Pileup(NamedTuple):
         wanted[SUBSTITUTION, substituted - self.start] = wanted[GAP, gapped - self.start] = True
         found = []
         for piece in stretch:
-            keys = np.empty((len(piece.differences), 2), np.int64)
+            keys = np.empty(len(piece.differences), np.int64)
             keys = keys[: _write_keys(piece, self.start, wanted, keys)]
-            found.append(_added_up(keys, np.ones(len(keys), np.int64)))
-        keys, counts = _added_up(*map(np.concatenate, zip(*found, strict=True)))
-        seen = np.empty(len(counts), SEEN)
-        places, changes = keys.T
-        seen["column"], seen["kind"], seen["strand"] = places >> 2, places >> 1 & 1, places & 1
-        seen["growth"], seen["bases"], seen["count"] = changes >> 32, changes % (1 << 32), counts
+            found.append(np.unique(keys, return_counts=True))
+        keys, counts = map(np.concatenate, zip(*found, strict=True))
+        keys, rows = np.unique(keys, return_inverse=True)
+        seen = np.empty(len(keys), SEEN)
+        for name, size in (("bases", _BASES), ("growth", _GROWTHS), ("strand", 2), ("kind", 2)):
+            keys, seen[name] = np.divmod(keys, size)
+        seen["column"], seen["count"] = keys + self.start, np.bincount(rows, counts)
+        seen["growth"] -= MAX_GROWTH
         return seen
-
-
-def _added_up(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    order = np.lexsort(keys.T[::-1])
-    keys = keys[order]
-    firsts = np.flatnonzero(np.diff(keys, axis=0, prepend=-1).any(axis=1))
-    return keys[firsts], np.add.reduceat(counts[order], firsts)
 
 
 @kernel
@@ -111,13 +109,11 @@ def _write_keys(haplotypes: Haplotypes, origin: int, wanted: Bools, keys: Ints) 
             first + span["differences"],
         )
         for difference in own[: len(own) * (span["length"] > 0)]:
-            column, kind = span["start"] + difference["start"], difference["kind"]
-            if (
-                kind != UNKNOWN
-                and 0 <= column - origin < wanted.shape[1]
-                and wanted[kind, column - origin]
-            ):
-                keys[count, 0] = column << 2 | kind << 1 | span["strand"]
-                keys[count, 1] = (np.int64(difference["growth"]) << 32) + difference["bases"]
+            column, kind = span["start"] + difference["start"] - origin, difference["kind"]
+            if kind != UNKNOWN and 0 <= column < wanted.shape[1] and wanted[kind, column]:
+                key = ((column * 2 + kind) * 2 + span["strand"]) * _GROWTHS
+                keys[count] = (key + MAX_GROWTH + difference["growth"]) * _BASES + difference[
+                    "bases"
+                ]
                 count += 1
     return count

@@ -22,8 +22,9 @@ from bisulfy.core.arrays import Ints
 _STRETCH_BITS = 19
 # A stretch's key has its sample above these bits.
 _NUMBER_BITS = 32
-# The bytes that are filed together, and those that are read back together.
-_RUN_BYTES = _PIECE_BYTES = 1 << 23
+# The bytes that are sorted and filed together. A stretch of no more is read back once, and whole.
+# A larger one is read for each pass, in pieces that stay in the processor's cache.
+_RUN_BYTES, _PIECE_BYTES = 1 << 23, 1 << 19
 _KINDS = (SPAN, np.dtype(np.uint8), DIFFERENCE)
 
 
@@ -51,7 +52,7 @@ class Stretch:
     @cached_property
     def _pieces(self) -> list[list[tuple[Path, Ints]]]:
         sizes = np.diff([bounds for _, bounds in self.parts], axis=1).sum(axis=(1, 2))
-        numbers = (sizes.cumsum() - sizes) // _PIECE_BYTES
+        numbers = (sizes.cumsum() - sizes) // _PIECE_BYTES * (sizes.sum() > _RUN_BYTES)
         pieces = groupby(zip(numbers, self.parts, strict=True), lambda pair: pair[0])
         return [[part for _, part in piece] for _, piece in pieces]
 
