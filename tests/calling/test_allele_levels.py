@@ -142,6 +142,14 @@ def test_overlapping_mates_show_an_indel_once(call):
     assert [n for *_, n in found(call(around("ACAGA"), *sequenced(molecules, 150)))] == [60, 40]
 
 
+def test_a_long_deletion_is_read_where_the_other_alleles_mates_do_not_meet(call):
+    first, second = around("AC" + random_dna(100, 9) + "GA"), around("AA")
+    assert [n for *_, n in found(call(first, *sequenced(imprinted(first, second), 150)))] == [
+        60,
+        40,
+    ]
+
+
 def test_a_given_variant_is_used_with_fewer_molecules_but_needs_both_alleles(call, tmp_path):
     variants = write_vcf(tmp_path, (AT + 1, "A", "G"))
     reads = reads_of(around("A"), 92, 0.9) + reads_of(around("G"), 8, 0.1)
@@ -155,7 +163,7 @@ def slipped(read, rng):
 
 
 def primed(read, rng):
-    return substituted(read, 12, rng.choice("AG"))
+    return substituted(substituted(read, 12, rng.choice("AG")), 26, rng.choice("AG"))
 
 
 def poorly_read(read, rng):
@@ -341,3 +349,19 @@ def test_real_capture_reads_give_their_ten_snps_without_the_vcf(public_data):
     # The A of 289877 destroys the CpG before it.
     assert 289876 in result.sites.pos.tolist()
     assert 289876 not in result.alleles.pos.tolist()
+
+
+@pytest.mark.parametrize(
+    ("folder", "reference", "reads"),
+    [
+        # A degenerate primer reaches the 26th base.
+        ("amplicon_smf_miseq_pe", "opJS45.amplicon.fa.gz", "example_fastq*"),
+        # Up to 42% of these 454 reads gain a base at one place.
+        ("methylscaper_454_mapit", "reference.fa.gz", "seq_file*"),
+        # In poor cycles, up to half of these MiSeq reads have A for T.
+        ("epialleler_miseq_brca1/derived", "BRCA1_from_MD.fa.gz", "*.fastq.gz"),
+    ],
+)
+def test_the_artefacts_of_real_amplicons_make_no_allele(public_data, folder, reference, reads):
+    folder = public_data / "reads" / folder
+    assert bisulfy.call(folder / reference, sorted(folder.glob(reads))).alleles.empty

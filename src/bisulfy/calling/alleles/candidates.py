@@ -8,7 +8,6 @@ compared in each strand's three letters, and it takes both strands to give all f
     bottom strand   A   C   A   T         as read on the plus strand
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
@@ -56,9 +55,10 @@ _PAIRS = np.array(list(combinations(range(4), 2)))
 _KEPT_WEIGHT = 9
 # PCR slips in a repeat of this many units, if a unit has at most that many bases.
 _SLIPPERY_UNITS, _LONGEST_UNIT = 4, 4
-# An instrument miscounts a run by up to this much. The gap may be put that far from a long run.
-_MOST_MISCOUNTED, _BESIDE = 2, 8
-_LONG_RUN = re.compile(rb"(.)\1{%d}" % (_SLIPPERY_UNITS - 1))
+# A run of this length is often miscounted: by PCR, and by an instrument that miscounts runs.
+_LONG_RUN = {False: 8, True: 4}
+# It is miscounted by up to this much, and the gap may be put that far from it.
+_MOST_MISCOUNTED, _BESIDE = 2, 4
 # A gap is followed this far along a repeat.
 _REACH = 200
 
@@ -132,13 +132,13 @@ def name_snps(
     return Candidates(variants, np.array([*BASES], object)[pairs], notes)
 
 
-def without_shifted_runs(snps: Candidates, reference: Bytes) -> Candidates:
+def without_shifted_runs(snps: Candidates, reference: Bytes, miscounts: bool) -> Candidates:
     """Leave out the strands on which an allele continues a long run, unless the SNP is known.
 
     reference   T T T T G T T T T T
     read        T T T T T G T T T T        two miscounted runs, and no SNP
     """
-    variants, distances = snps.variants.copy(), np.arange(1, _SLIPPERY_UNITS + 1)
+    variants, distances = snps.variants.copy(), np.arange(1, _LONG_RUN[miscounts] + 1)
     for strand, folded in enumerate(FOLDED):
         sides = folded[
             CODE[reference[variants["position"][:, None, None] + [-distances, distances]]]
@@ -197,9 +197,11 @@ class _Indel(NamedTuple):
         rightward = shared_length(after, moved + after)
         tract, unit = leftward + len(moved) + rightward, (moved * 2).find(moved, 1)
         slips = unit <= _LONGEST_UNIT and tract >= _SLIPPERY_UNITS * unit and tract > 2 * len(moved)
-        if miscounts and len(moved) <= _MOST_MISCOUNTED:
-            near = before[-_BESIDE:] + deleted + after[:_BESIDE]
-            slips |= (unit == 1 and tract > len(moved)) or _LONG_RUN.search(near) is not None
+        if len(moved) <= _MOST_MISCOUNTED:
+            run = _LONG_RUN[miscounts]
+            near = before[-run - _BESIDE :] + deleted + after[: run + _BESIDE]
+            slips |= any(bytes([base]) * run in near for base in BASES.encode())
+            slips |= miscounts and (len(moved) == 1 or (unit == 1 and tract > len(moved)))
         return cls(strand, start, growth, inserted, start - leftward, start + rightward, slips)
 
     def meets(self, other: "_Indel") -> bool:
@@ -215,7 +217,7 @@ class _Indel(NamedTuple):
 def name_indels(seen: Records, reference: Bytes, known: Ints, miscounts: bool) -> Candidates:
     """Give a variant for the commonest gap of each place, as both strands show it together.
 
-    An instrument that `miscounts` runs of one base may do so however short they are.
+    An instrument that `miscounts` runs gains or loses a base anywhere, in up to half of its reads.
     """
     given = known[known[:, _LENGTH] != known[:, _END] - known[:, _START]]
     variants, alleles, notes = [], [], []
@@ -234,7 +236,7 @@ def name_indels(seen: Records, reference: Bytes, known: Ints, miscounts: bool) -
         } | {own.strand: own for own in shown}
         sound = sum(1 << strand for strand, view in views.items() if not view.is_slippery)
         strands = sound or 3 * (len(same) > 0 and not miscounts)
-        if not strands:
+        if not any(strands >> own.strand & 1 for own in shown):
             continue
         deleted = max(-growth, 0)
         span = min(v.first for v in views.values()), max(v.last for v in views.values()) + deleted

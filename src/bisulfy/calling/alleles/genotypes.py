@@ -35,13 +35,24 @@ class _Demand(NamedTuple):
     share: float
     log_odds: float
 
+    def is_met(self, rarer: Ints, total: Ints, error_rate: float) -> Bools:
+        share = (rarer / total).clip(1e-9)
+        log_odds = rarer * np.log(share / error_rate)
+        log_odds += (total - rarer) * np.log((1 - share) / (1 - error_rate))
+        least_share = max(self.share, _TIMES_ERRORS * error_rate)
+        met: Bools = (
+            (rarer >= self.molecules) & (share >= least_share) & (log_odds >= self.log_odds)
+        )
+        return met
+
 
 _TO_FIND, _TO_CONFIRM = _Demand(3, 0.2, np.log(1e5)), _Demand(2, 0.05, np.log(1e2))
-# Errors are taken to be at least this common. A known allele must be that many times commoner.
-_LEAST_ERROR_RATE, _TIMES_ERRORS = 0.003, 5
+# Errors are taken to be at least this common. An allele must be that many times commoner.
+_LEAST_ERROR_RATE, _TIMES_ERRORS = 0.003, 3
 # An instrument miscounts runs of one base if it makes this many stray gaps for each base.
 _MISCOUNTING, _STRAY_PART = 0.002, 10
-_MOST_NEITHER, _LEAST_FIRM = 0.2, 1 / 3
+# Of a variant's molecules, this share may show neither allele. Of an allele's, that must be firm.
+_MOST_NEITHER, _LEAST_FIRM = 0.2, 0.5
 # An allele is an artefact if a strand or direction has under this part of its due of molecules,
 # where that many are due.
 _LEAST_OF_DUE, _TELLING_DUE = 0.25, 8
@@ -73,12 +84,11 @@ def heterozygous_variants(
     # Of the gaps that may be an indel's, only as many count as errors could make.
     strays = np.maximum(pileup.depth_at(gapped) // _STRAY_PART, 1)
     gaps = pileup.gaps.sum() - (pileup.gaps[:, gapped - pileup.start] - strays).clip(0).sum()
-    error_rate = max((pileup.substitutions.sum() + gaps) / bases, _LEAST_ERROR_RATE)
+    error_rate = np.clip((pileup.substitutions.sum() + gaps) / bases, _LEAST_ERROR_RATE, 0.5)
     seen = pileup.seen_at(stretch, substituted, gapped)
     miscounts = gaps > _MISCOUNTING * bases
     snps = name_snps(seen, pileup, reference, known, chemistry)
-    if miscounts:
-        snps = without_shifted_runs(snps, reference)
+    snps = without_shifted_runs(snps, reference, miscounts)
     if either_strand:
         snps = snps.select(np.flatnonzero(~may_be_conversion(snps.variants, reference)))
     indels = name_indels(seen, reference, known, miscounts)
@@ -107,30 +117,16 @@ def _are_heterozygous(variants: Records, counts: Ints, depth: Ints, error_rate: 
     """`counts` is by variant, strand and direction, allele, and whether the evidence is firm."""
     by_kind, firm = counts.sum(axis=3)[..., :NEITHER], counts[:, :, :NEITHER, 1].sum(axis=1)
     alleles, neither = by_kind.sum(axis=1), counts[:, :, NEITHER].sum(axis=(1, 2))
-    rarer, total = alleles.min(axis=1), alleles.sum(axis=1).clip(1)
-    share = (rarer / total).clip(1e-9)
-    error_rate = min(error_rate, 0.5)
-    log_odds = rarer * np.log(share / error_rate) + (total - rarer) * np.log(
-        (1 - share) / (1 - error_rate)
-    )
-
-    def meets(demand: _Demand, least_share: float) -> Bools:
-        met: Bools = (
-            (rarer >= demand.molecules) & (share >= least_share) & (log_odds >= demand.log_odds)
-        )
-        return met
-
-    due = by_kind.sum(axis=2, keepdims=True) * (alleles / total[:, None])[:, None]
+    total = alleles.sum(axis=1, keepdims=True).clip(1)
+    due = by_kind.sum(axis=2, keepdims=True) * (alleles / total)[:, None]
     is_lopsided = ((due >= _TELLING_DUE) & (by_kind < _LEAST_OF_DUE * due)).any(axis=(1, 2))
-    found = meets(_TO_FIND, max(_TO_FIND.share, 2 * error_rate))
-    confirmed = found | ~variants["slippery"] & meets(
-        _TO_CONFIRM, max(_TO_CONFIRM.share, _TIMES_ERRORS * error_rate)
-    )
-    found &= ~is_lopsided & (neither <= _MOST_NEITHER * (total + neither))
-    found &= (firm >= _LEAST_FIRM * alleles).all(axis=1)
-    return np.where(variants["known"], confirmed, found) & np.asarray(
-        rarer >= _LEAST_OF_DEPTH * depth
-    )
+    found = _TO_FIND.is_met(alleles.min(axis=1), total[:, 0], error_rate) & ~is_lopsided
+    found &= (firm >= np.maximum(_LEAST_FIRM * alleles, _TO_FIND.share * total)).all(axis=1)
+    found &= neither <= _MOST_NEITHER * (total[:, 0] + neither)
+    confirmed = _TO_CONFIRM.is_met(alleles.min(axis=1), total[:, 0], error_rate)
+    found |= confirmed & variants["known"] & ~variants["slippery"]
+    found &= alleles.min(axis=1) >= _LEAST_OF_DEPTH * depth
+    return found
 
 
 def link(haplotypes: Haplotypes, variants: Records) -> Records:
@@ -187,22 +183,23 @@ def _snp_allele(
 def _indel_allele(
     own: Records, variants: Records, v: int, origin: int, length: int
 ) -> tuple[int, bool]:
-    """Go by the length of the indel's repeat, in a molecule that is read well past its ends."""
-    indel = variants[v]
-    start, end, growth, firm = indel["start"] - origin, indel["end"] - origin, 0, True
-    size = abs(indel["growth"])
-    if start < READ_EDGE or end + READ_EDGE > length:
+    """Go by the bases that a molecule gains at an indel, if it is read well past either side.
+
+    It need not be read through all of a long deletion to show that it lacks it.
+    """
+    indel, growth, firm = variants[v], 0, True
+    start, end, size = indel["start"] - origin, indel["end"] - origin, abs(indel["growth"])
+    left, right = start - READ_EDGE, end + min(indel["growth"] + READ_EDGE, 0) + READ_EDGE
+    if left < 0 or right > length:
         return _SILENT, False
     for difference in own:
-        distance = max(difference["start"] - end, start - difference["end"])
+        first, beyond = difference["start"], difference["end"]
         # One unknown base is no read's end. The cytosine before an insertion is hidden so.
-        is_unread = difference["kind"] == UNKNOWN and difference["end"] - difference["start"] > 1
-        if is_unread and distance < READ_EDGE:
+        if difference["kind"] == UNKNOWN and beyond - first > 1 and first < right and beyond > left:
             return _SILENT, False
-        is_there = distance < size // _TOLERATED_PART + (
-            min(indel["growth"], difference["growth"]) > 0
-        )
-        if difference["kind"] == GAP and is_there:
+        # Insertions have no columns, and so meet where they touch.
+        slack = size // _TOLERATED_PART + (min(indel["growth"], difference["growth"]) > 0)
+        if difference["kind"] == GAP and max(first - end, start - beyond) < slack:
             growth, firm = growth + difference["growth"], firm and difference["firm"] != 0
     if _TOLERATED_PART * abs(growth) < size:
         return 0, True

@@ -31,6 +31,8 @@ SUBSTITUTION, GAP, UNKNOWN, _SAME, _PAST_END = range(5)
 MAX_GROWTH = 2**12 - 1
 # This near to its end, a read may show adapter, or a gap as substitutions or not at all.
 READ_EDGE = 6
+# A primer that was not given may reach this far past its margin.
+_PRIMER_EXCESS = 12
 # Only cytosines are hidden at a biased end. The bases between them must go too, or else one
 # allele of a variant would be seen there, and not the other.
 _HIDDEN_BETWEEN = 4
@@ -170,6 +172,7 @@ def _find_differences(
                 count = _add_gaps(alignments, m, molecule["mates"], shift, len(row), own, count)
             if count:
                 _doubt_read_edges(alignments, m, molecule["mates"], shift, own[:count])
+                _doubt_primers(molecules.records, m, len(row), own[:count])
         found.offsets[m + 1] = found.offsets[m] + count
     return True
 
@@ -271,6 +274,14 @@ def _doubt_read_edges(alignments: Alignments, m: int, mates: int, shift: int, ow
                 right = alignments.blocks[last, 1] + alignments.blocks[last, 2] + shift - READ_EDGE
                 inside |= left <= difference["start"] and difference["end"] <= right
         difference["firm"] &= inside
+
+
+@inlined_step
+def _doubt_primers(molecules: Records, m: int, width: int, own: Records) -> None:
+    first = _PRIMER_EXCESS * (molecules[m]["ends"] & LEFT_PRIMER != 0)
+    end = width - _PRIMER_EXCESS * (molecules[m]["ends"] & RIGHT_PRIMER != 0)
+    for difference in own:
+        difference["firm"] &= first <= difference["start"] and difference["end"] <= end
 
 
 @inlined_step
