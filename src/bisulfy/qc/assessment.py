@@ -71,17 +71,8 @@ def assess_samples(
     rows = evidence.to_dicts()
     found = {row["sample"]: check_sample(row, quality, calling) for row in rows}
 
-    by_pcr = evidence.filter(pl.col("library").fill_null("amplicon") == "amplicon")["sample"]
-    products = written.filter(pl.col("sample").is_in(by_pcr.to_list()))
-    calibration = _calibrate(_sound(rows, found), products, quality)
-    curves = calibration.table() if calibration else pl.DataFrame(schema=CALIBRATION.columns)
-    points = curves.rows_by_key("sample", named=True, include_key=True)
-    for row in rows:
-        # A well with next to no reads has no level to speak of.
-        if row["readings"] and not is_empty(row, quality):
-            found[row["sample"]] += check_control(row, points[row["sample"]], quality)
-    for name, finding in check_for_bias(_sound(rows, found), products, calibration, quality):
-        found[name].append(finding)
+    has_controls = any(row["readings"] for row in rows)
+    calibration = _judge_controls(evidence, written, found, quality) if has_controls else None
 
     verdicts = pl.DataFrame(map(verdict, found.values()), ["status", "reasons"], orient="row")
     samples = samples.with_columns(*verdicts, evidence["methylated_control"])
@@ -91,7 +82,7 @@ def assess_samples(
     tables = {SAMPLES: samples, AMPLICONS: _uncalibrated(amplicons)}
     if calibration:
         calibrated = calibration.calibrate_amplicons(written).select(*CALIBRATED)
-        tables |= {AMPLICONS: amplicons.with_columns(calibrated), CALIBRATION: curves}
+        tables |= {AMPLICONS: amplicons.with_columns(calibrated), CALIBRATION: calibration.table()}
     return Assessment(tables, calibration)
 
 
@@ -124,14 +115,26 @@ def _sound(samples: Sequence[Evidence], found: Mapping[str, list[Finding]]) -> l
     return [sample for sample in samples if not fails(found[sample["sample"]])]
 
 
-def _calibrate(
-    samples: Sequence[Evidence], amplicons: pl.DataFrame, quality: QualityOptions
+def _judge_controls(
+    evidence: pl.DataFrame,
+    amplicons: pl.DataFrame,
+    found: dict[str, list[Finding]],
+    quality: QualityOptions,
 ) -> Calibration | None:
-    expected = {s["sample"]: float(s["expected"]) for s in samples if s["readings"]}
-    if (
-        len(set(expected.values())) < LEAST_STANDARDS
-        or amplicons.is_empty()
-        or is_genome(amplicons)
-    ):
-        return None
-    return Calibration(amplicons, expected, tolerance(quality)) or None
+    """Add to what was `found` all that the controls show, and give their curves."""
+    rows = evidence.to_dicts()
+    by_pcr = evidence.filter(pl.col("library").fill_null("amplicon") == "amplicon")["sample"]
+    products = amplicons.filter(pl.col("sample").is_in(by_pcr.to_list()))
+    expected = {s["sample"]: float(s["expected"]) for s in _sound(rows, found) if s["readings"]}
+    calibration, points = None, {}
+    if len(set(expected.values())) >= LEAST_STANDARDS and len(products) and not is_genome(products):
+        calibration = Calibration(products, expected, tolerance(quality)) or None
+    if calibration:
+        points = calibration.table().rows_by_key("sample", named=True, include_key=True)
+    for row in rows:
+        # A well with next to no reads has no level to speak of.
+        if row["readings"] and not is_empty(row, quality):
+            found[row["sample"]] += check_control(row, points.get(row["sample"], []), quality)
+    for name, finding in check_for_bias(_sound(rows, found), products, calibration, quality):
+        found[name].append(finding)
+    return calibration

@@ -151,7 +151,7 @@ def fit_amplicons(standards: Standards, tolerance: float) -> Fit:
         wrong &= np.abs((weights * misses).sum(axis=0)) > _OUTLYING * np.sqrt(total)
         wrong |= 2 * off.sum(axis=0) > np.count_nonzero(left.molecules, axis=0)
         if not wrong.any():
-            return Fit(_fit(left.where(~off), curves.parameters), off, astray)
+            return _acquit(standards, Fit(_fit(left.where(~off), start), off, astray), tolerance)
         astray[np.argmax(wrong * (1 + (deviations**2).sum(axis=0)))] = True
 
 
@@ -174,6 +174,15 @@ def fit_sites(standards: Standards, amplicons: Ints, curves: Curves, own: Bools)
     inherited = followed @ shared.covariance @ followed.transpose(0, 2, 1)
     scatter = np.maximum(sites.scatter, shared.scatter)
     return Curves(sites.parameters, sites.covariance + inherited, scatter)
+
+
+def _acquit(standards: Standards, fit: Fit, tolerance: float) -> Fit:
+    """Take back what only looked wrong while a wrong reading still bent the curve."""
+    expected, levels, molecules = standards
+    distances = np.abs(distance(expected, levels, fit.curves))
+    off = fit.off & (distances > tolerance)
+    astray = fit.astray & ((distances * molecules).sum(axis=0) > tolerance * molecules.sum(axis=0))
+    return Fit(_fit(standards.where(~off & ~astray), fit.curves.parameters), off, astray)
 
 
 def _spread(fitted: Floats) -> Floats:

@@ -46,12 +46,14 @@ def gather_evidence(
         .with_columns(blank=pl.col("sample").is_in(blanks))
     )
     evidence = samples.lazy()
+    # Most runs have neither blanks nor controls, and a query takes a millisecond to plan.
+    nothing = evidence.select("sample")
     for findings in (
         _totals(amplicons.lazy(), calling.methylated_control),
         _dropouts(depths, options.warn_dropout),
-        _contamination(depths, options.fail_blank),
         _doubtful_amplicons(depths),
-        _readings(depths, controls),
+        _contamination(depths, options.fail_blank) if blanks else nothing,
+        _readings(depths, controls) if controls else nothing.with_columns(readings=None),
     ):
         evidence = evidence.join(findings, on="sample", how="left", maintain_order="left")
     return (
