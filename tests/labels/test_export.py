@@ -219,3 +219,83 @@ def test_weka_reads_the_arff(genome, large):
     shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert shown[shown.index("Instances:") + 1] == str(len(flanks))
     assert shown[shown.index("Attributes:") + 1] == "31"
+
+
+@pytest.fixture
+def plant(small):
+    """The small folder, with cytosines of each context and strand, and one that is flagged."""
+    (small.parent / "ref.fa").write_text(">c\nCGACCATCGTCACGGCTGACAA\n")
+    (small / "cytosines.tsv").write_text(
+        "sample contig pos strand context methylated unmethylated level flags\n"
+        "s c 4 + CHH 1 3 0.25 \n"
+        "s c 5 + CHH 0 0  \n"
+        "s c 11 + CHH 9 9 0.5 variant\n"
+        "s c 16 + GCH 2 0 1.0 \n"
+        "s c 18 - CHG 1 2 0.333333 \n".replace(" ", "\t")
+    )
+    return small
+
+
+def lines_of(path):
+    return "|".join(path.read_text().replace("\t", " ").splitlines())
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "expected"),
+    [
+        ("cov", "s_CHH.cov", "c 4 4 25 1 3"),
+        ("cov", "s_GCH.cov", "c 16 16 100 2 0"),
+        (
+            "bedgraph",
+            "s_CHG.bedGraph",
+            'track type="bedGraph" description="CHG methylation levels"|c 17 18 33.333333 1 2',
+        ),
+        ("bedmethyl", "s_GCH.bedMethyl", "c 15 16 m,GCH,1 2 + 15 16 255,0,0 2 100 2 0 0 0 0 0 0"),
+        (
+            "methylkit",
+            "s_CHG.methylKit",
+            "chrBase chr base strand coverage freqC freqT|c.18 c 18 R 3 33.333333 66.666667",
+        ),
+        ("depth-matrix", "depth-matrix_CHH.tsv", "contig pos s|c 4 4|c 5 0"),
+        ("cpg-report", "s.GpC_report.txt", "c 16 + 2 0 CHG CTG"),
+        (
+            "cpg-report",
+            "s.CX_report.txt",
+            "c 1 + 2 1 CG CGA|c 2 - 1 1 CG CGN|c 4 + 1 3 CHH CCA|c 5 + 0 0 CHH CAT"
+            "|c 8 + 0 0 CG CGT|c 9 - 1500 500 CG CGA|c 13 + 0 0 CG CGG|c 14 - 0 0 CG CGT"
+            "|c 16 + 2 0 CHG CTG|c 18 - 1 2 CHG CAG",
+        ),
+    ],
+)
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_other_contexts_get_files_of_their_own(
+    plant, small_pieces, in_pieces, format, name, expected
+):
+    if in_pieces:
+        small_pieces(rows=2, block_bytes=100)
+    assert "1 flagged row (variant) outside CpG" in str(export(plant, format))
+    assert lines_of(plant / "export" / name) == expected
+
+
+def test_a_single_file_has_the_cpgs_unless_a_context_is_chosen(plant, cli, tmp_path):
+    export(plant, "cov", output=tmp_path / "cpg.cov")
+    assert lines_of(tmp_path / "cpg.cov").startswith("c 1 1 66.666667 2 1")
+    cli(
+        "export",
+        plant,
+        "--format",
+        "cov",
+        "--contexts",
+        "chh",
+        "--keep-flagged",
+        "-o",
+        tmp_path / "a.cov",
+    )
+    assert lines_of(tmp_path / "a.cov") == "c 4 4 25 1 3|c 11 11 50 9 9"
+    export(plant, "cpg-report", contexts="CG,CHG,CHH", output=tmp_path / "all.txt")
+    assert lines_of(tmp_path / "all.txt").count("|") == 8
+
+
+def test_a_context_that_was_not_called_is_refused(small):
+    with pytest.raises(InputError, match="has no CHG cytosines to export; run `bisulfy call` with"):
+        export(small, "cov", contexts="CHG")

@@ -166,9 +166,9 @@ def _mend_runs(
 
         reference   G C T C T C G      G - C T C G      G - C T C G
         read        G - C T T T G      G C T T T G      G T C T T G
-        row         G C N N N T G      G   C N T G      G   C N T G
+        row         G C N N N T G      G   C N T G      G   N N T G
 
-    Either of two bases may be the one too many. It is far more often that of the run.
+    In the last, either the T or the C may be the base too many.
     """
     molecule, classes = molecules.records[m], molecules.classes[molecules.offsets[m] :]
     strand, start = int(molecule["strand"]), molecule["start"]
@@ -191,7 +191,7 @@ def _mend_runs(
                 continue
             base, after = bases[place], min(max(place + onward, 0), len(bases) - 1)
             for extra in range(1, 1 - lost):
-                base = methylated if bases[place + extra * onward] == methylated else base
+                base = N if bases[place + extra * onward] == methylated != base else base
             is_hidden = row[column + max(lost, 0) * onward] == N
             for inner in range(1, length - 1):
                 row[column + inner * onward] = N

@@ -15,31 +15,33 @@ from bisulfy.molecules.records import NO_AMPLICON
 from bisulfy.targets.contexts import IN_GCH, find_contexts
 from bisulfy.targets.sites import SiteIndex
 
-# GpC counts as methylated on purpose when it stands this far above twice the other cytosines.
-_EXCESS, _LEAST_CALLS = 0.02, 10
+# GpC counts as methylated on purpose when it stands this far above twice the other cytosines. So it
+# does in the few reads of a plant that pass the filter, which spares GpC. So all reads count too.
+_EXCESS, _OF_USED, _OF_ALL, _LEAST_CALLS = 0.02, 2, 1.5, 10
 # No molecule is read over more, and a longer target is a region or a chromosome.
 _LONGEST_PATTERN = 20_000
 _NEWLINE = ord("\n")
 
 
-def _are_footprinted(gpcs: Ints, gpcs_kept: Ints, controls: Ints, unconverted: Ints) -> Bools:
-    """Judge samples by these sums over their used molecules."""
-    levels, elsewhere = gpcs_kept / np.maximum(gpcs, 1), unconverted / np.maximum(controls, 1)
-    return np.asarray((levels > 2 * elsewhere + _EXCESS) & (gpcs_kept >= _LEAST_CALLS))
-
-
 def find_footprinted(amplicons: Records, own: Bools) -> Bools:
     """Judge samples by their counts in the amplicons that are their `own`, and no spike-in's."""
-    fields = "gpcs", "gpcs_kept", "used_controls", "used_unconverted"
-    return _are_footprinted(*(amplicons[name][:, own].sum(axis=1) for name in fields))
+    fields = "gpcs_kept gpcs used_unconverted used_controls unconverted controls"
+    return _are_footprinted([amplicons[name][:, own].sum(axis=1) for name in fields.split()])
 
 
 def show_footprints(molecules: Records) -> bool:
     """Tell whether any sample among these molecules is footprinted."""
-    used = molecules["fate"] == Fate.USED
-    fields = "gpcs", "gpcs_kept", "controls", "unconverted"
-    sums = (np.bincount(molecules["sample"], molecules[name] * used) for name in fields)
-    return bool(_are_footprinted(*(own.astype(np.int64) for own in sums)).any())
+    used, similar = molecules["fate"] == Fate.USED, molecules["fate"] != Fate.LOW_IDENTITY
+    counted = [molecules[name] * used for name in ("gpcs_kept", "gpcs", "unconverted", "controls")]
+    counted += [molecules[name] * similar for name in ("unconverted", "controls")]
+    return bool(_are_footprinted([np.bincount(molecules["sample"], own) for own in counted]).any())
+
+
+def _are_footprinted(sums: list[Records]) -> Bools:
+    """Go by methylated and all calls: of GpCs, of the used reads' controls, and of all reads'."""
+    gpcs, of_used, of_all = np.array(sums[::2]) / np.maximum(sums[1::2], 1)
+    least = np.maximum(_OF_USED * of_used, _OF_ALL * of_all) + _EXCESS
+    return np.asarray((gpcs > least) & (sums[0] >= _LEAST_CALLS))
 
 
 class GpcPatterns:
