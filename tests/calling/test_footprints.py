@@ -1,5 +1,6 @@
 """A footprinted sample gets its GpCs unasked, in a table and for each molecule."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from cytosines import FOOTPRINTED, bases_of, found_counts, product, true_counts
@@ -14,11 +15,14 @@ from molecules import (
 
 import bisulfy
 from bisulfy.calling import molecule_rows
+from bisulfy.calling.footprints import find_footprinted
+from bisulfy.core.arrays import records
 from bisulfy.libraries import profiling
 
 RUN = "AGCTCTCTA"
 AMPLICON = between_primers(random_dna(70, 21) + RUN + "AGCGA" + random_dna(70, 22))
 GPC = AMPLICON.index(RUN) + 2
+FOOTPRINT_FIELDS = "gpcs gpcs_kept controls unconverted used_controls used_unconverted"
 OPEN = {"CG": 1, "GCH": 1}
 
 
@@ -72,6 +76,16 @@ def test_one_footprinted_well_of_a_large_pool_gets_its_molecules(
     assert found_counts(result) == true_counts(wells["marked"], ["GCH"])
     assert result.molecules.gpc_pattern.tolist() == list(map(pattern_of, wells["marked"]))
     assert result.samples.used.tolist() == [200, 40]
+
+
+def test_a_few_noisy_reads_are_not_taken_for_a_footprint():
+    rng, counts = np.random.default_rng(1), records((5_000, 1), FOOTPRINT_FIELDS)
+    for calls, methylated, many in (("gpcs", "gpcs_kept", 250), ("controls", "unconverted", 700)):
+        counts[calls], counts[methylated] = many, rng.binomial(many, 0.02, counts.shape)
+    counts["used_controls"], counts["used_unconverted"] = counts["controls"], counts["unconverted"]
+    assert not find_footprinted(counts, np.array([True])).any()
+    counts["gpcs_kept"] = rng.binomial(250, 0.25, counts.shape)
+    assert find_footprinted(counts, np.array([True])).all()
 
 
 def test_a_flagged_gpc_is_blank_in_every_pattern(call):

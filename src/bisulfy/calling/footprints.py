@@ -17,7 +17,8 @@ from bisulfy.targets.sites import SiteIndex
 
 # GpC counts as methylated on purpose when it stands this far above twice the other cytosines. So it
 # does in the few reads of a plant that pass the filter, which spares GpC. So all reads count too.
-_EXCESS, _OF_USED, _OF_ALL, _LEAST_CALLS = 0.02, 2, 1.5, 10
+_EXCESS, _OF_USED, _OF_ALL = 0.02, 2, 1.5
+_LEAST_CALLS, _LEAST_Z = 10, 3
 # No molecule is read over more, and a longer target is a region or a chromosome.
 _LONGEST_PATTERN = 20_000
 _NEWLINE = ord("\n")
@@ -39,9 +40,11 @@ def show_footprints(molecules: Records) -> bool:
 
 def _are_footprinted(sums: list[Records]) -> Bools:
     """Go by methylated and all calls: of GpCs, of the used reads' controls, and of all reads'."""
-    gpcs, of_used, of_all = np.array(sums[::2]) / np.maximum(sums[1::2], 1)
-    least = np.maximum(_OF_USED * of_used, _OF_ALL * of_all) + _EXCESS
-    return np.asarray((gpcs > least) & (sums[0] >= _LEAST_CALLS))
+    methylated, calls, *controls = sums
+    of_used, of_all = np.array(controls[::2]) / np.maximum(controls[1::2], 1)
+    least = calls * (np.maximum(_OF_USED * of_used, _OF_ALL * of_all) + _EXCESS)
+    beyond_chance = methylated > least + _LEAST_Z * np.sqrt(least)
+    return np.asarray(beyond_chance & (methylated >= _LEAST_CALLS))
 
 
 class GpcPatterns:
