@@ -21,6 +21,7 @@ from bisulfy.calling.sites import flag_failed, level_of, names, spelt_flags
 from bisulfy.core.arrays import Bytes, Ints, Records
 from bisulfy.core.dna import as_array
 from bisulfy.core.jit import inlined_step, kernel
+from bisulfy.core.threads import ThreadPool
 from bisulfy.options.call import CONTEXTS
 from bisulfy.results.long_table import LongTable
 from bisulfy.results.tables import CYTOSINES
@@ -84,12 +85,13 @@ class CytosineRows:
         """Give the rows with all their columns, and those of the `failed` samples flagged."""
         return self._table.changed(partial(self._complete, failed=failed))
 
-    def write(self, path: Path, failed: Collection[str]) -> None:
+    def write(self, path: Path, failed: Collection[str], threads: int) -> None:
         """Write what `CYTOSINES` would of `table`."""
-        with path.open("wb") as file:
+        with path.open("wb") as file, ThreadPool(threads) as pool:
             file.write("\t".join(CYTOSINES.columns).encode() + b"\n")
-            for piece in self._table.pieces():
-                file.write(self._text(piece, failed).data)
+            spell = partial(self._text, failed=failed)
+            for text in pool.map(spell, self._table.pieces(), ahead=threads - 1):
+                file.write(text.data)
 
     def _complete(self, rows: pl.DataFrame, failed: Collection[str]) -> pl.DataFrame:
         named = rows.with_columns(
