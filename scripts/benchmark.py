@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from benchmarks import calling, commands, genomes, merging, nanopore, table, taps, tools
+from benchmarks import calling, commands, contexts, genomes, merging, nanopore, table, taps, tools
 from benchmarks.bench import Benchmark
 from benchmarks.measuring import CommandError, Entry, measure
 
@@ -18,6 +18,7 @@ CASES = {
     for case in (
         *calling.CASES,
         *genomes.CASES,
+        *contexts.CASES,
         *commands.CASES,
         *nanopore.CASES,
         *merging.CASES,

@@ -169,7 +169,7 @@ def call_inputs(
         folder.describe(STEP, settings | {TARGETS_CHECKSUM: targets.checksum}, inputs.paths)
         folder.write(STEP, results)
         if cytosines:
-            cytosines.write(folder.stage(STEP, CYTOSINES.file_name), failed)
+            cytosines.write(folder.stage(STEP, CYTOSINES.file_name), failed, threads)
         if molecules is not None and tally.rows.drawn:
             text = describe_alignments(whole(molecules))
             folder.stage(STEP, ALIGNMENTS_NAME).write_text(text, encoding="utf-8")
