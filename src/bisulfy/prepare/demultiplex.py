@@ -77,7 +77,7 @@ class Demultiplexer:
 
     def look_for_adapter(self, reads: Reads) -> bool:
         """Learn from single reads whether the barcodes follow an adapter, and so must be sought."""
-        at_start = np.count_nonzero(self._find(reads, 0, backward=False)[0].barcodes != NONE)
+        at_start = int((self._find(reads, 0, backward=False)[0].barcodes != NONE).sum())
         if 2 * at_start >= len(reads.starts):
             return False
         kit = learn_kit(self._barcodes, reads, exact=not self._index.errors)
