@@ -125,8 +125,8 @@ def _are_heterozygous(variants: Records, counts: Ints, depth: Ints, error_rate: 
     found &= neither <= _MOST_NEITHER * (total[:, 0] + neither)
     confirmed = _TO_CONFIRM.is_met(alleles.min(axis=1), total[:, 0], error_rate)
     found |= confirmed & variants["known"] & ~variants["slippery"]
-    found &= alleles.min(axis=1) >= _LEAST_OF_DEPTH * depth
-    return found
+    heterozygous: Bools = found & (alleles.min(axis=1) >= _LEAST_OF_DEPTH * depth)
+    return heterozygous
 
 
 def link(haplotypes: Haplotypes, variants: Records) -> Records:
