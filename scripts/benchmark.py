@@ -7,7 +7,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-from benchmarks import calling, commands, contexts, genomes, merging, nanopore, table, taps, tools
+from benchmarks import (
+    alleles,
+    calling,
+    commands,
+    contexts,
+    genomes,
+    merging,
+    nanopore,
+    table,
+    taps,
+    tools,
+)
 from benchmarks.bench import Benchmark
 from benchmarks.measuring import CommandError, Entry, measure
 
@@ -23,6 +34,7 @@ CASES = {
         *nanopore.CASES,
         *merging.CASES,
         *taps.CASES,
+        *alleles.CASES,
     )
 }
 _CASE_LIST = "\n".join(f"  {name:<16}{inspect.getdoc(case)}" for name, case in CASES.items())
