@@ -25,7 +25,7 @@ from bisulfy.merging.targets import (
     targets_of,
 )
 from bisulfy.options.call import CallOptions
-from bisulfy.results.tables import AMPLICONS, SAMPLES, SITES, Table
+from bisulfy.results.tables import AMPLICONS, MOLECULES, MOST_UNASKED_READS, SAMPLES, SITES, Table
 from bisulfy.targets.amplicons import load_targets
 from bisulfy.targets.panel import Targets
 from bisulfy.targets.reference import read_contigs
@@ -60,6 +60,8 @@ def gather_study(
     origin = reference if amplicons is None else source_name(amplicons)
     targets = settle_targets(reference, wanted, origin, given.folders, stacks[AMPLICONS])
 
+    if not _keeps_molecules(given.folders, described, options):
+        del stacks[MOLECULES]
     _index_long_tables(given.folders, stacks)
     remeasured = [name for name, own in plan.items() if own[1:] or own[0].input in given.counts]
     if not remeasured:
@@ -104,6 +106,18 @@ def _check_samples(folder: Folder, samples: Stack, amplicons: Stack) -> None:
         if not amplicons.size(part):
             problem = f"has {part.sample!r}, which {AMPLICONS.file_name} lacks"
             raise InputError(path, f"{problem}; rename samples with a sheet, and not in this file")
+
+
+def _keeps_molecules(folders: Sequence[Folder], parts: pl.DataFrame, options: CallOptions) -> bool:
+    """Tell whether one `call` would write them: if asked, of few reads, or for footprints."""
+
+    def has_footprints(folder: Folder) -> bool:
+        with (folder.path / MOLECULES.file_name).open("rb") as file:
+            return b"gpc_pattern" in file.readline()
+
+    if options.molecules or parts["reads"].sum() <= MOST_UNASKED_READS:
+        return True
+    return any(has_footprints(folder) for folder in folders if folder.has(MOLECULES))
 
 
 def _index_long_tables(folders: Sequence[Folder], stacks: Mapping[Table, Stack]) -> None:

@@ -1,6 +1,7 @@
 """The inputs of `merge`, and whether the folders among them were called alike."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
@@ -39,23 +40,21 @@ class Folder:
     number: int
     path: Path
     record: StepRecord
-    files: list[Path]
+    file_names: frozenset[str]
 
     @classmethod
     def open(cls, number: int, path: Path) -> Self:
         remedy = "give folders that `call`, `run` or `merge` wrote, or the files of counts"
         if not (record := read_steps(path).get("call")):
             raise InputError(path, f"has no {RECORD_NAME} of a `call`; {remedy}")
-        folder = cls(
-            number, path, record, [path / name for name in record.files if "/" not in name]
-        )
+        folder = cls(number, path, record, frozenset(os.listdir(path)))  # noqa: PTH208 (quicker)
         for table in (SAMPLES, AMPLICONS, SITES):
             if not folder.has(table):
                 raise InputError(path, f"has no {table.file_name}; {remedy}")
         return folder
 
     def has(self, table: Table) -> bool:
-        return (self.path / table.file_name).exists()
+        return table.file_name in self.file_names
 
     @property
     def options(self) -> dict[str, Any]:
@@ -108,7 +107,11 @@ class MergeInputs:
     @property
     def files(self) -> list[StrPath]:
         """All that is read, and so must neither change nor be replaced."""
-        tables = (file for folder in self.folders for file in folder.files)
+        tables = (
+            folder.path / name
+            for folder in self.folders
+            for name in folder.file_names.intersection(folder.record.files)
+        )
         return [*tables, *files_among(*self.counts.values())]
 
 

@@ -62,11 +62,11 @@ class _Span(NamedTuple):
 class Stack:
     """Rows by their `Part`. Frames have plain text, and none of the columns in `remade`.
 
-    They have an optional column if any input has.
+    They have an optional column if any input has. A stack `is_used` if any has the table.
     """
 
     def __init__(self, table: Table, scratch: Path | None, remade: Collection[str] = ()) -> None:
-        self.table = table
+        self.table, self.is_used = table, False
         self._kinds = {name: kind for name, kind in table.columns.items() if name not in remade}
         self._absent = set(table.optional) | set(remade)
         self._spans: dict[Part, list[_Span]] = {}
@@ -75,6 +75,7 @@ class Stack:
 
     def add_folder(self, number: int, folder: Path) -> None:
         """Take in a folder's file of this table."""
+        self.is_used = True
         spans = self._index(folder / self.table.file_name)
         if spans is None:
             for block in read_result_blocks(folder, self.table):
@@ -86,10 +87,15 @@ class Stack:
 
     def add_rows(self, number: int, rows: pl.DataFrame) -> None:
         """Take in rows of any samples. Columns that they lack are null."""
-        sizes, rows = self._sizes[number], with_plain_text(rows.drop_nulls("sample"))
-        self._absent -= {name for name in self._kinds if name in rows and rows[name].count()}
+        self.is_used = True
+        # The less that waits on disk, the quicker. A sample's name is in the key.
+        empty = [
+            column.name for column in rows if not column.count() and column.name in self._kinds
+        ]
+        sizes, rows = self._sizes[number], rows.drop_nulls("sample").drop(set(empty) - {"sample"})
+        self._absent -= self._kinds.keys() & rows.columns
         for (name,), own in rows.partition_by("sample", as_dict=True).items():
-            self._frames.append(Part(number, name), own)
+            self._frames.append(Part(number, name), own.with_columns(sample=False))
             sizes[name] = sizes.get(name, 0) + len(own)
 
     def samples(self, number: int) -> list[str]:
@@ -178,7 +184,11 @@ class Stack:
             alike = [chunks[number][1] for number in numbers]
             spans = [chunk for chunk in alike if isinstance(chunk, _Span)]
             stored = [chunk for chunk in alike if isinstance(chunk, pl.DataFrame)]
-            rows = self._parse(spans) if spans else pl.concat(stored, how="vertical_relaxed")
+            rows = (
+                self._parse(spans)
+                if spans
+                else pl.concat(map(with_plain_text, stored), how="vertical_relaxed")
+            )
             order = np.repeat(numbers, list(map(_length, alike)))
             frames.append(rows.with_columns(pl.Series(_ORDER, order)))
         rows = pl.concat(frames, how="diagonal_relaxed")

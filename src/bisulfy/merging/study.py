@@ -75,8 +75,11 @@ class Study:
         """Give a table's rows of some samples."""
         return self._stacks[table].collect(self._parts(table, samples).items())
 
-    def has_rows(self, table: Table) -> bool:
-        return any(map(self._stacks[table].size, self._parts(table, self.plan).values()))
+    @property
+    def long_tables(self) -> list[Table]:
+        """The tables to `write`: those that any input has, but for the samples and amplicons."""
+        used = (table for table, stack in self._stacks.items() if stack.is_used or table is SITES)
+        return [table for table in used if table not in (SAMPLES, AMPLICONS)]
 
     def measure(self, names: Sequence[str], cpgs: int) -> None:
         """Make the distributions of these samples from their sites, and their summaries.

@@ -1,7 +1,7 @@
 """`merge`: one result folder from several, and from other tools' tables of counts."""
 
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -30,8 +30,6 @@ from bisulfy.results.record import TARGETS_CHECKSUM, read_result
 from bisulfy.results.tables import (
     AMPLICONS,
     CYTOSINES,
-    MOLECULES,
-    MOST_UNASKED_READS,
     POOLS,
     SAMPLES,
     SITES,
@@ -89,7 +87,7 @@ def merge(
             folder.describe(
                 STEP, choices, [reference, *others, *(own.path for own in given.folders), *counts]
             )
-        tables = _write(given, study, assessment, _wanted(given, study, options), folder)
+        tables = _write(given, study, assessment, folder)
     summary = [*_describe(given, study, sheet, tables), *describe_assessment(assessment.tables)]
     return MergeResult(tables, summary)
 
@@ -102,19 +100,6 @@ def _settings(
         return asdict(quality)
     aligned = all(folder.options.get("aligned") for folder in called)
     return asdict(options) | asdict(quality) | {"aligned": aligned}
-
-
-def _wanted(given: MergeInputs, study: Study, options: CallOptions) -> list[Table]:
-    """Give the long tables that one `call` would write, as far as the inputs have them."""
-    tables = [SITES] + [
-        table
-        for table in STACKED
-        if table not in (SAMPLES, AMPLICONS, SITES)
-        and (study.has_rows(table) or any(folder.has(table) for folder in given.folders))
-    ]
-    is_small = study.samples["reads"].sum() <= MOST_UNASKED_READS
-    has_molecules = options.molecules or is_small or "gpc_pattern" in study.rows(MOLECULES, [])
-    return [table for table in tables if table is not MOLECULES or has_molecules]
 
 
 class _Written(Mapping[Table, pl.DataFrame]):
@@ -140,7 +125,6 @@ def _write(
     given: MergeInputs,
     study: Study,
     assessment: Assessment,
-    long_tables: Sequence[Table],
     folder: ResultFolder | None,
 ) -> _Written:
     failed, had_failed = (
@@ -160,10 +144,10 @@ def _write(
         short_tables[POOLS] = pl.concat(pools)
     with TemporaryDirectory(prefix="bisulfy-") as spare:
         place = partial(folder.stage, CALL) if folder else partial(Path, spare)
-        paths = {table: place(table.file_name) for table in [*long_tables, *short_tables]}
+        paths = {table: place(table.file_name) for table in [*study.long_tables, *short_tables]}
         for table, rows in short_tables.items():
             table.write(rows, paths[table])
-        for table in long_tables:
+        for table in study.long_tables:
             study.write(table, paths[table], *finishers.get(table, ()))
         return _Written(paths)
 
