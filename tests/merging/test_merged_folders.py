@@ -240,3 +240,18 @@ def test_an_input_is_never_replaced_or_taken_twice(plate, cli):
     )
     twice = cli("merge", plate.reference, first, first / "sites.tsv", "-o", first / "out")
     assert "given twice" in twice.error
+
+
+def test_pools_merge_into_one_call(tmp_path):
+    sheets = []
+    for run in ("a", "b"):
+        reference, _ = simulated(tmp_path / run, barcodes=1, reads=100)
+        sheet = pd.read_table(tmp_path / run / "samples.tsv")
+        sheets.append(
+            sheet.assign(sample=run + sheet["sample"], reads=f"{tmp_path / run}/" + sheet.reads)
+        )
+        bisulfy.call(reference, samples=sheets[-1], output=tmp_path / f"{run}-out")
+    called = bisulfy.call(reference, samples=pd.concat(sheets), output=tmp_path / "whole")
+    bisulfy.merge(reference, [tmp_path / "a-out", tmp_path / "b-out"], output=tmp_path / "merged")
+    assert len(called.pools) == 2
+    assert_same_tables(tmp_path / "merged", tmp_path / "whole")

@@ -1,7 +1,7 @@
 """`merge`: one result folder from several, and from other tools' tables of counts."""
 
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from bisulfy.formats.tables.sheets import MergeSheet, read_merge_sheet
 from bisulfy.merging.gathering import gather_study
 from bisulfy.merging.inputs import MergeInputs, shared_options, shared_quality
 from bisulfy.merging.stack import parse_text
-from bisulfy.merging.study import STACKED, Study
+from bisulfy.merging.study import Study
 from bisulfy.options.call import CallOptions, QualityOptions
 from bisulfy.pipeline.call import CallResult
 from bisulfy.pipeline.result import optional_results
@@ -88,7 +88,7 @@ def merge(
                 STEP, choices, [reference, *others, *(own.path for own in given.folders), *counts]
             )
         tables = _write(given, study, assessment, folder)
-    summary = [*_describe(given, study, sheet, tables), *describe_assessment(assessment.tables)]
+    summary = [*_describe(given, study, sheet), *describe_assessment(assessment.tables)]
     return MergeResult(tables, summary)
 
 
@@ -152,9 +152,7 @@ def _write(
         return _Written(paths)
 
 
-def _describe(
-    given: MergeInputs, study: Study, sheet: MergeSheet | None, tables: Collection[Table]
-) -> Iterator[str]:
+def _describe(given: MergeInputs, study: Study, sheet: MergeSheet | None) -> Iterator[str]:
     kinds = {"folder": given.folders, "count table": given.counts}
     inputs = " and ".join(counted(len(own), kind) for kind, own in kinds.items() if own)
     yield f"Merged {counted(len(study.plan), 'sample')} from {inputs}."
@@ -169,9 +167,11 @@ def _describe(
     listed = {sample.name for sample in sheet.samples} if sheet else study.plan
     if unlisted := [name for name in study.plan if name not in listed]:
         yield f"Not in the sheet, and so described as before: {name_some(unlisted)}."
+    # Only footprinted samples get cytosines unasked, so the others lack nothing.
+    expected = [table for table in study.long_tables if table is not CYTOSINES]
     for folder in given.folders:
-        if lacking := [t.file_name for t in tables if t in STACKED and not folder.has(t)]:
-            yield f"Some folders, such as {folder.path}, have nothing for {', '.join(lacking)}."
+        if names := ", ".join(table.file_name for table in expected if not folder.has(table)):
+            yield f"The samples of some folders, such as {folder.path}, have no rows in {names}."
             break
     if given.counts:
         yield "Count tables show no reads, so their conversion was not checked."
