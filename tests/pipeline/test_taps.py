@@ -219,6 +219,20 @@ def test_other_contexts_need_a_known_strand(call):
         call(AMPLICON, products(AMPLICON, 1), contexts=("CHH",), chemistry="taps")
 
 
+def test_methylation_outside_cpg_costs_no_call_at_a_reads_end(call):
+    made = molecules(GENOME, 300, 0)
+    # The second base of each molecule, and the last but one, are methylated if they are C.
+    marked = [
+        m[0] + m[1].replace("C", "T") + m[2:-2] + m[-2].replace("C", "T") + m[-1] for m in made
+    ]
+    plain, methylated = (
+        call(GENOME, reads, chemistry="taps", contexts=("CHG", "CHH"), ignore_5p=0).cytosines
+        for reads in (made, marked)
+    )
+    assert methylated.methylated.sum() > 50
+    assert (methylated.methylated + methylated.unmethylated).sum() == plain.unmethylated.sum()
+
+
 def write_run(folder, reference, made):
     reads = zip((folder / "s_R1.fq", folder / "s_R2.fq"), sequenced(made), strict=True)
     return write_fasta(folder / "ref.fa", ref=reference), [write_fastq(*mate) for mate in reads]
@@ -383,8 +397,8 @@ def test_real_taps_alignments_give_astairs_level(astair):
         (sites.methylated != sites["sum"])
         | (sites.methylated + sites.unmethylated != sites["size"])
     ]
-    # The rest are variants, or gain from reads that bwa clipped or gapped, or lose the one pair
-    # that is falsely converted, or a base on which two mates disagree.
+    # The rest are variants, or gain from reads that bwa clipped or gapped, or lose one call
+    # with a read that our filters drop.
     rest = differing[differing["flags"].isna()]
     assert len(differing) < 0.06 * len(sites)
     gained = rest.methylated + rest.unmethylated - rest["size"]

@@ -12,7 +12,7 @@ from bisulfy.align.blocks import clip_blocks, extent
 from bisulfy.align.letters import CONVERTED, stray_cytosines
 from bisulfy.core.arrays import Bytes, Ints
 from bisulfy.core.batches import PHRED_OFFSET, Reads
-from bisulfy.core.dna import G
+from bisulfy.core.dna import A, G
 from bisulfy.core.indexing import count_up_to
 from bisulfy.core.jit import inlined_step, kernel, step
 
@@ -232,19 +232,35 @@ def reach_read_ends(
     read_start, read_end, start, end = extent(blocks)
     before, after = read_start - span[0], span[1] - read_end
     last = len(letters) - 1
-    reaches = taps and read_start == 1 and before == 1 and start > 0 and letters[0] == G
-    if _SHORTEST_VARIANT_END <= before <= min(_LONGEST_ERROR_TAIL, start - 1):
+    reaches = taps and 0 < before <= min(_LONGEST_ERROR_TAIL, start)
+    reaches = reaches and _fits_taps(letters, span[0], read_start, reference, start - read_start)
+    if not reaches and _SHORTEST_VARIANT_END <= before <= min(_LONGEST_ERROR_TAIL, start - 1):
         quality = qualities[last - read_start + 1 if flipped else read_start - 1]
         reaches = quality >= _WELL_READ and _follows_variant(
             letters[span[0] : read_start - 1], reference, start - before
         )
     if reaches:
         blocks[0, 0], blocks[0, 1], blocks[0, 2] = span[0], start - before, blocks[0, 2] + before
-    if _SHORTEST_VARIANT_END <= after <= min(_LONGEST_ERROR_TAIL, len(reference) - end - 1):
+    reaches = taps and 0 < after <= min(_LONGEST_ERROR_TAIL, len(reference) - end)
+    reaches = reaches and _fits_taps(letters, read_end, span[1], reference, end - read_end)
+    if not reaches and _SHORTEST_VARIANT_END <= after <= min(
+        _LONGEST_ERROR_TAIL, len(reference) - end - 1
+    ):
         quality = qualities[last - read_end if flipped else read_end]
         beyond = letters[read_end + 1 : span[1]]
-        if quality >= _WELL_READ and _follows_variant(beyond, reference, end + 1):
-            blocks[-1, 2] += after
+        reaches = quality >= _WELL_READ and _follows_variant(beyond, reference, end + 1)
+    blocks[-1, 2] += after * reaches
+
+
+@step
+def _fits_taps(letters: Bytes, first: int, last: int, reference: Bytes, shift: int) -> bool:
+    """Tell whether letters differ only as those of TAPS may: in a converted CA, or a first A."""
+    for i in range(first, last):
+        ours, theirs = letters[i], reference[i + shift]
+        are_purines = ours in (A, G) and theirs in (A, G)
+        if ours != theirs and not (are_purines and (i == 0 or letters[i - 1] == CONVERTED)):
+            return False
+    return True
 
 
 @step
