@@ -398,7 +398,7 @@ def test_real_taps_alignments_give_astairs_level(astair):
         | (sites.methylated + sites.unmethylated != sites["size"])
     ]
     # The rest are variants, or gain from reads that bwa clipped or gapped, or lose one call
-    # with a read that our filters drop.
+    # with the pair that is falsely converted.
     rest = differing[differing["flags"].isna()]
     assert len(differing) < 0.06 * len(sites)
     gained = rest.methylated + rest.unmethylated - rest["size"]
