@@ -25,7 +25,7 @@ class Spans(NamedTuple):
     @classmethod
     def of(cls, table: pl.DataFrame, contigs: pl.Enum) -> "Spans":
         """Take a frame with `contig`, `start` and `end`. Other contigs than these hold no CpG."""
-        known = table.with_columns(pl.col("contig").cast(contigs, strict=False))
+        known = table.cast({"contig": contigs, "start": pl.Int64, "end": pl.Int64}, strict=False)
         edges = (
             known.with_columns(pos=pl.col(edge).fill_null(open_end).clip(0, CONTIG_STRIDE - 1))
             .select(position_key(contigs).fill_null(-1))
@@ -75,9 +75,11 @@ class CountMatrices:
         self.contigs = pl.Enum(names)
         self.amplicons = Spans.of(amplicons, self.contigs)
         self._samples = len(samples)
-        self._cpgs, self._cells = LongTable(scratch), LongTable(scratch)
+        self._cpgs, self._cells = LongTable(scratch), LongTable(scratch, roomy=True)
         pieces = (_compact(piece, pl.Enum(samples), self.contigs) for piece in sites)
-        for number, stretch in enumerate(Stretches(pieces, scratch, names, GRAIN)):
+        for number, stretch in enumerate(
+            Stretches(pieces, scratch, names, grain=GRAIN, roomy=True)
+        ):
             self._add(number, stretch)
 
     def __len__(self) -> int:

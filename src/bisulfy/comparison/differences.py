@@ -50,7 +50,7 @@ def compare_samples(
     """
     matrices = CountMatrices(sites, design.samples, amplicon_spans(amplicons), scratch)
     given = None if regions is None else Spans.of(regions, matrices.contigs)
-    tables, genome = {COMPARISON: LongTable(scratch)}, is_genome(amplicons)
+    tables, genome = {COMPARISON: LongTable(scratch, roomy=True)}, is_genome(amplicons)
     for contrast in design.contrasts:
         replicated = contrast.baseline is None or all(side.sum() > 1 for side in contrast.sides)
         scan = genome and replicated and given is None
@@ -75,7 +75,7 @@ class _Units:
         self._contrast, self._scratch = contrast, scratch
         most = min(_MOST_SAMPLED_UNITS, _MOST_SAMPLED_CELLS // len(contrast.samples) + 1)
         self._stride = 1 + expected // most
-        self._fits = LongTable(scratch)
+        self._fits = LongTable(scratch, roomy=True)
         self._sampled: list[tuple[Floats, Floats]] = []
         self._testable = 0
 
@@ -101,8 +101,7 @@ class _Units:
         self, levels: Floats, depths: Floats, covered: Bools, shrinkage: Floats
     ) -> dict[str, Floats]:
         contrast = self._contrast
-        fit, residuals = regress(contrast.model, levels, depths)
-        fit, residuals = fit._replace(variance=fit.variance / shrinkage**2), residuals / shrinkage
+        fit, residuals = regress(contrast.model, levels, depths, shrinkage)
         fit.difference[~covered] = fit.variance[~covered] = np.nan
         if contrast.baseline is None:
             sides = np.ones(len(levels), bool), np.zeros(len(levels), bool)
@@ -157,7 +156,7 @@ class _ContrastTests:
         for stretch in matrices:
             counts = stretch.of(contrast.samples)
             self._add(counts, coverage(counts), cpgs, regions)
-        self._cpgs = LongTable(scratch)
+        self._cpgs = LongTable(scratch, roomy=True)
         for piece in cpgs.tested():
             self._cpgs.append(0, piece)
 

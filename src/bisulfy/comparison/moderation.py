@@ -21,7 +21,10 @@ _OUTLIERS, _OUTLIER_FREEDOM = 0.02, 1.0
 _USUAL_CURVE = np.array([-4.0, 0.5, -2.0, -1.5])
 _CURVE_SD = np.array([5.0, 0.5, 1.5, 1.5])
 _MOST_STEPS, _STEP_SIZES = 30, np.array([1, 0.3, 0.1])
-GAMMA = 1.0
+# Reads of each kind that are added to a level under no difference, and to one as fitted. The first
+# makes the test cautious where only a few calls differ from all the rest.
+_NULL_READS, _FITTED_READS = 5, 0.1
+_UNITS_TO_STAND_IN = 1000
 
 
 class Test(NamedTuple):
@@ -42,9 +45,11 @@ class _Curve(NamedTuple):
     log_excess_sampling: Floats
     log_heterogeneity: Floats
 
-    def at(self, fit: Fit, binomial: Floats) -> tuple[Floats, Floats]:
-        """Give the prior variance and its degrees of freedom."""
-        dispersion = np.exp(self.log_dispersion + self.level_exponent * np.log(4 * binomial))
+    def at(self, fit: Fit, *, null: bool = False) -> tuple[Floats, Floats]:
+        """Give the prior variance and its degrees of freedom, as fitted or under no difference."""
+        pooled = _smoothed(fit, fit.null_binomial, _NULL_READS)
+        binomial = pooled if null else _smoothed(fit, fit.binomial, _FITTED_READS)
+        dispersion = np.exp(self.log_dispersion + self.level_exponent * np.log(4 * pooled))
         excess = np.exp(self.log_excess_sampling) * fit.sampling + dispersion * fit.biological
         # What the reads themselves add is known, and so is the same at all units.
         unknown = excess / (fit.sampling + excess)
@@ -67,7 +72,7 @@ class Prior:
 
     def _learn(self, fit: Fit, residuals: Floats) -> None:
         self._curve = _fit_curve(fit, self._own_freedom(fit), _first_guess(fit))
-        scale = self._curve.at(fit, fit.binomial)[0]
+        scale = self._curve.at(fit)[0]
         # Scaled so, no unit outweighs the rest.
         scale = (scale + fit.variance) / 2 + scale
         upper = np.nan_to_num(fit.seen_share) * fit.variance / scale
@@ -81,19 +86,23 @@ class Prior:
     @np.errstate(divide="ignore", invalid="ignore")
     def test(self, fit: Fit) -> Test:
         """Test each unit's difference."""
-        own = self._own_freedom(fit)
-        expected, freedom = self._curve.at(fit, fit.binomial)
+        own, cautious = self._own_freedom(fit), self._cautious_freedom(fit)
+        if self._units >= _UNITS_TO_STAND_IN:
+            # Where only one sample of a group has calls, so many other units can speak for it.
+            lone = np.isnan(fit.variance)
+            fit = fit._replace(variance=np.where(lone, 0, fit.variance))
+            own, cautious = np.where(lone, 1e-6, own), np.where(lone, 1, cautious)
+        expected, freedom = self._curve.at(fit)
         usual, outlying = _log_likelihoods(fit, own, expected, freedom)
         outlier = special.expit(outlying - usual)
         trust = (1 - outlier) * own / (own + freedom) + outlier * own / (own + _OUTLIER_FREEDOM)
         # The other units cannot lend more degrees of freedom than they have.
-        borrowed = own / (trust / (1 - trust) + 1 / np.float64(max(self._units - 1, 0)))
+        borrowed = 1 / (trust / (1 - trust) / own + 1 / (cautious * max(self._units - 1, 0)))
         # Under no difference both groups have one level, even if one is at 0 or 1 by chance.
-        expected = self._curve.at(fit, fit.null_binomial)[0]
+        expected = self._curve.at(fit, null=True)[0]
         variance = (own * fit.variance + borrowed * expected) / (own + borrowed)
         error = np.sqrt(np.maximum(variance, _least_variance(fit)))
 
-        cautious = self._cautious_freedom(fit)
         together = _overstated(self._shared, cautious)
         freedom = 1 / (together / cautious + (1 - together) / (own + borrowed))
         margin = error * _critical_values(freedom)
@@ -131,12 +140,18 @@ def _overstated(share: Floats | float, freedom: Floats) -> Floats:
 
     The plain square gives too many small p-values where a share rests on two or three samples.
     """
-    return np.asarray(share ** (2 - 2 * GAMMA / (GAMMA + freedom)))
+    return np.asarray(share ** (2 * freedom / (1 + freedom)))
 
 
 def _least_variance(fit: Fit) -> Floats:
     """No agreement between samples makes a difference more certain than its reads allow."""
-    return fit.binomial * fit.sampling
+    return _smoothed(fit, fit.binomial, 1) * fit.sampling
+
+
+def _smoothed(fit: Fit, binomial: Floats, reads: float) -> Floats:
+    """Add so many reads of each kind, which keeps a level near 0 or 1 from looking certain."""
+    kept = (fit.calls / (fit.calls + 2 * reads)) ** 2
+    return kept * binomial + (1 - kept) / 4
 
 
 def _shared_variance(residuals: Floats, by_chance: float) -> float:
@@ -168,7 +183,9 @@ def _log_likelihoods(fit: Fit, own: Floats, expected: Floats, freedom: Floats) -
 
 
 def _first_guess(fit: Fit) -> Floats:
-    excess = np.sum(fit.variance / fit.binomial - fit.sampling) / (np.sum(fit.biological) + 1e-9)
+    excess = np.sum(fit.variance / _smoothed(fit, fit.binomial, 1) - fit.sampling) / (
+        np.sum(fit.biological) + 1e-9
+    )
     return np.array([np.log(np.clip(excess, 1e-3, 1)), *_USUAL_CURVE[1:]])
 
 
@@ -176,7 +193,7 @@ def _fit_curve(fit: Fit, own: Floats, start: Floats) -> _Curve:
     """Find the likeliest curve by Fisher scoring. SciPy's optimisers take longer just to import."""
 
     def log_likelihoods(curves: Floats) -> Floats:
-        prior = _Curve(*curves.T[:, :, None]).at(fit, fit.binomial)
+        prior = _Curve(*curves.T[:, :, None]).at(fit)
         return np.asarray(np.logaddexp(*_log_likelihoods(fit, own, *prior)))
 
     def log_prior(curves: Floats) -> Floats:

@@ -52,6 +52,7 @@ class Fit(NamedTuple):
     # The mean of level * (1 - level), as fitted and as it would be under no difference.
     binomial: Floats
     null_binomial: Floats
+    calls: Floats
 
 
 def sample_weights(depths: Floats) -> Floats:
@@ -67,10 +68,13 @@ def mean_levels(levels: Floats, depths: Floats) -> Floats:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def regress(model: Model, levels: Floats, depths: Floats) -> tuple[Fit, Floats]:
+def regress(
+    model: Model, levels: Floats, depths: Floats, shrinkage: Floats | float = 1
+) -> tuple[Fit, Floats]:
     """Fit each unit. Also give residuals, scaled so that their squares add up to its variance.
 
-    Where a sample's depth is 0, its level is ignored but must be finite.
+    Where a sample's depth is 0, its level is ignored but must be finite. Levels that show only
+    a part of their true spread, the `shrinkage`, have their residuals stretched again.
     """
     weights = sample_weights(depths)
     root = np.sqrt(weights)
@@ -93,6 +97,7 @@ def regress(model: Model, levels: Floats, depths: Floats) -> tuple[Fit, Floats]:
     )
     upper_mean, lower_mean = _dot(upper, free), _dot(lower, free)
     upper_noise, lower_noise, joint_noise = terms.covariances(upper, lower)
+    residuals /= shrinkage
     scaled = residuals * np.sqrt(upper + lower)
     variance = _dot(scaled, scaled)
 
@@ -113,6 +118,7 @@ def regress(model: Model, levels: Floats, depths: Floats) -> tuple[Fit, Floats]:
         biological=np.maximum(total - sampling.sum(axis=0), 0),
         binomial=_dot(influence, binomial) / total,
         null_binomial=_dot(influence, null_binomial) / total,
+        calls=depths.sum(axis=0),
     )
     return fit, scaled
 
@@ -191,11 +197,7 @@ def _multipliers(influence: Floats, free: Floats) -> Floats:
 
 def _binomial(fitted: Floats, depths: Floats, leverage: Floats) -> Floats:
     """Estimate level * (1 - level) without the bias that the fitted level's own error gives."""
-    # One read of each kind keeps a level of 0 or 1 from looking certain.
-    least = 1 / (depths.sum(axis=0) + 2)
-    return np.asarray(
-        np.fmax(fitted * (1 - fitted) / (1 - np.fmin(leverage / depths, 0.5)), least * (1 - least))
-    )
+    return np.asarray(np.fmax(fitted * (1 - fitted) / (1 - np.fmin(leverage / depths, 0.5)), 0))
 
 
 def _dot(a: Floats, b: Floats | Bools) -> Floats:

@@ -20,7 +20,7 @@ class Stretches:
 
     All rows of a CpG are in one stretch. Stretches go by position, in the order of `contigs`,
     which the sites' other contigs join as they appear. The rows within one are not sorted.
-    Cuts fall on multiples of `grain` bases.
+    Cuts fall on multiples of `grain` bases. `roomy` is as for a `LongTable`.
     """
 
     def __init__(
@@ -28,15 +28,17 @@ class Stretches:
         pieces: Iterable[pl.DataFrame],
         scratch: Path | None,
         contigs: Sequence[str] = (),
+        *,
         grain: int = 1,
+        roomy: bool = False,
     ) -> None:
         self.contigs = dict.fromkeys(contigs)
-        self._rows = LongTable(scratch)
+        self._rows = LongTable(scratch, roomy=roomy)
         for piece in pieces:
             self.contigs |= dict.fromkeys(piece["contig"].unique(maintain_order=True))
             self._rows.append(0, piece)
         if len(self._rows) > long_table.PIECE_ROWS:
-            self._rows = self._regrouped(scratch, grain)
+            self._rows = self._regrouped(LongTable(scratch, roomy=roomy), grain)
 
     def __len__(self) -> int:
         """Count the rows."""
@@ -46,7 +48,7 @@ class Stretches:
         """Give one or more stretches."""
         return (self._rows.collect(key) for key in sorted(self._rows.keys()) or [0])
 
-    def _regrouped(self, scratch: Path | None, grain: int) -> LongTable:
+    def _regrouped(self, regrouped: LongTable, grain: int) -> LongTable:
         line = position_key(pl.Enum(list(self.contigs)))
         step = max(long_table.PIECE_ROWS // _MARKS_IN_A_PIECE, 1)
         marks = [piece.gather_every(step).select(line) for piece in self._rows.pieces()]
@@ -54,7 +56,6 @@ class Stretches:
         cuts = np.unique(
             np.sort(pl.concat(marks).to_series().to_numpy())[stride::stride] // grain * grain
         )
-        regrouped = LongTable(scratch)
         for piece in self._rows.pieces():
             numbers = cuts.searchsorted(piece.select(line).to_series().to_numpy(), "right")
             regrouped.append_by(pl.lit(pl.Series(numbers)), piece)
