@@ -125,7 +125,7 @@ def _pairs(by: Variable, baseline: str | None, notes: list[str]) -> list[tuple[s
             remedy = "give --samples a sheet with the columns sample and group, or use --by COLUMN"
         raise DesignError(
             f"needs {what} samples that are neither failed nor controls, and has {found}; {remedy}"
-            + "".join(f". {note[:-1]}" for note in notes if groups)
+            + "".join(f". {note[:-1]}" for note in notes if groups or by.name not in note)
         )
     if by.numbers is not None:
         raise DesignError(
@@ -199,8 +199,7 @@ class _Planner:
         self, pair: tuple[str, str | None], used: list[Variable], variable: Variable, unasked: bool
     ) -> Variable | None:
         """Give a column that nobody asked for if it is to be adjusted for, or else say why not."""
-        compared = self._contrast(pair, used).samples
-        compared = compared[self._in_pair(pair)[compared]]
+        compared = np.flatnonzero(np.all([self._in_pair(pair), *(v.known for v in used)], axis=0))
         known = compared[variable.known[compared]]
         own, name = variable.of(known), variable.name
         if len(own.categories) < 2 or (own.numbers is None and len(own.categories) == len(known)):
@@ -261,7 +260,7 @@ class _Planner:
         if self._count_terms(pair, [*used, variable]) > MOST_TERMS:
             return f"{together} have over {MOST_TERMS} values, besides the column that has most"
         known = np.flatnonzero(variable.known & self._in_pair(pair))
-        if not np.ptp(self._tested(pair)[known] if len(known) else 0):
+        if not len(known) or not np.ptp(self._tested(pair)[known]):
             return f"its cells are empty for all samples but those of one {self.by.name}"
         if _estimable(self._contrast(pair, [*used, variable])):
             return f"{counted(len(known), 'sample')} are too few to estimate {together} as well"
@@ -340,8 +339,8 @@ def _columns(variable: Variable) -> Floats:
 
 def _is_within(factor: Variable, other: Variable) -> bool:
     """Tell whether each category of `factor` has one value of `other`, as a patient has one sex."""
-    both = pl.DataFrame({"factor": factor.cells, "other": other.cells})
-    return factor.numbers is None and both.n_unique() == factor.cells.n_unique()
+    both = set(zip(factor.cells.to_list(), other.cells.to_list(), strict=True))
+    return factor.numbers is None and len(both) == len(factor.categories)
 
 
 def _estimable(contrast: Contrast) -> int:

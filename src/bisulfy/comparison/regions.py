@@ -29,6 +29,7 @@ WINDOW_SIZES = (4, 12, 36)
 MOST_GAP, LEAST_CPGS = 1000, 3
 # Windows under this p-value are joined. Whether their region is significant is decided later.
 _JOINED_P = 0.01
+_WINDOW = ("start", "end", "next", "difference", "p")
 
 
 def windows(keys: Ints, size: int) -> tuple[Ints, Ints]:
@@ -50,7 +51,7 @@ def find_regions(
     """Give the regions under `most_q`, with `start` and `end` as position keys.
 
     `tested` has the windows of each size, with their `start`, `end`, `difference` and `p`, and
-    the `next` CpG's key if that is near. `cpgs` are the tested CpGs that the windows were made of.
+    the `next` key, up to which another touches it. `cpgs` are the tested CpGs that the windows were made of.
     """
     candidates, tests = [], []
     for pieces in tested:
@@ -69,9 +70,6 @@ def find_regions(
     regions = _trimmed(_joined(_finest(candidates)), cpgs).sort("expected", "start")
     q = (pl.col("expected") / pl.int_range(1, pl.len() + 1)).cum_min(reverse=True)
     return regions.with_columns(q=q).filter(pl.col("q") < most_q).sort("start")
-
-
-_WINDOW = ("start", "end", "next", "difference", "p")
 
 
 def _finest(candidates: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -106,23 +104,33 @@ def _joined(windows: pl.DataFrame) -> pl.DataFrame:
 
 def _trimmed(regions: pl.DataFrame, cpgs: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """Give each region the means of its CpGs, from the first to the last that plainly differs."""
-    spans = regions.select("region", "start", "end", "sign")
-    members = pl.concat(
-        piece.join_asof(spans, left_on="key", right_on="start")
-        .filter(pl.col("key") < pl.col("end"))
-        .drop("start", "end")
-        for piece in cpgs
+    spans, means = regions.select("region", "start", "end", "sign"), []
+    unfinished: list[pl.DataFrame] = []
+    for piece in cpgs:
+        members = piece.join_asof(spans, left_on="key", right_on="start")
+        members = pl.concat([*unfinished, members.filter(pl.col("key") < pl.col("end"))])
+        # The last region may go on in the next piece.
+        is_last = pl.col("region") == pl.max("region")
+        means.append(_trimmed_means(members.filter(~is_last)))
+        unfinished = [members.filter(is_last)]
+    return (
+        pl.concat([*means, *map(_trimmed_means, unfinished)])
+        .join(regions.drop("start", "end"), on="region")
+        .filter(pl.col("cpgs") >= LEAST_CPGS, pl.col("sign") * pl.col("difference") > 0)
+        .drop("region", "sign")
     )
 
+
+def _trimmed_means(members: pl.DataFrame) -> pl.DataFrame:
     def mean(name: str) -> pl.Expr:
         return (pl.col(name) * pl.col("weight")).sum() / pl.sum("weight")
 
     key, sign = pl.col("key"), pl.col("sign")
-    differs = sign * pl.col("difference") >= sign * mean("difference") / 2
-    means = (
-        members.filter(
-            key.is_between(key.filter(differs).min(), key.filter(differs).max()).over("region")
-        )
+    differs = sign * pl.col("difference") >= sign * mean("difference").over("region") / 2
+    differing = pl.col("differing")
+    return (
+        members.with_columns(differing=pl.when(differs).then(key))
+        .filter(key.is_between(differing.min().over("region"), differing.max().over("region")))
         .group_by("region")
         .agg(
             pl.max("samples", "baseline_samples"),
@@ -132,9 +140,4 @@ def _trimmed(regions: pl.DataFrame, cpgs: Iterable[pl.DataFrame]) -> pl.DataFram
             end=key.max() + 2,
             cpgs=pl.len(),
         )
-    )
-    return (
-        means.join(regions.drop("start", "end"), on="region")
-        .filter(pl.col("cpgs") >= LEAST_CPGS, sign * pl.col("difference") > 0)
-        .drop("region", "sign")
     )

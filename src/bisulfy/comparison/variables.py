@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,18 +39,19 @@ class Variable:
     cells: pl.Series
     numbers: Floats | None = None
 
-    @property
+    @cached_property
     def known(self) -> Bools:
         return self.cells.is_not_null().to_numpy()
 
-    @property
+    @cached_property
     def categories(self) -> list[str]:
-        return self.cells.drop_nulls().unique(maintain_order=True).to_list()
+        return [cell for cell in dict.fromkeys(self.cells.to_list()) if cell is not None]
 
-    @property
+    @cached_property
     def codes(self) -> Ints:
         """Each sample's index in `categories`. Every cell must be known."""
-        return self.cells.cast(pl.Enum(self.categories)).to_physical().to_numpy().astype(np.int64)
+        codes = {category: code for code, category in enumerate(self.categories)}
+        return np.array([codes[cell] for cell in self.cells.to_list()], np.int64)
 
     @property
     def names_subjects(self) -> bool:
