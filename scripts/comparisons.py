@@ -43,9 +43,7 @@ def error_rates(effort: float) -> None:
     panels = {f"{name}, 20 points": replace(NULL_PANELS[name], shift=0.2) for name in shifted}
     for name, panel in (NULL_PANELS | panels).items():
         # Few amplicons, or ones that go together, give few independent p-values.
-        studies = (
-            100 if panel.shift else 3000 if panel.amplicons == 1 else 300 + 1500 * panel.shared
-        )
+        studies = 100 if panel.shift else 3000 if panel.amplicons == 1 else 300 + 600 * panel.shared
         shares = (
             f"{panel.small_p_shares(*size, round(studies * effort)).max():.1%}"
             if panel.layout != "pairs" or size[0] == size[1]

@@ -62,7 +62,10 @@ class Counts(NamedTuple):
 
 
 class CountMatrices:
-    """The `Counts` of every stretch, which wait on disk if they are many."""
+    """The `Counts` of every stretch, which wait on disk if they are many.
+
+    `has_cpgs` tells which of the `amplicons` have any.
+    """
 
     def __init__(
         self,
@@ -74,6 +77,7 @@ class CountMatrices:
         names = amplicons["contig"].unique(maintain_order=True).to_list()
         self.contigs = pl.Enum(names)
         self.amplicons = Spans.of(amplicons, self.contigs)
+        self.has_cpgs = np.zeros(len(amplicons), bool)
         self._samples = len(samples)
         self._cpgs, self._cells = LongTable(scratch), LongTable(scratch, roomy=True)
         pieces = (_compact(piece, pl.Enum(samples), self.contigs) for piece in sites)
@@ -99,7 +103,7 @@ class CountMatrices:
         keys = keys[np.diff(keys, prepend=-1) > 0]
         amplicons = np.full(len(keys), -1)
         for amplicon, first, end in reversed(list(zip(*self.amplicons.among(keys), strict=True))):
-            amplicons[first:end] = amplicon
+            amplicons[first:end], self.has_cpgs[amplicon] = amplicon, True
         inside = amplicons >= 0
         cells = sites["sample"].to_numpy().astype(np.int64) * len(keys) + keys.searchsorted(places)
         columns = {}
@@ -115,7 +119,7 @@ class CountMatrices:
 def _compact(sites: pl.DataFrame, samples: pl.Enum, contigs: pl.Enum) -> pl.DataFrame:
     """Keep the rows that matter, as numbers."""
     flags = pl.col("flags").cast(pl.String)
-    is_flagged = flags.ne_missing("") & flags.is_not_null()
+    is_flagged = flags.fill_null("") != ""
     calls = {
         "methylated": pl.col("methylated"),
         "depth": pl.col("methylated") + pl.col("unmethylated"),

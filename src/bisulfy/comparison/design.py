@@ -191,7 +191,7 @@ class _Planner:
                 "is the change in level for each unit (give --baseline to compare them as groups)."
             )
         if self._adjusted:
-            first.append(f"Adjusted for {' and '.join(map(_described, self._adjusted.values()))}.")
+            first.append(f"Adjusted for {_listed([*map(_described, self._adjusted.values())])}.")
         notes = [*first, *dict.fromkeys(self._notes), *notes]
         return Design(self._names.to_list(), self.by, self._contrasts, [*self._adjusted], notes)
 
@@ -256,7 +256,7 @@ class _Planner:
     ) -> str:
         """Say why a covariate has no `_reading`."""
         name, (group, baseline) = variable.name, pair
-        together = " and ".join(other.name for other in (*used, variable))
+        together = _listed([other.name for other in (*used, variable)])
         if self._count_terms(pair, [*used, variable]) > MOST_TERMS:
             return f"{together} have over {MOST_TERMS} values, besides the column that has most"
         known = np.flatnonzero(variable.known & self._in_pair(pair))
@@ -366,6 +366,10 @@ def _explained(tested: Floats, variable: Variable) -> float:
     if left < 1 or not tested.any():
         return 0
     return float(1 - (1 - squares / (tested @ tested)) * (len(tested) - 1) / left)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _described(variable: Variable) -> str:

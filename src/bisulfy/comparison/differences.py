@@ -17,7 +17,7 @@ from bisulfy.comparison.regions import MOST_GAP, WINDOW_SIZES, find_regions, win
 from bisulfy.comparison.regression import Fit, mean_levels, regress
 from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.core.statistics import benjamini_hochberg
-from bisulfy.qc.matrices import amplicon_spans, is_genome
+from bisulfy.qc.matrices import amplicon_spans
 from bisulfy.results.long_table import LongTable, in_pieces
 from bisulfy.results.stretches import CONTIG_STRIDE
 from bisulfy.results.tables import COMPARISON, REGIONS, Table
@@ -30,6 +30,8 @@ NOT_SPREAD = "no slope: samples with low and with high values do not both cover 
 CONFOUNDED = "no difference: among the samples with calls here, a covariate would explain any"
 _NOTES = pl.Enum([ONE_SAMPLE, TWO_SAMPLES, TOO_FEW, NOT_SHARED, NOT_SPREAD, CONFOUNDED])
 
+# A longer target is no unit of its own, and is searched for regions.
+_LONGEST_AMPLICON = 20_000
 # A prior is a few numbers, which an even sample of so many units and cells fixes well enough.
 _MOST_SAMPLED_UNITS, _MOST_SAMPLED_CELLS = 1 << 13, 1 << 21
 # The matrices of so many cells stay in the processor's cache.
@@ -50,10 +52,12 @@ def compare_samples(
     """
     matrices = CountMatrices(sites, design.samples, amplicon_spans(amplicons), scratch)
     given = None if regions is None else Spans.of(regions, matrices.contigs)
-    tables, genome = {COMPARISON: LongTable(scratch, roomy=True)}, is_genome(amplicons)
+    lengths = (matrices.amplicons.ends - matrices.amplicons.starts)[matrices.has_cpgs]
+    genome = lengths.max(initial=0) > _LONGEST_AMPLICON
+    tables = {COMPARISON: LongTable(scratch, roomy=True)}
     for contrast in design.contrasts:
         replicated = contrast.baseline is None or all(side.sum() > 1 for side in contrast.sides)
-        scan = genome and replicated and given is None
+        scan = bool(genome and replicated and given is None)
         tests = _ContrastTests(matrices, contrast, given, scan, scratch)
         molecule_p = {}
         if contrast.is_one_against_one and epialleles is not None:
@@ -147,7 +151,6 @@ class _ContrastTests:
         samples, amplicons = len(contrast.samples), matrices.amplicons
         self._amplicons = SpanTotals(len(amplicons.table), samples, amplicons=True)
         self._regions = SpanTotals(len(regions.table) if regions else 0, samples, amplicons=False)
-        self._has_cpgs = np.zeros(len(amplicons.table), bool)
         self._windows = {
             size: _Units(contrast, 2 * len(matrices) // size, scratch)
             for size in (WINDOW_SIZES if scan else ())
@@ -173,7 +176,6 @@ class _ContrastTests:
 
         keys = counts.keys[pooled]
         pooling = Pooling(contrast, levels.compress(pooled, 1), counts.depths.compress(pooled, 1))
-        self._has_cpgs[amplicons.among(counts.keys)[0]] = True
         self._amplicons.add(pooling, *amplicons.among(keys))
         if regions is not None:
             self._regions.add(pooling, *regions.among(keys))
@@ -203,7 +205,7 @@ class _ContrastTests:
 
     def amplicons(self, molecule_p: dict[str, float]) -> pl.DataFrame:
         """Give the amplicons' rows of the comparison table."""
-        rows = self._test_spans(self._amplicons, np.flatnonzero(self._has_cpgs))
+        rows = self._test_spans(self._amplicons, np.flatnonzero(self._matrices.has_cpgs))
         names = self._matrices.amplicons.table["amplicon"].gather(rows["number"])
         p = np.where(rows["covered"], [molecule_p.get(name, np.nan) for name in names], np.nan)
         rows = rows.with_columns(mann_whitney_p=p, molecule_q=benjamini_hochberg(p))

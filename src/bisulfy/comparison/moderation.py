@@ -72,9 +72,8 @@ class Prior:
 
     def _learn(self, fit: Fit, residuals: Floats) -> None:
         self._curve = _fit_curve(fit, self._own_freedom(fit), _first_guess(fit))
-        scale = self._curve.at(fit)[0]
-        # Scaled so, no unit outweighs the rest.
-        scale = (scale + fit.variance) / 2 + scale
+        # Scaled so, a unit that varies wildly counts as no more than four usual ones.
+        scale = 3 * self._curve.at(fit)[0] + fit.variance
         upper = np.nan_to_num(fit.seen_share) * fit.variance / scale
         lower = fit.variance / scale - upper
         sides = np.sum(upper / fit.design_share), np.sum(lower / (1 - fit.design_share))
@@ -96,14 +95,17 @@ class Prior:
         usual, outlying = _log_likelihoods(fit, own, expected, freedom)
         outlier = special.expit(outlying - usual)
         trust = (1 - outlier) * own / (own + freedom) + outlier * own / (own + _OUTLIER_FREEDOM)
-        # The other units cannot lend more degrees of freedom than they have.
+        # `trust` is the weight of a unit's own variance. The others cannot lend it more degrees of
+        # freedom than they have.
         borrowed = 1 / (trust / (1 - trust) / own + 1 / (cautious * max(self._units - 1, 0)))
         # Under no difference both groups have one level, even if one is at 0 or 1 by chance.
         expected = self._curve.at(fit, null=True)[0]
+        # A curve fits the units that gave it a little too well, so it gets its standard error more.
+        together = _overstated(self._shared, cautious)
+        expected *= 1 + (1 - together) * np.sqrt(2 / (cautious * max(self._units, 1)))
         variance = (own * fit.variance + borrowed * expected) / (own + borrowed)
         error = np.sqrt(np.maximum(variance, _least_variance(fit)))
 
-        together = _overstated(self._shared, cautious)
         freedom = 1 / (together / cautious + (1 - together) / (own + borrowed))
         margin = error * _critical_values(freedom)
         p = 2 * special.stdtr(freedom, -abs(fit.difference) / error)
