@@ -59,9 +59,8 @@ def regions(effort: float) -> None:
     """Give the false share of found regions, the true CpGs in them, and null genomes with any."""
     sizes, studies = (2, 3, 6, 20), round(10 * effort)
     _header("Genome", *(f"{size} v {size}" for size in sizes), "Null genomes with a region")
-    rng = np.random.default_rng(1)
     for name, genome in GENOMES.items():
-        cells, alarms = [], 0
+        cells, alarms, rng = [], 0, np.random.default_rng(1)
         for size in sizes:
             scores = []
             for _ in range(studies):

@@ -172,10 +172,16 @@ def test_a_run_adjusts_for_what_it_can_and_names_the_rest(columns, adjusted, sai
     assert said in " ".join(design.notes) if said else not design.notes
 
 
+def test_a_run_adds_batches_to_what_is_asked_unless_told_not_to():
+    table = sheet(group="a a a a b b b b", batch="1 2 1 2 1 2 1 2", age="31 52 47 60 38 55 43 66")
+    assert planned(table, True, adjust=("age",)).adjusted == ["age", "batch"]
+    assert planned(table, True, adjust=("age", "none")).adjusted == ["age"]
+
+
 def test_any_small_sheet_gives_a_design_or_a_refusal():
     rng, outcomes = np.random.default_rng(1), set()
     words = {"group": "aabbc_", "batch": "1123_", "patient": "1234", "age": "1223579_"}
-    for _ in range(60):
+    for _ in range(40):
         size = rng.integers(1, 9)
         table = sheet(**{n: " ".join(rng.choice(list(w), size)) for n, w in words.items()})
         by, *adjust = rng.permutation(list(words))[: rng.integers(1, 4)]

@@ -45,14 +45,17 @@ def test_qumas_clones_give_its_p_values(public_data, tmp_path):
     folder = public_data / "reads" / "quma_sanger_gm9"
     quma = pd.read_table(folder / "expected" / "quma_per_cpg.tsv.gz").to_numpy().T
     shown = "16 6 152 4 16 288 10000 191 16 59 186 393 10000 59 1269 237 1269 2213 186"
-    assert (1e4 * fisher_tests(quma[1::2], quma[2::2])).round().tolist() == [
-        *map(int, shown.split())
-    ]
+    ours = (1e4 * fisher_tests(quma[1::2], quma[2::2])).round()
+    # QUMA begins the far tail by distance from the expected table, and SciPy and R by chance.
+    assert quma[0, ours != np.array(shown.split(), int)].tolist() == [156, 242]
 
     clones = [folder / f"Gm9_{name}_multi_fasta.txt.gz" for name in ("16aabb", "J1")]
-    bisulfy.call(folder / "sample_genome_fasta.txt.gz", clones, output=tmp_path)
+    called = bisulfy.call(folder / "sample_genome_fasta.txt.gz", clones, output=tmp_path)
     rows = bisulfy.compare(tmp_path, options=bisulfy.CompareOptions(by="sample")).comparison
     assert rows.p.isna().all()
     assert rows.note.str.contains("these two samples only").all()
     assert rows.mann_whitney_p[0] < 0.001
-    assert (rows.fisher_p[1:] < 0.05).sum() >= 14
+    tables = (cpg[["methylated", "unmethylated"]] for _, cpg in called.sites.groupby("pos"))
+    assert rows.fisher_p[1:].tolist() == pytest.approx(
+        [stats.fisher_exact(t).pvalue for t in tables], 1e-5
+    )

@@ -99,3 +99,12 @@ def test_bad_regions_get_one_line_and_leave_nothing(cli, folder, tmp_path, bed, 
     (tmp_path / "bad.bed").write_text(bed)
     assert message in cli("compare", folder, "--regions", tmp_path / "bad.bed").error
     assert not (folder / "comparison.tsv").exists()
+
+
+def test_on_a_genome_other_cpgs_speak_for_a_sample_that_alone_has_calls(studies):
+    genome = studies.Genome(8000, depth=4, changed=0)
+    rows = found(genome.study(studies.sheet(2, 2), np.random.default_rng(1))).comparison
+    lone = rows[rows[["samples", "baseline_samples"]].min(axis=1) == 1]
+    assert lone.p.count() == len(lone) > 1000
+    assert lone.note.isna().all()
+    assert 0.001 < (lone.p < 0.05).mean() < 0.055

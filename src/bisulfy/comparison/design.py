@@ -80,7 +80,7 @@ class Design:
 def plan_design(samples: pl.DataFrame, options: CompareOptions, *, unasked: bool = False) -> Design:
     """Choose the samples and the contrasts, or raise a `DesignError`.
 
-    With `unasked`, batches and patients are adjusted for unless the options name covariates.
+    With `unasked`, batches and patients are adjusted for too, unless the options forbid it.
     """
     is_sound = (pl.col("status") != FAIL).fill_null(True) & (pl.col("expected").fill_null("") == "")
     sound, unsound = samples.filter(is_sound), samples.filter(~is_sound)
@@ -103,7 +103,7 @@ def plan_design(samples: pl.DataFrame, options: CompareOptions, *, unasked: bool
     pairs = _pairs(planner.by, options.baseline, notes)
     covariates = [variable.of(chosen) for variable in asked.values()]
     for pair in pairs:
-        planner.add(pair, covariates, others, unasked and not options.adjust)
+        planner.add(pair, covariates, others, unasked and not options.forbids_adjusting)
     return planner.finish(notes)
 
 

@@ -264,14 +264,14 @@ class _ContrastTests:
             for name, kind in pl.Schema(table.columns).items()
             if kind.is_numeric()
         )
-        is_slope = baseline is None
+        is_slope, untested = baseline is None, pl.col("p").is_null()
         has_molecule_test = pl.col("molecule_q").is_not_null() if table is COMPARISON else False
         reasons = {
             NOT_SPREAD if is_slope else NOT_SHARED: ~pl.col("covered"),
             CONFOUNDED: pl.col("difference").is_null(),
             TWO_SAMPLES: has_molecule_test,
-            ONE_SAMPLE: (pl.min_horizontal("samples", "baseline_samples") == 1),
-            TOO_FEW: pl.col("p").is_null(),
+            ONE_SAMPLE: untested & (pl.min_horizontal("samples", "baseline_samples") == 1),
+            TOO_FEW: untested,
         }
         return rows.with_columns(
             pl.when(not is_slope).then(pl.col("baseline_samples", "baseline_level")),

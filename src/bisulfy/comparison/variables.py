@@ -88,8 +88,9 @@ def read_variable(
 
 
 def sheet_variables(samples: pl.DataFrame) -> list[Variable]:
-    """Give all of the sheet's other columns."""
-    return [_as_numbers(_categories(samples, name)) for name in metadata_columns(samples).values()]
+    """Give the groups, and all of the sheet's other columns."""
+    names = GROUP, *metadata_columns(samples).values()
+    return [_as_numbers(_categories(samples, name)) for name in names]
 
 
 def _categories(samples: pl.DataFrame, column: str) -> Variable:

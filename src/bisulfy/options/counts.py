@@ -17,6 +17,7 @@ class Thresholds:
     depth: int
 
 
+_NONE = "none"
 SUBSAMPLE, EXTREMES = "subsample", "extremes"
 RULES = {SUBSAMPLE: Thresholds(0.5, 0.01, depth=1), EXTREMES: Thresholds(0.9, 0.1, depth=10)}
 
@@ -99,7 +100,7 @@ class CompareOptions(Options):
     adjust: tuple[str, ...] = option(
         (),
         "Adjust for this column, such as batch or age; patient makes a paired design. May be "
-        "repeated.  [default: none; in `run`: batches and patients, unless this is `none`]",
+        "repeated. `run` adds batches and patients by itself, unless one of these is `none`.",
     )
     regions: str | PathLike[str] | None = option(  # noqa: RUF009
         None,
@@ -109,10 +110,19 @@ class CompareOptions(Options):
 
     @property
     def covariates(self) -> list[str]:
-        """The columns of `adjust`, which may also be one name, or several with commas between."""
+        return [name for name in self._adjusted if name.casefold() != _NONE]
+
+    @property
+    def forbids_adjusting(self) -> bool:
+        """Whether `run` must adjust for nothing but the `covariates`."""
+        return _NONE in map(str.casefold, self._adjusted)
+
+    @property
+    def _adjusted(self) -> list[str]:
+        """`adjust` may also be one name, or have commas between names, though not in brackets."""
         given = [self.adjust] if isinstance(self.adjust, str) else self.adjust
         names = (name.strip() for text in given for name in re.split(r",(?![^(]*\))", text))
-        return [name for name in names if name.casefold() not in ("", "none")]
+        return list(filter(None, names))
 
 
 # The formats of `export`, each with the ending of its files.
