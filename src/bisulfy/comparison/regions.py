@@ -51,7 +51,8 @@ def find_regions(
     """Give the regions under `most_q`, with `start` and `end` as position keys.
 
     `tested` has the windows of each size, with their `start`, `end`, `difference` and `p`, and
-    the `next` key, up to which another touches it. `cpgs` are the tested CpGs that the windows were made of.
+    the `next` key, up to which another touches it. `cpgs` are the tested CpGs that the windows
+    were made of.
     """
     candidates, tests = [], []
     for pieces in tested:
