@@ -70,8 +70,16 @@ def test_the_sums_are_those_of_lanes(runs, small_pieces, in_pieces):
     for name in OF_PARTS:
         mean = sum(part[name] * part.depth for part in parts) / merged.amplicons.depth
         assert list(merged.amplicons[name]) == pytest.approx(list(mean), rel=1e-5)
+    assert "Warning" not in str(merged)
     assert list(merged.samples.run) == ["run1 & run2"] * 2
     assert "Added up, from several inputs each: sample1, sample2." in merged.summary
+
+
+def test_reads_that_come_twice_are_pointed_out(runs, tmp_path):
+    study = bisulfy.merge(runs.reference, runs.folders[0], output=tmp_path)
+    again = bisulfy.merge(runs.reference, [tmp_path, runs.folders[0]], samples=runs.sheet)
+    assert list(again.sites.methylated) == list(2 * study.sites.methylated)
+    assert "parts of sample1, sample2 have the very same counts" in str(again)
 
 
 def test_rare_patterns_become_other(runs, monkeypatch):

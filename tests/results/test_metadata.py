@@ -19,7 +19,7 @@ SHEET = (
     "sample,reads,patient,Status,lane,genotype,=cmd(),年龄,note,note,^.*$,line,\n"
     "a,a.fq,007,ill,L2,+/-,-5,1e5,=1+1,x,p,HeLa,\n"
     'b,b.fq,,well,L1,-,@SUM(A1),NA,"two, ""quoted""",,q,,\n'
-    "a,c.fq,,ill,L1,,,,,,,,\n"
+    "a,c.fq,n/a,ill,L1,,,,,,,,\n"
     ",,,,,,,,a remark under the table,,,,\n"
 )
 KEPT = {

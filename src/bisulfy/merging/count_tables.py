@@ -133,4 +133,4 @@ def _by_sample(sites: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
 def _within(places: Ints, spans: Ints) -> Bools:
     """Tell which places lie in any span. The first row has their starts, and the second ends."""
     begun, ended = (edges.searchsorted(places, "right") for edges in np.sort(spans))
-    return np.greater(begun, ended)
+    return np.asarray(begun > ended)

@@ -89,10 +89,9 @@ class Stack:
         """Take in rows of any samples. Columns that they lack are null."""
         self.is_used = True
         # The less that waits on disk, the quicker. A sample's name is in the key.
-        empty = [
-            column.name for column in rows if not column.count() and column.name in self._kinds
-        ]
-        sizes, rows = self._sizes[number], rows.drop_nulls("sample").drop(set(empty) - {"sample"})
+        empty = (name for name in self._kinds if name in rows and not rows[name].count())
+        rows = rows.drop_nulls("sample").drop(set(empty) - {"sample"})
+        sizes = self._sizes[number]
         self._absent -= self._kinds.keys() & rows.columns
         for (name,), own in rows.partition_by("sample", as_dict=True).items():
             self._frames.append(Part(number, name), own.with_columns(sample=False))

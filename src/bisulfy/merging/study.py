@@ -49,7 +49,7 @@ class Study:
     """The samples of a `plan`, whose parts lie in `stacks`. Those of several parts are `added`.
 
     `parts` has a row of samples.tsv for each part, and `samples` one for each sample, as yet with
-    the verdict that it had.
+    the verdict that it had. The parts of a `repeated` sample seem to be the same reads.
     """
 
     def __init__(
@@ -69,6 +69,10 @@ class Study:
             "contig": pl.Enum(list(targets.lengths)),
             "amplicon": pl.Enum([target.amplicon for target in targets.contents]),
         }
+        read = parts.filter(pl.col("used") > 0).select("sample", "reads", "used", "conversion")
+        self.repeated = (
+            read.filter(read.is_duplicated())["sample"].unique(maintain_order=True).to_list()
+        )
         self.samples = self._add_up(parts) if self.added else parts
 
     def rows(self, table: Table, samples: Iterable[str]) -> pl.DataFrame:

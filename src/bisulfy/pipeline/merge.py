@@ -64,42 +64,39 @@ def merge(
     given = MergeInputs.of(table_sources(inputs))
     sheet = read_merge_sheet(samples) if samples is not None else None
     options, quality = shared_options(given.folders), quality or shared_quality(given.folders)
-    others = files_among(samples, amplicons)
-    read = [reference, *others, *given.files]
-    with optional_results(output, [CALL], force=force, inputs=read) as folder:
+    shared = files_among(reference, samples, amplicons)
+    with optional_results(output, [CALL], force=force, inputs=shared + given.files) as folder:
         scratch = folder.scratch if folder else None
         study = gather_study(reference, given, sheet, amplicons, options, scratch, bottom_strand)
-        assessment = assess_samples(
-            study.samples, study.rows(AMPLICONS, study.plan), quality, options
-        )
+        by_amplicon = study.rows(AMPLICONS, study.plan)
+        assessment = assess_samples(study.samples, by_amplicon, quality, options)
         if folder is not None:
-            settings = _settings(given, options, quality) | {
-                TARGETS_CHECKSUM: study.targets.checksum
-            }
-            reads = (name for own in given.folders for name in own.record.inputs[1:])
-            counts = files_among(*given.counts.values())
-            folder.describe(CALL, settings, [reference, *dict.fromkeys(reads), *counts])
-            choices = {
-                "folders": len(given.folders),
-                "counts": len(given.counts),
-                "added": study.added,
-            }
-            folder.describe(
-                STEP, choices, [reference, *others, *(own.path for own in given.folders), *counts]
-            )
+            _record(folder, given, shared, study, options, quality)
         tables = _write(given, study, assessment, folder)
     summary = [*_describe(given, study, sheet), *describe_assessment(assessment.tables)]
     return MergeResult(tables, summary)
 
 
-def _settings(
-    given: MergeInputs, options: CallOptions, quality: QualityOptions
-) -> dict[str, object]:
-    """Give what `call` records of its options. Of counts alone, only the thresholds are known."""
-    if not (called := [folder for folder in given.folders if folder.has_reads]):
-        return asdict(quality)
-    aligned = all(folder.options.get("aligned") for folder in called)
-    return asdict(options) | asdict(quality) | {"aligned": aligned}
+def _record(
+    folder: ResultFolder,
+    given: MergeInputs,
+    shared: list[StrPath],
+    study: Study,
+    options: CallOptions,
+    quality: QualityOptions,
+) -> None:
+    """Record the one `call` that the tables stand for, and the merge that made them."""
+    settings = asdict(quality) | {TARGETS_CHECKSUM: study.targets.checksum}
+    # Of counts alone, only the thresholds are known.
+    if called := [own for own in given.folders if own.has_reads]:
+        aligned = all(own.options.get("aligned") for own in called)
+        settings = asdict(options) | settings | {"aligned": aligned}
+        del settings["batch_size"]
+    reads = dict.fromkeys(name for own in given.folders for name in own.record.inputs[1:])
+    counts = files_among(*given.counts.values())
+    folder.describe(CALL, settings, [study.targets.reference, *reads, *counts])
+    merged = {"folders": len(given.folders), "counts": len(given.counts), "added": study.added}
+    folder.describe(STEP, merged, [*shared, *(own.path for own in given.folders), *counts])
 
 
 class _Written(Mapping[Table, pl.DataFrame]):
@@ -158,6 +155,11 @@ def _describe(given: MergeInputs, study: Study, sheet: MergeSheet | None) -> Ite
     yield f"Merged {counted(len(study.plan), 'sample')} from {inputs}."
     if study.added:
         yield f"Added up, from several inputs each: {name_some(study.added)}."
+    if study.repeated:
+        yield (
+            f"  Warning: parts of {name_some(study.repeated)} have the very same counts. "
+            "If they are the same reads, give them once."
+        )
     copied = study.samples.filter(pl.col("sample").is_in(study.added)).drop_nulls("duplication")
     if names := name_some(copied["sample"].to_list()):
         yield (

@@ -1,6 +1,7 @@
 """Reads sample sheets."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -114,10 +115,14 @@ def _metadata(source: TableSource, table: pl.DataFrame) -> list[dict[str, str | 
 
 
 def joined(values: Iterable[str | None]) -> str | None:
-    """Make one cell of the values that the parts of a sample have, whatever their order."""
+    """Make one cell of the values that the parts of a sample have, whatever their order.
+
+    NA beside a value is no second value.
+    """
     distinct = set(filter(None, values))
     if len(distinct) > 1:
-        distinct = {part for value in distinct for part in value.split(_AND)}
+        parts = {part for value in distinct for part in value.split(_AND)}
+        distinct = {part for part in parts if not re.match(NOT_KNOWN, part)} or parts
     return _AND.join(sorted(distinct)) or None
 
 
