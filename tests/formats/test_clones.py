@@ -81,3 +81,16 @@ def test_the_two_reads_of_a_clone_count_once_and_cover_it_together(tmp_path, fol
     assert rows.pattern[2] == rows.pattern[3]
     assert rows.pattern[3].startswith(".")
     assert result.sites.iloc[[0, -1]].methylated.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("methylated", [False, True])
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_by_product_is_dropped_and_a_poor_read_is_kept(call, methylated, turned):
+    def cloned(insert):
+        return VECTOR[:60] + (reverse_complement(insert) if turned else insert) + VECTOR[-60:]
+
+    whole = converted(AMPLICON, methylated)
+    reads = [*[cloned(whole)] * 3, cloned(whole[-150:]), cloned(whole)[:210] + "N" * 300]
+    assert call(AMPLICON, reads).molecules.fate.tolist() == [*["used"] * 3, "too_short", "used"]
+    # A short product that several clones share is meant.
+    assert set(call(AMPLICON, [*reads, *[reads[3]] * 2]).molecules.fate) == {"used"}

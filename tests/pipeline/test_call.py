@@ -40,7 +40,7 @@ def test_the_same_bytes_however_the_work_is_cut(cli, pool, tmp_path, threads, ba
     command = ["call", pool.reference, "--samples", pool.sheet, "--bam", "-o"]
     assert cli(*command, tmp_path / "a", "-t", 1).status == 0
     assert cli(*command, tmp_path / "b", "-t", threads, "--batch-size", batch_size).status == 0
-    assert len(contents(tmp_path / "a")) == 13
+    assert len(contents(tmp_path / "a")) == 17
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     assert (tmp_path / "a/run.json").read_text() == (tmp_path / "b/run.json").read_text()
 

@@ -26,6 +26,32 @@ def test_sanger_clones_give_qumas_counts(reads, reference, clones):
     assert result.sites.methylated.tolist() == quma.J1_meth.tolist()
 
 
+def test_each_clone_is_as_in_qumas_table(reads):
+    folder = reads / "quma_sanger_gm9"
+    clones = sorted(folder.glob("*_plain_seq.zip"))
+    ours = bisulfy.call(folder / "sample_genome_fasta.txt.gz", clones).molecules.set_index("name")
+    quma = pd.read_table(folder / "expected" / "quma_per_clone.tsv.gz", index_col="clone")
+    kept = quma[quma.excluded == 0]
+    assert set(ours.fate[kept.index]) == {"used"}
+    assert ours.methylated[kept.index].tolist() == kept.methylated_cpg.tolist()
+    # QUMA counts GpCs among its controls, and each base of a gap as a mismatch.
+    conversion = 1 - kept.unconverted_cph / kept.total_cph
+    assert ours.conversion[kept.index].tolist() == pytest.approx(conversion.tolist(), abs=0.02)
+    assert ours.fate.drop(kept.index).rename(lambda name: name[4:]).to_dict() == {
+        "J1_seq_06": "off_target",
+        "J1_seq_09": "off_target",
+        "J1_seq_15": "unconverted",
+        "16aabb_seq_03": "off_target",
+        # It has 18 mismatches, and QUMA allows 10.
+        "16aabb_seq_07": "used",
+        "16aabb_seq_08": "off_target",
+        "16aabb_seq_13": "off_target",
+        "16aabb_seq_14": "too_short",
+        "16aabb_seq_15": "off_target",
+    }
+    assert ours.note["Gm9_16aabb_seq_14"] == "its insert is a by-product of 97 bases"
+
+
 def test_454_footprinting_reads_are_kept(reads):
     folder = reads / "methylscaper_454_mapit"
     result = bisulfy.call(folder / "reference.fa.gz", folder / "seq_file.fasta.gz")

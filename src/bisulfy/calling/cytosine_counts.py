@@ -102,7 +102,7 @@ class CytosineCounter:
         """Give all stretches of these samples, in order."""
         self.pack()
         size = min(1 << _STRETCH_BITS, self._bases)
-        rows, counts = np.zeros(size, np.int32), np.zeros((size + 1, len(COUNTS)), np.uint32)
+        rows, counts = np.zeros(size, np.int32), np.zeros((size + 1, len(COUNTS.descr)), np.uint32)
         for sample, number in product(samples, range(self._per_sample)):
             start, taken = number << _STRETCH_BITS, 0
             for piece in self._file.read(sample * self._per_sample + number):

@@ -126,7 +126,7 @@ class _Lister:
         if not self._survey:
             stretch = stretch._replace(places=np.flatnonzero(marks))
         kinds = np.int64, np.int32, np.uint8, np.uint8, np.uint32, np.uint32, np.uint8, bool
-        listed = _Listed(*(np.empty(len(stretch.places), kind) for kind in kinds))
+        listed = _Listed._make(np.empty(len(stretch.places), kind) for kind in kinds)
         count = _list(stretch, marks, self._panel.bases, wanted, listed)
         listed = _Listed(*(column[:count] for column in listed))
         _judge(listed, stretch.counts)

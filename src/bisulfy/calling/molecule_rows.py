@@ -278,6 +278,10 @@ class _Speller:
             conversion=(1 - pl.col("unconverted") / pl.col("controls")).fill_nan(None),
             note=pl.when(is_mixed)
             .then(pl.lit("its trace has mixed peaks"))
+            .when(pl.col("fate") == Fate.TOO_SHORT, pl.col("amplicon") != NO_AMPLICON)
+            .then(
+                pl.format("its insert is a by-product of {} bases", pl.col("end") - pl.col("start"))
+            )
             .when(pl.col("fate") == Fate.UNCONVERTED)
             .then(pl.format("{} of {} other cytosines are " + fault, "unconverted", "controls")),
         )

@@ -131,7 +131,7 @@ class Tally:
         """Count what goes by reads, and so is counted before copies are known."""
         self.rows.add_reads(alignments, molecules, calls)
         with self._locks["reads"]:
-            _count_cycles(cycles, self.counts.cycles)
+            _count_reads(molecules.records, cycles, self.counts)
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
         if not self._survey:
             keys = difference_keys(molecules, len(self.index.amplicons))
@@ -209,9 +209,6 @@ def _count_amplicon(
 ) -> None:
     molecule = molecules[m]
     totals, fate = amplicons[molecule["amplicon"]], molecule["fate"]
-    if fate != Fate.LOW_IDENTITY:
-        totals["controls"] += molecule["controls"]
-        totals["unconverted"] += molecule["unconverted"]
     if fate in (Fate.USED.value, Fate.DUPLICATE.value):
         totals["columns"] += molecule["end"] - molecule["start"]
         totals["copies"] += fate == Fate.DUPLICATE
@@ -236,6 +233,11 @@ def _count_amplicon(
 
 
 @kernel
-def _count_cycles(calls: CycleCalls, cycles: Ints) -> None:
+def _count_reads(molecules: Records, calls: CycleCalls, counts: Counts) -> None:
     for i in range(len(calls.states)):
-        cycles[calls.samples[i], calls.cycles[i], calls.states[i]] += 1
+        counts.cycles[calls.samples[i], calls.cycles[i], calls.states[i]] += 1
+    for molecule in molecules:
+        if molecule["amplicon"] != NO_AMPLICON and molecule["fate"] != Fate.LOW_IDENTITY:
+            totals = counts.amplicons[molecule["sample"], molecule["amplicon"]]
+            totals["controls"] += molecule["controls"]
+            totals["unconverted"] += molecule["unconverted"]

@@ -46,7 +46,8 @@ class Profile(NamedTuple):
     read as C. A library `seeks_copies` by its UMIs or its random ends. A `final` file is a BAM of
     version 0.1.0, whose molecules need no correction. A library that `favours_cwg` keeps the
     cytosines of CAG and CTG far more often than others, as plants and neurons do. One is
-    `footprinted` if any of its samples has methylated GpCs.
+    `footprinted` if any of its samples has methylated GpCs. A file of clones has `products`, the
+    stretches of the panel that several of them span.
 
     The last two are of TAPS. A read may be of `either_strand`, whichever way it runs, as in a PCR
     product. A library that `lacks_cytosines` has the letters that bisulfite leaves.
@@ -62,5 +63,6 @@ class Profile(NamedTuple):
     final: bool = False
     favours_cwg: bool = False
     footprinted: bool = False
+    products: tuple[tuple[int, int], ...] = ()
     either_strand: bool = False
     lacks_cytosines: bool = False

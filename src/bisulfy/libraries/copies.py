@@ -456,7 +456,7 @@ def _elect_cytosine(bits: NDArray[np.int32], i: int, lot: float) -> int:
     methylated, unmethylated, altered = bits[0, i], bits[1, i], bits[2, i]
     facing, facing_t, under_primer = bits[3, i], bits[4, i], bits[7, i]
     if facing:
-        return (FACING | FACING_T * (2 * facing_t > facing)) * (2 * facing_t != facing)
+        return int((FACING | FACING_T * (2 * facing_t > facing)) * (2 * facing_t != facing))
     choice = _elect(methylated, unmethylated, altered, lot)
     if choice in (NO_CALL, _NO_SITE):
         return ALTERED * (choice == _NO_SITE)

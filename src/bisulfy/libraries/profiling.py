@@ -26,6 +26,7 @@ from bisulfy.libraries.bins import CalledMolecules
 from bisulfy.libraries.copies import differs, read_starts
 from bisulfy.libraries.end_bias import control_cytosines, measure_end_bias
 from bisulfy.molecules.amplicons import EDGE_SLACK
+from bisulfy.molecules.clones import find_products
 from bisulfy.molecules.masks import is_cut_site
 from bisulfy.molecules.records import (
     KEPT,
@@ -191,6 +192,8 @@ class Profiler(Generic[Held]):
             profile = profile._replace(favours_cwg=_favours_cwg(called, panel, chemistry))
         if self.provenance.is_merged:
             return profile._replace(final=True)
+        if kind <= LibraryKind.AMPLICON:
+            profile = profile._replace(products=find_products(records))
         if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
             distinct = _one_of_each_place(records)
             profile = profile._replace(hidden=measure_end_bias(called, distinct, self._index.cpgs))

@@ -6,6 +6,7 @@ from bisulfy.core.arrays import Bools, Bytes, Records
 from bisulfy.core.batches import Alignments, Fate, Placement
 from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.formats.bam import hts
+from bisulfy.molecules.clones import are_by_products
 from bisulfy.molecules.records import NO_AMPLICON
 from bisulfy.options.call import CallOptions
 
@@ -36,7 +37,8 @@ def decide_fates(
         Fate.QC_FAILED: flags & hts.QC_FAILED != 0,
         Fate.DUPLICATE: trusts_marks & (flags & hts.DUPLICATE != 0),
         Fate.LOW_MAPQ: placements == Placement.UNSURE,
-        Fate.TOO_SHORT: placements == Placement.TOO_SHORT,
+        Fate.TOO_SHORT: (placements == Placement.TOO_SHORT)
+        | are_by_products(alignments, molecules, profile.products),
         Fate.AMBIGUOUS: placements == Placement.TIED,
         Fate.PRIMER_DIMER: molecules["only_primer"] == 1,
         Fate.OFF_TARGET: molecules["amplicon"] == NO_AMPLICON,
