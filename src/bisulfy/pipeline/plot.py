@@ -108,7 +108,7 @@ def _draw(folder: Path, results: Results, kind: str, amplicon: str) -> Chart:
         lacking = "no calls"
     else:
         chart = amplicons.molecules_chart(results, sites).where(view=amplicons.DRAWN)
-        has_calls = sites["methylated"].sum() + sites["unmethylated"].sum() > 0
+        has_calls = sites.select(amplicons.level_of_calls().count()).item()
         lacking = "levels but no patterns; try --kind levels" if has_calls else "no calls"
     if not chart.rows["y" if kind == LEVELS else "pattern"].count():
         whose = f" in {name_some(results.chosen)}" if results.chosen else ""

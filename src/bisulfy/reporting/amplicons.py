@@ -3,12 +3,14 @@
 Each chart holds the rows of all amplicons, and `Chart.where` gives one's.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from bisulfy.calling.heterogeneity import OTHER_PATTERNS
 from bisulfy.calling.lollipops import DRAWN_MOLECULES, draw_evenly
+from bisulfy.calling.sites import NOT_A_LEVEL
 from bisulfy.core.messages import counted
 from bisulfy.options.plot import TO_SCALE
 from bisulfy.reporting.charts.lines import LEVEL, line_chart
@@ -22,12 +24,13 @@ from bisulfy.results.tables import AMPLICONS, CYTOSINES, LOLLIPOPS, MOLECULES, P
 DRAWN, COMMONEST = "drawn", "commonest"
 MOST_POINTS = 512
 _MOST_CLONES = 100
-_COMMONEST_PATTERNS = 8
+_COMMONEST_SHOWN = 8
 _DRAWN_FOOTPRINTS = 40
 _ACCESSIBLE = States("GpC", "accessible", "protected", GREEN, joins_neighbours=True)
 _GROUP, _PANEL = ("amplicon", "sample"), ("amplicon", "panel")
+_CALLS = "methylated", "unmethylated"
 _PATTERN = pl.col("pattern")
-_LEVEL = _PATTERN.str.count_matches("M", literal=True) / _PATTERN.str.count_matches("[MU]")
+_M, _U = (_PATTERN.str.count_matches(letter, literal=True) for letter in "MU")
 
 
 def level_of_calls() -> pl.Expr:
@@ -48,10 +51,9 @@ def binned(sites: pl.DataFrame, most: int, *within: str) -> pl.DataFrame:
     sites = sites.with_columns(bin=place).with_columns(
         x=pl.min("pos").over(*within, "bin"), to=pl.max("pos").over(*within, "bin")
     )
-    calls = "methylated", "unmethylated"
     return (
         sites.group_by(*within, "sample", "x", maintain_order=True)
-        .agg(pl.sum(*calls), pl.exclude(*calls).first())
+        .agg(pl.sum(*_CALLS), pl.exclude(*_CALLS).first())
         .with_columns(y=level_of_calls())
         .drop("rank", "places", "bin")
     )
@@ -63,6 +65,7 @@ def levels_chart(
     """Draw each sample's level along rows that `Results.in_amplicons` gave."""
     flags = pl.col("flags").str.replace(",?failed_sample", "").replace("", None)
     rows = results.series.of(binned(sites, MOST_POINTS, "amplicon")).with_columns(flags)
+    rows = rows.filter(pl.count("y").over("amplicon", "x") > 0)
     rows = results.in_order(rows.drop("contig", "pos"))
     key = results.series.key_of(rows)
     if len(results.amplicons) == 1:
@@ -157,6 +160,13 @@ def footprints_chart(results: Results) -> Chart:
     return replace(chart, note=note + panels.note, signals={**chart.signals, "spacing": TO_SCALE})
 
 
+def _first_by_count(patterns: pl.DataFrame, within: Sequence[str]) -> pl.DataFrame:
+    # Ties that went by the alphabet would show only molecules that begin methylated.
+    merits = patterns.with_columns(merit=pl.col("count") + _PATTERN.hash() / 2.0**64)
+    rank = pl.col("merit").rank("ordinal", descending=True).over(within)
+    return merits.filter(rank <= _COMMONEST_SHOWN).drop("merit")
+
+
 class _Panels:
     """A panel for each sample and amplicon. Among many samples these wait until they are chosen,
     and a panel for each pool is shown.
@@ -179,10 +189,11 @@ class _Panels:
             .with_columns(labelled(pl.concat([own["heading"], pools["heading"]])))
         )
         self.note = " The samples of a pool count equally." if len(pools) else ""
-        self.sites = sites.select("amplicon", "pos", "axis_title").unique(maintain_order=True)
-
+        unfit = pl.col("flags").str.contains_any([str(flag.name).lower() for flag in NOT_A_LEVEL])
+        calls = sites.select(*_GROUP, "pos", pl.col(_CALLS) * ~unfit.fill_null(False))
+        self._all_sites = sites.select("amplicon", "pos", "axis_title").unique(maintain_order=True)
+        self.sites = self._between_calls(calls)
         molecules = self._spread(totals).group_by(_PANEL).agg(pl.sum("molecules"), samples=pl.len())
-        calls = self._spread(sites.select(*_GROUP, "pos", "methylated", "unmethylated", "flags"))
         self.rows = (
             molecules.join(self._levels(calls), on=_PANEL)
             .join(self._members.drop("member").unique("panel"), on="panel")
@@ -191,7 +202,7 @@ class _Panels:
 
     def draw(self, patterns: pl.DataFrame, most: int) -> pl.DataFrame:
         """Draw each panel's rows. Molecules that have a `label` are all kept in their own panel."""
-        patterns = patterns.with_columns(level=_LEVEL, lot=_PATTERN.hash())
+        patterns = patterns.with_columns(level=_M / (_M + _U), lot=_PATTERN.hash())
         spread = self._spread(patterns.with_columns(total=pl.sum("weight").over(_GROUP)))
         spread = spread.join(self._members["panel", "sample"].unique(), on="panel")
         is_pool, weight = pl.col("sample").is_null(), pl.col("weight")
@@ -217,17 +228,17 @@ class _Panels:
 
     def commonest(self, patterns: pl.DataFrame) -> pl.DataFrame:
         """Give each panel's commonest patterns, with their shares of all its molecules."""
-        counts = self._spread(patterns).group_by(*_PANEL, "pattern").agg(pl.sum("count"))
-        first = pl.int_range(pl.len()).over(_PANEL) < _COMMONEST_PATTERNS
-        # Ties that went by the alphabet would show only molecules that begin methylated.
-        gaps = _PATTERN.str.count_matches(".", literal=True)
-        rows = counts.sort(*_PANEL, -pl.col("count"), gaps, _PATTERN.hash()).filter(first)
+        patterns, is_own = patterns.drop("weight"), pl.col("sample").is_not_null()
+        own = self._spread(_first_by_count(patterns, _GROUP), is_own)
+        pooled = self._spread(patterns, ~is_own).group_by(*_PANEL, "pattern").agg(pl.sum("count"))
+        rows = pl.concat([own, _first_by_count(pooled, _PANEL)], how="diagonal")
+        rows = rows.sort("panel", "count", "pattern", descending=[False, True, False])
         rows = rows.join(self.rows[*_PANEL, "molecules"], on=_PANEL, maintain_order="left")
         return self._described(rows.with_columns(note=pl.col("count") / pl.col("molecules")))
 
-    def _spread(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _spread(self, rows: pl.DataFrame, *which: pl.Expr) -> pl.DataFrame:
         """Give each sample's rows once for its own `panel`, and once for its pool's."""
-        members = self._members.select("panel", sample="member")
+        members = self._members.filter(True, *which).select("panel", sample="member")
         return rows.join(members, on="sample", maintain_order="left_right").drop("sample")
 
     def _described(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -235,18 +246,26 @@ class _Panels:
         rows = rows.select(*_PANEL, "pattern", pl.col("note").round(4), pl.col("^(label|count)$"))
         return rows.join(about, on=_PANEL, maintain_order="left")
 
+    def _between_calls(self, calls: pl.DataFrame) -> pl.DataFrame:
+        """Give the sites from each amplicon's first call to its last."""
+        ends = calls.filter(pl.sum_horizontal(_CALLS) > 0).group_by("amplicon")
+        return (
+            self._all_sites.with_columns(letter=pl.int_range(pl.len()).over("amplicon"))
+            .join(ends.agg(a=pl.min("pos"), z=pl.max("pos")), on="amplicon", maintain_order="left")
+            .filter(pl.col("pos").is_between("a", "z"))
+            .drop("a", "z")
+        )
+
     def _levels(self, calls: pl.DataFrame) -> pl.DataFrame:
         """Give each panel's `level`, and the `levels` of its sites, as means of its samples'."""
-        fit = ~pl.col("flags").str.contains("variant|gpc|primer").fill_null(False)
-        calls = calls.with_columns(pl.col("methylated", "unmethylated") * fit)
-        by_site = calls.group_by(*_PANEL, "pos").agg(
-            pl.sum("methylated", "unmethylated"), levels=level_of_calls().mean().round(2)
-        )
-        grid = by_site[_PANEL].unique().join(self.sites["amplicon", "pos"], on="amplicon")
+        level = level_of_calls().mean().round(4)
+        wholes = self._spread(calls.group_by(_GROUP, maintain_order=True).agg(pl.sum(*_CALLS)))
+        wholes = wholes.group_by(_PANEL).agg(level=level)
+        by_site = self._spread(calls).group_by(*_PANEL, "pos").agg(levels=level.round(2))
         return (
-            grid.join(by_site, on=[*_PANEL, "pos"], how="left")
+            wholes.join(self._all_sites, on="amplicon")
+            .join(by_site, on=[*_PANEL, "pos"], how="left")
             .sort(*_PANEL, "pos")
             .group_by(_PANEL)
-            .agg("levels", pl.sum("methylated", "unmethylated"))
-            .select(*_PANEL, "levels", level=level_of_calls())
+            .agg(pl.first("level"), "levels")
         )

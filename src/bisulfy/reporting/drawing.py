@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 from bisulfy.core.cache import cached
@@ -48,13 +49,11 @@ def vega_script() -> str:
 
 
 def _whole(chart: Chart) -> Spec:
-    spec = chart.template()
-    data = [
-        {"name": name, "values": rows.to_dicts()} for name, rows in chart.unrequested().data.items()
-    ]
-    signals = [s | {"value": _UNMEASURED} if s["name"] == "em" else s for s in spec["signals"]]
-    title = {"title": chart.heading()} if chart.title else {}
-    return spec | title | {"data": data + spec["data"], "signals": signals}
+    chart = chart.unrequested()
+    settings = {**chart.signals, **chart.heading(), "em": _UNMEASURED}
+    spec = replace(chart, signals=settings).template()
+    data = [{"name": name, "values": rows.to_dicts()} for name, rows in chart.data.items()]
+    return spec | {"data": data + spec["data"]}
 
 
 def _stacked(charts: Sequence[Chart]) -> Spec:

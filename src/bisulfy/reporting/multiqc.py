@@ -17,7 +17,7 @@ _HEADERS = {
     },
     "conversion": {
         "title": "Conversion",
-        "description": "Bisulfite conversion, before the read filter",
+        "description": "Share converted of the cytosines that should be, before the read filter",
         **_PERCENT,
     },
     "used": {"title": "Reads used", "description": "Reads that gave calls", "format": "{:,.0f}"},

@@ -36,7 +36,8 @@ class _Store:
         chart = figure.chart
         return {
             "title": chart.title,
-            "heading": chart.heading(),
+            "note": chart.note,
+            "noteLines": chart.heading()["note"],
             "spec": chart.template(),
             "data": {
                 name: self._rows(rows, figure.by_amplicon) for name, rows in chart.data.items()
@@ -44,6 +45,7 @@ class _Store:
             "columns": _known(figure.columns, chart.rows, derived=True),
             "byAmplicon": figure.by_amplicon,
             "choices": {name: list(values.items()) for name, values in figure.choices.items()},
+            "notes": figure.notes,
             "mostRows": figure.most_rows,
         }
 

@@ -12,7 +12,7 @@ from bisulfy.core.messages import counted, percent
 from bisulfy.options.base import flag_of
 from bisulfy.options.counts import RULES
 from bisulfy.qc.verdicts import REASON_SEPARATOR, REMEDY_SEPARATOR, STATUSES
-from bisulfy.reporting.charts.rows import CELL_WIDTH, MOST_NAMED_ROWS, within_limits
+from bisulfy.reporting.charts.rows import MOST_NAMED_ROWS, within_limits
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.drawing import to_svg, vega_script
 from bisulfy.reporting.multiqc import multiqc_files
@@ -78,7 +78,6 @@ def _page(results: Results, sections: Sequence[Section], title: str, simulated: 
     templates = files(__package__) / "templates"
     own = "".join((templates / name).read_text("utf-8") for name in _SCRIPTS)
     scripts = [vega_script(), own]
-    limits = {"cellWidth": CELL_WIDTH, "mostNamedRows": MOST_NAMED_ROWS}
     parts = [part for section in sections for part in section.parts]
     template = _environment().get_template("report.html.jinja")
     return template.render(
@@ -90,7 +89,11 @@ def _page(results: Results, sections: Sequence[Section], title: str, simulated: 
         amplicons=results[AMPLICONS]["amplicon"].n_unique(),
         sections=sections,
         data=pack(
-            parts, config=CONFIG, samples=results.samples, amplicons=results.amplicons, **limits
+            parts,
+            config=CONFIG,
+            samples=results.samples,
+            amplicons=results.amplicons,
+            mostNamedRows=MOST_NAMED_ROWS,
         ),
         scripts=scripts,
         rules=RULES,

@@ -29,8 +29,8 @@ class Figure:
     """A chart on the page, and the `columns` that tell its rows. With a `name`, also a file.
 
     One that is `by_amplicon` shows the chosen amplicon. Each of its `choices` is a signal or a
-    column, with the values that a reader may give it. Rows that are drawn only on request are
-    drawn all the same while they are at most `most_rows`.
+    column, with the values that a reader may give it, of which some have `notes` of their own.
+    Rows that are drawn on request are drawn all the same while they are at most `most_rows`.
     """
 
     chart: Chart
@@ -38,6 +38,7 @@ class Figure:
     name: str = ""
     by_amplicon: bool = False
     choices: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)
     most_rows: int = 0
 
 

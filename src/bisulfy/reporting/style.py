@@ -6,7 +6,7 @@ from bisulfy.core.batches import FATE_COLUMNS
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
 PURPLE, SKY, YELLOW = "#cc79a7", "#56b4e9", "#f0e442"
 INK, GREY, SILVER, FAINT = "#1c2733", "#5d6875", "#b4bcc6", "#e3e7ec"
-WHITE = "#ffffff"
+WHITE, CHOSEN = "#ffffff", "#fff3b0"
 # Yellow is too pale for a line.
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
 

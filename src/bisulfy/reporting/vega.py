@@ -4,11 +4,12 @@ A chart lays itself out from signals, which whoever draws it may set:
 
     room                 the width that it has, margins included
     sample, amplicon     what the reader has chosen, or null
+    title, note          its heading, which the page writes for itself
     on_page              false in a file, which may grow as long as it needs
 
                  left         width         right
               +---------------------------------+
-              | key                             |
+              | title, note and key             |
           top |        +---------------+        |
        height | labels |     marks     | notes  |
        bottom |        +---------------+        |
@@ -37,7 +38,7 @@ ROOM = 720
 _FONT = "Arial, Liberation Sans, Helvetica, sans-serif"
 _LONGEST_LABEL = 40
 _NOTE_LETTERS = 120
-_KEY_STEP = 17
+_TITLE_SIZE, _NOTE_STEP, _KEY_STEP = 14, 14, 17
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 # Arial's letters, in units of its size.
 _WIDTHS = {
@@ -52,18 +53,6 @@ CONFIG = {
     "rect": {"fill": None},
     "symbol": {"fill": None},
     "text": {"font": _FONT, "fill": INK},
-    "title": {
-        "font": _FONT,
-        "fontSize": 14,
-        "color": INK,
-        "subtitleFont": _FONT,
-        "subtitleFontSize": TYPE_SIZE,
-        "subtitleColor": GREY,
-        "subtitlePadding": 6,
-        "anchor": "start",
-        "frame": "bounds",
-        "offset": 10,
-    },
     "axis": {
         "aria": False,
         "domainColor": SILVER,
@@ -124,14 +113,16 @@ class Chart:
         """Leave out the rows that are drawn only on request."""
         return self.where(**{ON_REQUEST: False})
 
-    def heading(self) -> Spec:
-        """Give the title that a figure has once it leaves the page."""
-        lines = textwrap.wrap(printable(self.note), _NOTE_LETTERS)
-        return {"text": printable(self.title)} | ({"subtitle": lines} if lines else {})
+    def heading(self) -> dict[str, object]:
+        """Give the signals that write the title and the note, for a figure outside the page."""
+        title, note = printable(self.title), textwrap.wrap(printable(self.note), _NOTE_LETTERS)
+        reach = max(round(1.1 * text_width([title]) * _TITLE_SIZE / TYPE_SIZE), text_width(note))
+        return {"title": title, "note": note, "heading_width": reach}
 
     def template(self) -> Spec:
         """Give the specification with the signals that all charts have, but without data."""
         shared = {"room": ROOM, "sample": None, "amplicon": None, "on_page": False, "em": 1}
+        shared |= replace(self, title="", note="").heading()
         settings = [{"name": k, "value": v} for k, v in (shared | dict(self.signals)).items()]
         return self.spec | {"signals": settings + self.spec["signals"]}
 
@@ -231,18 +222,27 @@ def frame(
         height=height,
         key_columns=f"max(1, floor(room / {entry}))",
         key_top=f"-top - {6 * bool(key)} - {_KEY_STEP} * ceil({len(key)} / key_columns)",
+        note_top=f"key_top - {_NOTE_STEP} * length(note) - (title ? 6 : 0)",
+        reach=f"max(heading_width, {entry} * min({len(key)}, key_columns))",
     )
     x = f"-left + 6 + {entry} * (datum.index % key_columns)"
     y = signal(f"key_top + {_KEY_STEP} * (floor(datum.index / key_columns) + 0.5)")
-    look = {name: column(name) for name in ("shape", "fill", "stroke", "size")}
+    edge = signal("-left")
+    look: Spec = {name: column(name) for name in ("shape", "fill", "stroke", "size")}
     marks = [
         # An unseen box that holds the margins open.
         mark(
             "rect",
-            x=signal("-left"),
-            x2=signal(f"max(width + right, {entry} * min({len(key)}, key_columns) - left)"),
-            y=signal("key_top"),
+            x=edge,
+            x2=signal("max(width + right, reach - left)"),
+            y=signal("note_top - (title ? 22 : 0)"),
             y2=signal(f"height + ({bottom})"),
+        ),
+        text(
+            None, signal("title"), _TITLE_SIZE, x=edge, y=signal("note_top - 12"), fontWeight="bold"
+        ),
+        text(
+            None, signal("note"), x=edge, y=signal("note_top + 7"), fill=GREY, lineHeight=_NOTE_STEP
         ),
         mark("symbol", "key", x=signal(x), y=y, strokeWidth=1, **look),
         text("key", column("name"), x=signal(f"{x} + 10"), y=y),

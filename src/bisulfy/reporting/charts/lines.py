@@ -27,7 +27,7 @@ from bisulfy.reporting.vega import (
 LEVEL = Axis("Methylation")
 MOST_LINES = 24
 _BAND = 0.1, 0.9
-_PLACE = {"x": scaled("x", "x"), "y": scaled("y", "y")}
+_PLACE: Spec = {"x": scaled("x", "x"), "y": scaled("y", "y")}
 
 
 def line_chart(
@@ -41,8 +41,7 @@ def line_chart(
     many = rows["sample"].n_unique() > MOST_LINES
     rows = rows.with_columns(line=pl.col("sample").rank("dense"), **{ON_REQUEST: many})
     chosen, colour = "datum.sample === sample", scaled("colour", "series")
-    faint = 0.2 if many else 0.25
-    opacity = signal(f"{chosen} ? 1 : {faint if many else f'following ? {faint} : 0.9'}")
+    opacity = signal(f"{chosen} ? 1 : following || {int(many)} ? 0.22 : 0.9")
     line = mark(
         "line",
         "one",
@@ -66,7 +65,7 @@ def line_chart(
         zindex=signal(f"{chosen} ? 1 : 0"),
     )
     median = mark("line", "one", **_PLACE, stroke=colour, strokeWidth=2.5)
-    band = {"x": _PLACE["x"], "y": scaled("y", "low"), "y2": scaled("y", "high")}
+    band: Spec = {"x": _PLACE["x"], "y": scaled("y", "low"), "y2": scaled("y", "high")}
     area = mark("area", "one", **band, fill=colour, opacity=0.18)
     spec = frame(
         swatches(key, "circle"),
@@ -77,7 +76,7 @@ def line_chart(
             following=f"indexof(pluck(data('{ROWS}'), 'sample'), sample) >= 0",
             span=f"extent(pluck(data('{'bands' if many else ROWS}'), 'x'))",
         ),
-        data=[subset("known", ROWS, "isValid(datum.y)")],
+        data=[subset("known", ROWS, "isValid(datum.y)"), subset("chosen", ROWS, chosen)],
         scales=[
             linear("x", signal("span[0]"), signal("span[1]"), "width", padding=10),
             linear("y", up.low, up.high, "height"),
@@ -87,7 +86,7 @@ def line_chart(
             axis("x", "bottom", _title_of(across, rows), across.number_format, grid=False),
             axis("y", "left", up.title, up.number_format),
         ],
-        marks=[_each(ROWS, line), _each("bands", area, median), points],
+        marks=[_each(ROWS, line), _each("bands", area, median), _each("chosen", line), points],
     )
     if across.number_format.endswith("d"):
         spec["axes"][0]["tickMinStep"] = 1

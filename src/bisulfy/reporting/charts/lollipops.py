@@ -15,7 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bisulfy.options.plot import EVEN, TO_SCALE
-from bisulfy.reporting.style import FAINT, GREY, INK, SILVER, WHITE
+from bisulfy.reporting.style import CHOSEN, FAINT, GREY, INK, SILVER, WHITE
 from bisulfy.reporting.vega import (
     ROWS,
     TYPE_SIZE,
@@ -59,10 +59,11 @@ def lollipop_chart(
     """Draw `rows` in their `panel`, with a letter of their `pattern` for each of the `sites`.
 
     `panels` has each one's `heading`, `colour`, `molecules`, `level`, and its sites' `levels`.
-    `sites` has `pos` and `axis_title`. All three may hold several of `amplicon`, to be drawn apart.
+    `sites` has `pos`, `axis_title`, and the `letter` of a pattern that each is. All three
+    may hold several of `amplicon`, to be drawn apart.
     """
     labels = text_width(rows["label"].drop_nulls().unique()) if "label" in rows else 0
-    digits = text_width([f"{sites['pos'].max() or 0:,}"])
+    digits = text_width([f"{max(sites['pos'], default=0):,}"])
     heading = max(round(1.2 * text_width(panels["heading"].unique())) + 14, 230)
     caption = round(text_width(sites["axis_title"].unique()) * 10 / TYPE_SIZE)
     key = [
@@ -83,6 +84,7 @@ def lollipop_chart(
             *signals(
                 scaled=f"spacing === '{TO_SCALE}'",
                 places="pluck(data('sites'), scaled ? 'nudged' : 'index')",
+                first="(data('sites')[0] || {}).letter",
                 positions="pluck(data('sites'), 'pos')",
                 units="(peek(places) || 0) + 1",
                 margin=labels + 8 if labels else 0,
@@ -127,10 +129,10 @@ def _panel(states: States) -> Spec:
         return signal(f"margin + step * ({place} + 0.5)")
 
     y = signal("head + pitch * (datum.row - 0.5)")
-    letter = "substring(datum.pattern, datum.index, datum.index + 1)"
+    letter = "substring(datum.pattern, first + datum.index, first + datum.index + 1)"
     said = f"datum.letter === 'M' ? '{states.filled}' : '{states.hollow}'"
     calls = [
-        {"type": "formula", "as": "index", "expr": "sequence(length(datum.pattern))"},
+        {"type": "formula", "as": "index", "expr": "sequence(length(places))"},
         {"type": "flatten", "fields": ["index"]},
         {"type": "formula", "as": "letter", "expr": letter},
         {"type": "filter", "expr": "datum.letter !== '.'"},
@@ -138,13 +140,13 @@ def _panel(states: States) -> Spec:
         {"type": "formula", "as": "call", "expr": said},
     ]
     bars = [
-        {"type": "formula", "as": "level", "expr": "parent.levels[datum.index]"},
+        {"type": "formula", "as": "level", "expr": "parent.levels[datum.letter]"},
         {"type": "formula", "as": "heading", "expr": "parent.heading"},
         {"type": "filter", "expr": "isValid(datum.level)"},
     ]
     # Where the circles are small, only every few have room for a position.
     spaced = f"datum.index % ceil({_LEAST_STEP_IN_FILES} / step) === 0"
-    patch = "substring(datum.pattern, datum.index, datum.index + 2) === 'MM'"
+    patch = "substring(datum.pattern, first + datum.index, first + datum.index + 2) === 'MM'"
     part = "view === 'drawn' && length(data('own')) < parent.molecules"
     detail = (
         f"({part} ? length(data('own')) + ' of ' : '') + format(parent.molecules, ',')"
@@ -152,8 +154,9 @@ def _panel(states: States) -> Spec:
         f" + format(parent.level, '.1%') + ' {states.filled}'"
     )
     end, base = "head + pitch * length(data('own'))", 32 + _BARS
-    bar = {"xc": x(), "width": signal("max(step * 0.6, 0.5)"), "y2": base}
-    ruler = {"stroke": GREY, "strokeWidth": 0.7}
+    bar: Spec = {"xc": x(), "width": signal("max(step * 0.6, 0.5)"), "y2": base}
+    followed = f"sample && parent.sample === sample ? '{CHOSEN}' : null"
+    ruler: Spec = {"stroke": GREY, "strokeWidth": 0.7}
     return {
         "type": "group",
         "interactive": False,
@@ -176,6 +179,7 @@ def _panel(states: States) -> Spec:
         "marks": [
             # An unseen box that holds the panel open.
             mark("rect", x=0, y=0, width=signal("panel_width"), height=signal(f"{end} + foot")),
+            mark("rect", x=0, y=0, width=signal("panel_width"), height=30, fill=signal(followed)),
             mark("rect", x=0, y=3, width=4, height=24, fill=signal("parent.colour")),
             text(None, signal("parent.heading"), 12, x=10, y=8, fontWeight="bold"),
             text(None, signal(detail), x=10, y=22, fill=GREY),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from bisulfy.reporting.style import FAINT, GREY, INK, WHITE
+from bisulfy.reporting.style import CHOSEN, FAINT, GREY, INK, WHITE
 from bisulfy.reporting.vega import (
     ROOM,
     ROWS,
@@ -32,12 +32,9 @@ from bisulfy.reporting.vega import (
     text_width,
 )
 
-# The least width of a cell that shows its number.
-CELL_WIDTH = 25
 MOST_NAMED_ROWS = 48
 _MOST_NUMBERED_CELLS = 10_000
 _MOST_MARKS = 40_000
-_CHOSEN = "#fff3b0"
 
 
 class Axis(NamedTuple):
@@ -52,12 +49,13 @@ class Axis(NamedTuple):
 class Shades(NamedTuple):
     """A heat map's key: each class by name with its colour, and the values that part them.
 
-    `number` is the Vega expression that writes a cell's `value`.
+    `number` is the Vega expression that writes a cell's `value`, in a `cell` at least so wide.
     """
 
     key: Mapping[str, str]
     edges: Sequence[float]
     number: str
+    cell: int = 21
 
 
 def stacked_bars(
@@ -100,7 +98,7 @@ def dot_chart(
     A value under the axis becomes an arrow. `reference` names a mark at each row's `reference`.
     """
     y, colour = scaled("row", "label", offset=signal("middle")), scaled("colour", "kind")
-    dashes = {"stroke": GREY, "strokeDash": [4, 3], "y": 0, "y2": signal("height")}
+    dashes: Spec = {"stroke": GREY, "strokeDash": [4, 3], "y": 0, "y2": signal("height")}
     marks = [
         *(mark("rule", x={"scale": "x", "value": value}, **dashes) for value in lines),
         mark(
@@ -139,7 +137,7 @@ def heat_map(title: str, rows: pl.DataFrame, shades: Shades) -> Chart:
     rows = rows.with_columns(labelled(rows[name]) for name in ("label", "column"))
     left, heads = (text_width(rows[name].unique()) for name in ("label", "column"))
     tones = list(shades.key.values())
-    place = {"x": scaled("column", "column"), "y": scaled("row", "label")}
+    place: Spec = {"x": scaled("column", "column"), "y": scaled("row", "label")}
     chosen = "datum.amplicon === amplicon && !isValid(datum.x)"
     spec = frame(
         swatches(shades.key),
@@ -155,7 +153,7 @@ def heat_map(title: str, rows: pl.DataFrame, shades: Shades) -> Chart:
                 columns="length(data('columns'))",
                 cell=f"min(width / columns, {max(64, min(heads + 8, 120))})",
                 upright=f"cell < {heads + 4}",
-                numbered=f"named && cell >= {CELL_WIDTH - 1}"
+                numbered=f"named && cell >= {shades.cell - 1}"
                 f" && count * columns <= {_MOST_NUMBERED_CELLS}",
             ),
         ],
@@ -186,7 +184,8 @@ def heat_map(title: str, rows: pl.DataFrame, shades: Shades) -> Chart:
                 "numbers",
                 signal(shades.number),
                 10,
-                **{name: at | {"band": 0.5} for name, at in place.items()},
+                x=scaled("column", "column", band=0.5),
+                y=scaled("row", "label", band=0.5),
                 align="center",
                 fill=signal(
                     f"luminance(scale('colour', datum.value)) < 0.25 ? '{WHITE}' : '{INK}'"
@@ -205,8 +204,13 @@ def heat_map(title: str, rows: pl.DataFrame, shades: Shades) -> Chart:
     )
     # A file is as wide as its columns need.
     columns = rows["column"].n_unique()
-    room = left + 14 + columns * (CELL_WIDTH + 3 if len(rows) <= _MOST_NUMBERED_CELLS else 12)
-    return Chart(title, spec, {ROWS: rows}, signals={"room": max(room, ROOM), "margin": left + 14})
+    room = left + 14 + columns * (shades.cell + 3 if len(rows) <= _MOST_NUMBERED_CELLS else 12)
+    return Chart(
+        title,
+        spec,
+        {ROWS: rows},
+        signals={"room": max(room, ROOM), "margin": left + 14, "least_cell": shades.cell},
+    )
 
 
 def within_limits(chart: Chart) -> Chart:
@@ -238,7 +242,7 @@ def _along(
         top=38,
         bottom=2,
         height="step * count",
-        signals=[*_row_signals(), *signals(narrow=f"room - {left + right} < 260")],
+        signals=[*_row_signals(), *signals(narrow=f"room - {left + right} < 190")],
         data=[*_row_data(), *data],
         scales=[
             _band("row", "names", "label", "step"),
@@ -289,7 +293,7 @@ def _row_marks() -> list[Spec]:
             x2=signal("width + right"),
             y=scaled("row", "label"),
             height=signal("max(step, 3)"),
-            fill=_CHOSEN,
+            fill=CHOSEN,
         ),
         text(
             "shown",

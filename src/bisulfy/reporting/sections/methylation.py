@@ -84,7 +84,10 @@ def amplicon(results: Results) -> Section | None:
     if len(molecules.rows):
         views = {DRAWN: "Typical molecules", COMMONEST: "Commonest patterns"}
         choices = {"view": views, "spacing": _SPACINGS}
-        figures.append(Figure(molecules, _IN_MOLECULE, by_amplicon=True, choices=choices))
+        notes = {COMMONEST: "Each row is a pattern, with its share of all the molecules."}
+        figures.append(
+            Figure(molecules, _IN_MOLECULE, by_amplicon=True, choices=choices, notes=notes)
+        )
         guide += " Choose any sample for its own molecules."
     files = _amplicon_files(results, lines, molecules.where(view=DRAWN))
     return Section("Amplicon", guide, figures, files=files)
@@ -98,7 +101,7 @@ def contexts(results: Results) -> Section | None:
     cpgs = own.group_by("sample").agg(pl.sum("methylated", "unmethylated"), context=pl.lit("CpG"))
     rows = results.in_order(pl.concat([cpgs, results.context_counts], how="diagonal"))
     rows = rows.with_columns(column="context", value=level_of_calls())
-    shades = LEVEL_SHADES._replace(number="format(100 * datum.value, '.1f')")
+    shades = LEVEL_SHADES._replace(number="format(100 * datum.value, '.1f')", cell=30)
     chart = heat_map("Methylation by context, in percent", rows, shades)
     columns = [SAMPLE, Column("context", "Context"), Column("value", "Level", "percent"), *CALLS]
     guide = (

@@ -32,6 +32,7 @@ _DEPTH_SHADES = Shades(
     ),
     (1, 10, 100, 1_000, 10_000),
     "format(datum.value, datum.value < 10000 ? 'd' : '.2~s')",
+    cell=25,
 )
 _DISTANCE_SHADES = Shades(
     dict(

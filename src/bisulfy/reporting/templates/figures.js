@@ -22,7 +22,8 @@ class Figure {
     Object.assign(this, { host, part, views: [], data: null, overview: false });
     const signals = new Map(part.spec.signals.map(({ name, value }) => [name, value]));
     this.hasRows = signals.has("named");
-    this.margin = signals.get("margin");
+    this.margin = signals.get("margin") ?? 0;
+    this.leastCell = signals.get("least_cell") ?? 1;
     this.settings = {};
     this.rowPager = new Pager("rows", () => this.redraw());
     this.columnPager = new Pager("columns", () => this.redraw());
@@ -73,6 +74,10 @@ class Figure {
     return this.part.byAmplicon ? `${this.amplicon}: ${this.part.title}` : this.part.title;
   }
 
+  get ownNote() {
+    return Object.values(this.settings).map((value) => this.part.notes[value]).find(Boolean);
+  }
+
   redraw() {
     schedule(this);
   }
@@ -86,7 +91,7 @@ class Figure {
       this.unpackedFor = amplicon;
     }
     this.host.querySelector("h3").textContent = this.title;
-    this.host.querySelector(".note").hidden = this.settings.view === "commonest";
+    this.host.querySelector(".note").textContent = this.ownNote ?? this.part.note;
     if (this.part.byAmplicon) this.ampliconMenu.value = amplicon;
 
     const room = this.drawing.clientWidth - 8;
@@ -126,13 +131,13 @@ class Figure {
   }
 
   columnsIn(room) {
-    return Math.max(Math.floor((room - (this.margin ?? 0)) / report.cellWidth), 3);
+    return Math.max(Math.floor((room - this.margin) / this.leastCell), 3);
   }
 
   tilesOnScreen(rows, room) {
     const [labels, columns] = [distinct(rows, "label"), distinct(rows, "column")];
     const size = labels.length <= report.mostNamedRows ? labels.length : SCREEN_ROWS;
-    const across = this.columnsIn(room) * Math.max(Math.floor(report.mostNamedRows / size), 1);
+    const across = this.columnsIn(room) * Math.max(Math.floor(report.mostNamedRows / (size || 1)), 1);
     // The pages turn to what has just been chosen, and are then the reader's again.
     const turnTo = (key, names, field) => {
       const isNew = chosen[key] !== null && chosen[key] !== this.followed?.[key];
@@ -141,7 +146,7 @@ class Figure {
     const rowKey = rows[0] && "sample" in rows[0] ? "sample" : "amplicon";
     const shownLabels = this.rowPager.slice(labels, size || 1, turnTo(rowKey, labels, "label"));
     const index = this.part.byAmplicon ? -1 : turnTo("amplicon", columns, "column");
-    const shownColumns = this.columnPager.slice(columns, across || 1, index);
+    const shownColumns = this.columnPager.slice(columns, inChunks(columns, across)[0]?.length ?? 1, index);
     this.followed = { ...chosen };
     const isPaged = !this.rowPager.element.hidden || !this.columnPager.element.hidden;
     this.all.hidden = !isPaged || rows.length > MOST_IN_OVERVIEW;
@@ -161,7 +166,6 @@ class Figure {
         const copy = (rows) => rows.map((row) => ({ ...row }));
         const own = Object.entries(tile).map(([name, rows]) => ({ name, values: copy(rows) }));
         const spec = { ...this.part.spec, signals, data: [...own, ...this.part.spec.data] };
-        if (settings.title) spec.title = settings.title;
         const box = element("div", { role: "img", ariaLabel: this.title });
         const { view } = await vegaEmbed(box, spec, {
           mode: "vega",
@@ -221,11 +225,10 @@ class Figure {
     const isTooLarge = labels > 400 || (this.hasRows && data.rows.length > MOST_IN_OVERVIEW / 2);
     const tile = isTooLarge ? { rows: this.tiles.flatMap(({ rows }) => rows) } : data;
     const columns = distinct(tile.rows, "column").length;
-    const room = Math.max(PRINTED_WIDTH, this.margin ? this.margin + columns * (report.cellWidth + 1) : 0);
-    const title = { ...this.part.heading, text: this.title };
-    if (this.settings.view === "commonest") delete title.subtitle;
-    const on_page = isTooLarge;
-    const [{ view }] = await this.render([tile], room, { forPaper: true, on_page, title });
+    const room = Math.max(PRINTED_WIDTH, this.margin + columns * (this.leastCell + 2));
+    const note = this.ownNote ? [this.ownNote] : this.part.noteLines;
+    const settings = { forPaper: true, on_page: isTooLarge, title: this.title, note };
+    const [{ view }] = await this.render([tile], room, settings);
     const png = async () => {
       const canvas = await view.toCanvas(labels > 100 || columns > 100 ? 1.5 : 3);
       return new Promise((done) => canvas.toBlob(done));

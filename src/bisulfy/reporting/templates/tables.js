@@ -14,9 +14,11 @@ class Table {
     this.search = element("input", { type: "search", placeholder: "Search", ariaLabel: "Search" });
     this.search.oninput = () => this.refresh();
     this.status = element("p", { className: "status" });
-    this.heads = columns.map((column) =>
-      element("th", { className: column[2] }, button(column[1], () => this.sortBy(column))),
-    );
+    this.heads = columns.map((column) => {
+      const head = element("th", { className: column[2] }, button(column[1], () => this.sortBy(column)));
+      head.dataset.heading = column[1];
+      return head;
+    });
     this.body = element("tbody");
     this.table = element("table", {}, element("thead", {}, element("tr", {}, ...this.heads)), this.body);
     const save = button("Save TSV", () => downloadRows(this.title, columns, this.matching));
