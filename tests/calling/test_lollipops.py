@@ -49,3 +49,12 @@ def test_a_rare_kind_of_long_read_does_not_stand_for_the_sample(call):
     usual = varied(2000, 0.05, random.Random(3), calls=SITES * 2 // 3)
     drawn = drawn_from(call, usual + ["M" * SITES] * 25)
     assert np.average(drawn["pattern"].isin(usual), weights=drawn["weight"]) >= 0.95
+
+
+def test_where_no_read_spans_the_amplicon_both_halves_are_drawn_by_their_shares(call):
+    rng = random.Random(4)
+    left = varied(900, 0.9, rng, calls=SITES * 2 // 5)
+    right = [pattern[::-1] for pattern in varied(300, 0.1, rng, calls=SITES * 3 // 5)]
+    drawn = drawn_from(call, left + right)
+    assert drawn["weight"][drawn["pattern"].isin(left)].sum() == pytest.approx(900, abs=60)
+    assert drawn["weight"].sum() == pytest.approx(1200)

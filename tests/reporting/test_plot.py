@@ -89,7 +89,7 @@ def test_a_pdf_keeps_its_text_and_a_png_is_fit_to_print(clones, tmp_path):
     text = subprocess.run(
         ["pdftotext", pdf, "-"], check=True, capture_output=True, text=True
     ).stdout
-    assert {"Figure 2", "liver (3 molecules)", "Position in gene"} <= set(text.splitlines())
+    assert {"Figure 2", "liver: 3 molecules", "Position in gene"} <= set(text.splitlines())
     png = bisulfy.plot(clones, kind="levels", output=tmp_path / "a.png").read_bytes()
     assert png[1:4] == b"PNG"
     assert int.from_bytes(png[16:20]) > 2000

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisulfy.calling.calls import PRIMED, Calls
-from bisulfy.core.arrays import Bools, Bytes, Records
+from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import NO_CALL
 from bisulfy.core.indexing import mix, scale_hash
@@ -78,6 +78,16 @@ def lots_of(rows: Keys) -> Keys:
     for word in (*rows.T[1:-1], np.uint64(1), np.uint64(1)):
         lots = mix(lots, word)
     return lots
+
+
+def count_calls(rows: Keys, cpgs: Ints) -> Ints:
+    """Count the calls among the first so many CpGs, in each row of a key and its count."""
+    words = rows[:, 1:-1]
+    # The two bits of a call differ, and those of no call or of a flagged CpG do not.
+    calls = (words ^ words >> np.uint64(1)) & np.uint64(0x5555_5555_5555_5555)
+    within = (cpgs[:, None] - CPGS_PER_WORD * np.arange(words.shape[1])).clip(0, CPGS_PER_WORD)
+    counts: Ints = np.bitwise_count(calls >> (64 - 2 * within).astype(np.uint64)).sum(1, np.int64)
+    return counts
 
 
 def without_flagged(

@@ -54,7 +54,7 @@ def binned(sites: pl.DataFrame, most: int, *within: str) -> pl.DataFrame:
     return (
         sites.group_by(*within, "sample", "x", maintain_order=True)
         .agg(pl.sum(*_CALLS), pl.exclude(*_CALLS).first())
-        .with_columns(y=level_of_calls())
+        .with_columns(y=level_of_calls(), to=pl.when(pl.col("to") > pl.col("x")).then("to"))
         .drop("rank", "places", "bin")
     )
 
@@ -64,22 +64,26 @@ def levels_chart(
 ) -> Chart:
     """Draw each sample's level along rows that `Results.in_amplicons` gave."""
     flags = pl.col("flags").str.replace(",?failed_sample", "").replace("", None)
-    rows = results.series.of(binned(sites, MOST_POINTS, "amplicon")).with_columns(flags)
-    rows = rows.filter(pl.count("y").over("amplicon", "x") > 0)
+    called = pl.sum_horizontal(_CALLS).sum().over("amplicon", "pos") > 0
+    rows = binned(results.series.of(sites).filter(called), MOST_POINTS, "amplicon").with_columns(
+        flags
+    )
     rows = results.in_order(rows.drop("contig", "pos"))
     key = results.series.key_of(rows)
     if len(results.amplicons) == 1:
         names = {series: series + _size_of(results, series) for series in key}
         rows = rows.with_columns(pl.col("series").replace(names))
         key = {names[series]: colour for series, colour in key.items()}
-    return line_chart(title, rows, Axis("Position", ",d"), up, key)
+    chart = line_chart(title, rows, Axis("Position", ",d"), up, key)
+    pooled = f" Past {MOST_POINTS} sites, neighbours are pooled." if "to" in rows else ""
+    return replace(chart, note=(chart.note + pooled).strip())
 
 
 def _size_of(results: Results, series: str) -> str:
     depths = results.series.of(results[AMPLICONS]).filter(series=series)["depth"]
     sizes = [counted(len(depths), "sample")] * (len(depths) > 1)
     sizes += [counted(int(depths.sum()), "molecule")] * (not depths.has_nulls())
-    return f" ({', '.join(sizes)})" if sizes else ""
+    return f": {', '.join(sizes)}" if sizes else ""
 
 
 def for_file(chart: Chart, amplicon: str) -> Chart:
@@ -117,7 +121,7 @@ def molecules_chart(results: Results, sites: pl.DataFrame) -> Chart:
         states = States()
         note = (
             "Each row is a molecule, with its methylated share. They are drawn evenly, from the "
-            "least to the most methylated, among those that cover the amplicon."
+            "least to the most methylated, among those that cover the most CpGs."
         )
     drawn = panels.draw(pool, DRAWN_MOLECULES)
     commonest = panels.commonest(listed)

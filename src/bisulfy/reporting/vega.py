@@ -36,7 +36,7 @@ ON_REQUEST = "on_request"
 TYPE_SIZE = 11
 ROOM = 720
 _FONT = "Arial, Liberation Sans, Helvetica, sans-serif"
-_LONGEST_LABEL = 40
+_LONGEST_LABEL, _LONGEST_IN_KEY = 40, 56
 _NOTE_LETTERS = 120
 _TITLE_SIZE, _NOTE_STEP, _KEY_STEP = 14, 14, 17
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -257,7 +257,7 @@ def frame(
 
 def swatches(key: Mapping[str, str], shape: str = "square", **look: object) -> list[Spec]:
     """Give the entries of a key."""
-    labels = labels_of(key)
+    labels = labels_of(key, _LONGEST_IN_KEY)
     return [
         {"name": labels[name], "fill": colour, "stroke": colour, "shape": shape, "size": 90} | look
         for name, colour in key.items()
@@ -281,11 +281,11 @@ def text_width(labels: Iterable[str]) -> int:
     return round(TYPE_SIZE * max(widths, default=0))
 
 
-def labels_of(names: Iterable[str]) -> dict[str, str]:
+def labels_of(names: Iterable[str], longest: int = _LONGEST_LABEL) -> dict[str, str]:
     """Give each name its own label. A long one loses its middle, unless that tells it apart."""
-    half, alike = _LONGEST_LABEL // 2, dict[str, list[str]]()
+    half, alike = longest // 2, dict[str, list[str]]()
     for name in dict.fromkeys(names):
-        short = name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
+        short = name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
         alike.setdefault(printable(short), []).append(name)
     labels, seen = {}, Counter[str]()
     for short, group in alike.items():
@@ -294,7 +294,7 @@ def labels_of(names: Iterable[str]) -> dict[str, str]:
         start = max(parting - half // 2, 0)
         for name in group:
             label = short
-            if len(group) > 1 and len(name) > _LONGEST_LABEL:
+            if len(group) > 1 and len(name) > longest:
                 label = printable(f"{name[:8]}…{name[start : start + half]}…{name[-10:]}")
             seen[label] += 1
             labels[name] = label if seen[label] == 1 else f"{label} ({seen[label]})"

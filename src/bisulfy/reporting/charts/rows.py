@@ -126,7 +126,7 @@ def dot_chart(
         subset(name, ROWS, f"isValid(datum.{needed})")
         for name, needed in (("known", "value"), ("bounded", "low"), ("referred", "reference"))
     ]
-    entries = swatches(key, "circle") if len(key) > 1 else []
+    entries = swatches({name: tone for name, tone in key.items() if name}, "circle")
     entries += swatches({reference: INK}, "M-.1-1.3h.2v2.6h-.2z") if reference else []
     rows = rows.with_columns(label=labelled(rows["label"]))
     return Chart(title, _along(across, rows, key, entries, data, marks), {ROWS: rows})

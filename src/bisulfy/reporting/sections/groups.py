@@ -6,7 +6,7 @@ import polars as pl
 
 from bisulfy.comparison.groups import AMPLICON, SIGNIFICANT_Q, describe_pairs, describe_regions
 from bisulfy.formats.names import safe_file_names
-from bisulfy.reporting import parts, style
+from bisulfy.reporting import style
 from bisulfy.reporting.charts.rows import Axis, dot_chart
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.parts import Column, Figure, Listing, Section
@@ -48,7 +48,8 @@ def groups(results: Results) -> Section | None:
     if len(titles) > _MOST_PAIRS:
         shown.append(_listing("All comparisons", amplicons, target))
     if len(cpgs := rows.filter(pl.col("unit") != AMPLICON)):
-        shown.append(_listing("Each CpG", cpgs, parts.AMPLICON, Column("pos", "Position", "count")))
+        place = [target] * (len(results.amplicons) > 1) + [Column("pos", "Position", "count")]
+        shown.append(_listing("Each CpG", cpgs, *place))
     guide = (
         f"The largest differences come first, each with its 95% interval. {_WHAT_Q_IS} Failed "
         "samples, controls and flagged CpGs are left out. comparison.tsv has every CpG."
@@ -112,10 +113,21 @@ def _clearest(rows: pl.DataFrame, most: int) -> tuple[pl.DataFrame, str]:
     return rows.filter(rank <= most), f"The {most:,} clearest of {len(rows):,}."
 
 
+def _measures(rows: pl.DataFrame) -> list[Column]:
+    """Give the columns of the differences, with the groups' names if they are of one pair."""
+    names = {}
+    if rows["pair"].n_unique() == 1:
+        group, baseline = rows["group", "baseline"].row(0)
+        names = {"level": f"Level in {group}", "baseline_level": f"Level in {baseline}"}
+        if baseline is None:
+            names = {"level": "Mean level", "difference": "Change for each unit, in points"}
+    return [column._replace(title=names.get(column.name, column.title)) for column in _MEASURES]
+
+
 def _listing(title: str, rows: pl.DataFrame, *columns: Column) -> Listing:
     several = [Column("pair", "Comparison")] * (rows["pair"].n_unique() > 1)
     rows, note = _clearest(rows, _MOST_LISTED)
-    return Listing(title, rows, [*several, *columns, *_MEASURES], note)
+    return Listing(title, rows, [*several, *columns, *_measures(rows)], note)
 
 
 def _differences(rows: pl.DataFrame, target: Column, file_name: str) -> Figure:
@@ -123,7 +135,7 @@ def _differences(rows: pl.DataFrame, target: Column, file_name: str) -> Figure:
     group, baseline, title, rising, falling = rows.select(
         "group", "baseline", "pair", *_directions()
     ).row(0)
-    q = pl.coalesce("q", "molecule_q")
+    q, measures = pl.coalesce("q", "molecule_q"), _measures(rows)
     notes = [
         _describe(difference, q, is_slope=baseline is None)
         for difference, q in rows.select("difference", q).iter_rows()
@@ -149,10 +161,7 @@ def _differences(rows: pl.DataFrame, target: Column, file_name: str) -> Figure:
     across = Axis(measure, "~%", low - room, high + room)
     key = {name: colour for name, colour in key.items() if name in rows["kind"]}
     chart = dot_chart(title, rows, across, key, [0])
-    names = {"level": f"Level in {group}", "baseline_level": f"Level in {baseline}"}
-    names = names if baseline else {"level": "Mean level"}
-    columns = [column._replace(title=names.get(column.name, column.title)) for column in _MEASURES]
-    return Figure(replace(chart, note=note), [target, *columns], file_name)
+    return Figure(replace(chart, note=note), [target, *measures], file_name)
 
 
 def _describe(difference: float, q: float | None, *, is_slope: bool) -> str:

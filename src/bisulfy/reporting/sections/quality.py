@@ -139,11 +139,11 @@ def conversion(results: Results) -> Section | None:
     where = f"in the spike-in {spike_in}" if spike_in else f"outside {results.uncontrolled}"
     outcome = "TAPS left unchanged, as it should" if taps else "were converted"
     guide = f"The share of cytosines {where} that {outcome}, before any read is dropped."
-    kind, key, lines = pl.lit(PASS), {PASS: style.BLUE}, []
+    kind, key, lines = pl.lit(""), {"": style.BLUE}, []
     if results.checks_conversion or spike_in:
         guide += f" A sample fails under {percent(fail)}, and gets a warning under {percent(warn)}."
         low = pl.when(rate < fail).then(pl.lit(FAIL)).when(rate < warn).then(pl.lit(WARN))
-        kind, key, lines = low.otherwise(kind), style.STATUS_COLOURS, [fail, warn]
+        kind, key, lines = low.otherwise(pl.lit(PASS)), style.STATUS_COLOURS, [fail, warn]
     notes = written(samples["value"], "{:.2%}")
     rows = samples.select("sample", "value", notes, label="sample", kind=kind)
     chart = dot_chart(title, rows, Axis(title, low=min(0.9, fail, warn)), key, lines)

@@ -1,6 +1,7 @@
 // Draws the figures with Vega, a page of rows and columns at a time.
 
 const SCREEN_ROWS = 32;
+const HEADING_ROWS = 5;
 const PRINTED_ROWS = 26;
 const PRINTED_WIDTH = 800;
 const MOST_PRINTED_TILES = 16;
@@ -137,7 +138,7 @@ class Figure {
   tilesOnScreen(rows, room) {
     const [labels, columns] = [distinct(rows, "label"), distinct(rows, "column")];
     const size = labels.length <= report.mostNamedRows ? labels.length : SCREEN_ROWS;
-    const across = this.columnsIn(room) * Math.max(Math.floor(report.mostNamedRows / (size || 1)), 1);
+    const across = this.columnsIn(room) * Math.max(Math.floor(report.mostNamedRows / (size + HEADING_ROWS)), 1);
     // The pages turn to what has just been chosen, and are then the reader's again.
     const turnTo = (key, names, field) => {
       const isNew = chosen[key] !== null && chosen[key] !== this.followed?.[key];

@@ -34,12 +34,13 @@ followers.push(() => {
 });
 
 let width = innerWidth;
-addEventListener("resize", () => {
+function refit() {
   if (width === innerWidth) return;
   width = innerWidth;
   for (const table of tables) table.fit();
   figures.forEach(schedule);
-});
+}
+addEventListener("resize", () => setTimeout(refit, 500));
 addEventListener("scroll", () => (tooltip.hidden = true));
 
 addEventListener("beforeprint", () => {

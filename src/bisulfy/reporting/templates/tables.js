@@ -1,6 +1,7 @@
 // Tables that can be sorted, searched and saved, and that follow the chosen sample and amplicon.
 
 const TABLE_ROWS = 15;
+const MOST_UNPAGED_ROWS = 32;
 const MOST_PRINTED_ROWS = 400;
 const BY_NAME = new Intl.Collator("en", { numeric: true });
 const isNumeric = ([, , format]) => !["text", "pattern"].includes(format);
@@ -74,7 +75,8 @@ class Table {
   }
 
   draw(index = -1) {
-    this.fill(this.pager.slice(this.matching, this.size, index));
+    const size = this.matching.length <= MOST_UNPAGED_ROWS ? MOST_UNPAGED_ROWS : this.size;
+    this.fill(this.pager.slice(this.matching, size, index));
     this.fit();
   }
 
