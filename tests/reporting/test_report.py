@@ -13,7 +13,7 @@ import bisulfy
 from bisulfy.pipeline.report import write_report
 from bisulfy.reporting.vega import labels_of
 from bisulfy.results.folder import open_results
-from bisulfy.results.tables import AMPLICONS, CYCLES, PATTERNS, SAMPLES, SITES
+from bisulfy.results.tables import ALLELES, AMPLICONS, CYCLES, EPIALLELES, PATTERNS, SAMPLES, SITES
 
 
 def contents(folder):
@@ -269,3 +269,25 @@ def test_a_file_that_is_not_ours_is_replaced_only_by_force(cli, tmp_path):
 def test_a_folder_without_results_gets_one_line(cli, tmp_path, command):
     assert "give the folder that bisulfy wrote" in cli(command, tmp_path / "typo").error
     assert not list(tmp_path.iterdir())
+
+
+def test_rare_epialleles_and_unlike_alleles_stand_out(tmp_path):
+    tables = plate([Well("s")], amplicons=1)
+    group = {"sample": "s", "amplicon": "amp0"}
+    kinds = {"called": 5, "methylated": [0, 1, 3, 5], "count": [19_000, 970, 10, 20]}
+    tables[EPIALLELES] = pl.DataFrame(group | kinds)
+    tables[AMPLICONS] = tables[AMPLICONS].with_columns(mostly_methylated=0.002)
+    variant = {"contig": "amp0", "variant": 24, "allele": ["A", "G"], "level": [0.95, 0.05]}
+    tables[ALLELES] = pl.DataFrame(group | variant | {"q": 1e-9})
+    with open_results(tmp_path, ["report"], force=False) as folder:
+        write_report(tables, folder)
+    rows = rows_of(tmp_path, "Molecules by the share of their CpGs that is methylated", "amp0")
+    assert dict(rows["kind", "count"].rows()) == {
+        "none": 19_000,
+        "up to 25%": 970,
+        "50 to 75%": 10,
+        "all": 20,
+    }
+    assert ".2" in texts_of(tmp_path / "figures/mostly_methylated.svg")
+    assert {"amp0: s", "95% on A, 5% on G"} <= set(texts_of(tmp_path / "figures/alleles.svg"))
+    assert rows_of(tmp_path, "Heterozygous variants")["place"].to_list() == ["amp0:25"]
