@@ -47,7 +47,7 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
     groups = records(samples * len(cpgs), "molecules long mixed methylated unmethylated")
 
     commonest = [np.empty((0, counter.key_words + 1), np.uint64)]
-    epialleles, candidates = [], Candidates(cpgs, counter.key_words)
+    epialleles, candidates = [], Candidates(cpgs, samples, counter.key_words)
     for rows in counter.totals():
         kinds = np.empty((len(rows), 4), np.int64)
         _count_windows(rows, index.amplicons, first_windows, windows, groups, kinds)
@@ -61,7 +61,7 @@ def summarise_patterns(counter: PatternCounter, index: SiteIndex, samples: int) 
 
     heterogeneity = _heterogeneity(groups, first_windows, windows)
     patterns = _patterns(shown, index, groups["molecules"])
-    drawn, weights = candidates.draw(groups["molecules"])
+    drawn, weights = candidates.draw()
     lollipops = _spelt(drawn, index).select("group", "pattern", weight=weights)
     return PatternSummary(patterns, heterogeneity, pl.concat(epialleles), lollipops)
 
