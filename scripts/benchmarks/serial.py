@@ -21,7 +21,8 @@ import bisulfy
 from bisulfy.core.threads import work_through
 from bisulfy.formats.reads.raw_fastq import _Buffer
 from bisulfy.pipeline import job
-from bisulfy.pipeline.stages import Stages, Totals
+from bisulfy.pipeline.stages import Stages
+from bisulfy.pipeline.totals import Totals
 
 # The system's clock may tick only every 4 ms, so one pass gives few samples.
 _SAMPLED_PASSES = 8

@@ -176,19 +176,9 @@ def _describe_reads(alignments: Alignments, molecules: Records) -> pl.DataFrame:
 
 
 def _describe_molecules(molecules: Records, calls: Calls, index: SiteIndex) -> pl.DataFrame:
-    fields = [
-        "number",
-        "sample",
-        "amplicon",
-        "fate",
-        "strand",
-        "start",
-        "end",
-        "controls",
-        "unconverted",
-    ]
+    fields = "number sample amplicon fate strand start end controls unconverted"
     return pl.DataFrame(
-        {name: molecules[name].copy() for name in fields}
+        {name: molecules[name].copy() for name in fields.split()}
         | {"pattern": _spell_patterns(molecules, calls, index)}
     )
 
@@ -242,7 +232,7 @@ def _as_series(strings: Strings) -> pl.Series:
 
 def _lines(text: Bytes) -> pl.Series:
     """Split text in which every line is ended."""
-    return pl.Series([text[:-1].tobytes().decode(errors="replace")]).str.split("\n").item()  # type: ignore[no-any-return]
+    return pl.Series([text[:-1].tobytes().decode(errors="replace")]).str.split("\n").explode()
 
 
 class _Speller:

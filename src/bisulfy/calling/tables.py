@@ -27,28 +27,29 @@ from bisulfy.calling.sites import (
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Bools, Ints, Records
 from bisulfy.core.batches import FATE_COLUMNS
-from bisulfy.core.chemistry import CHEMISTRIES, METHYLATED, UNMETHYLATED
+from bisulfy.core.chemistry import METHYLATED, UNMETHYLATED
 from bisulfy.core.profile import Profile, ReadLengths
 from bisulfy.core.samples import Run
 from bisulfy.options.call import CallOptions
 from bisulfy.results.long_table import LongTable, Rows
 from bisulfy.results.metadata import with_metadata
 from bisulfy.results.tables import (
+    ALLELES,
     CYCLES,
     DISTRIBUTIONS,
+    MOLECULES,
     POOLS,
     SAMPLES,
+    SITES,
     Table,
 )
 from bisulfy.targets.panel import Targets
 
 
 class Tabulated(NamedTuple):
-    """The short `tables` and the long ones, as yet without the samples' verdicts."""
+    """The `tables`, as yet without the samples' verdicts. That of `cytosines` writes itself."""
 
-    tables: dict[Table, pl.DataFrame]
-    sites: Rows
-    molecules: Rows | None
+    tables: dict[Table, Rows]
     cytosines: CytosineRows | None
     called_cpgs: int
 
@@ -58,28 +59,26 @@ def tabulate(
     targets: Targets,
     options: CallOptions,
     variants: Mapping[str, Ints],
-    alleles: AlleleTable | None,
     disk: Path,
+    threads: int,
 ) -> Tabulated:
-    """Go once through the counts, a stretch at a time. A genome's sites go to the `disk` folder."""
+    """Go once through the counts, a stretch at a time. Long tables go to the `disk` folder."""
     run, index, counts = tally.run, tally.index, tally.counts
-    chemistry = CHEMISTRIES[options.chemistry]
-    sample_names = names([sample.name for sample in run.samples])
-    contig_names = names(list(targets.contig_lengths))
+    spans = targets.with_coded_cpgs({contig: rows[:, :2] for contig, rows in variants.items()})
     unmethylated = np.array(targets.named(options.conversion_control))
     spike_in = unmethylated | targets.named(options.methylated_control)
-    samples = _samples(tally, options, unmethylated, ~spike_in).with_columns(sample=sample_names)
     footprinted = find_footprinted(counts.amplicons, ~spike_in)
-    others = tabulate_cytosines(tally, targets, options, variants, spike_in, footprinted, disk)
-    samples = samples.hstack(others.levels)
-    known = known_flags(index, targets, variants, spike_in)
+    known = known_flags(index, targets, spans, spike_in)
+
     by_amplicon = AmpliconTables(tally, targets, spike_in)
     losses = LocalLosses(tally.losses, counts.fates, len(index.cpgs))
     distributions = Distributions(counts.inserts, known)
+    alleles = tally.haplotypes.wanted and AlleleTable(tally, targets, variants, tally.chemistry)
+    contig_names = names(list(targets.contig_lengths))
 
     def pieces() -> Iterator[pl.DataFrame]:
         for stretch in tally.sites.stretches():
-            rows = count_sites(stretch, index, footprinted, not targets.survey, chemistry)
+            rows = count_sites(stretch, index, footprinted, not targets.survey, tally.chemistry)
             flags = rows["flags"].to_numpy() | known[rows["site"].to_numpy()] | losses.flags(rows)
             rows = by_amplicon.add(rows.with_columns(flags=flags))
             distributions.add(rows)
@@ -88,23 +87,28 @@ def tabulate(
             yield condense_sites(rows, index, contig_names)
 
     sites = _by_sample(pieces(), run, disk) if targets.survey else pl.concat(pieces())
+    others = tabulate_cytosines(tally, targets, options, spans, spike_in, footprinted, disk)
     spread, summaries = distributions.finish()
-    tables = {**by_amplicon.finish(), DISTRIBUTIONS: spread}
-    tables = {
-        SAMPLES: with_metadata(samples.hstack(summaries), run.samples),
+    sample_names = names([sample.name for sample in run.samples])
+    samples = _samples(tally, options, unmethylated, ~spike_in)
+    samples = samples.with_columns(*others.levels, *summaries, sample=sample_names)
+    complete = partial(complete_sites, samples.select("sample", "background"))
+    numbered = {**by_amplicon.finish(), DISTRIBUTIONS: spread, CYCLES: _cycles(counts.cycles)}
+    tables: dict[Table, Rows | None] = {
+        SITES: sites.changed(complete) if isinstance(sites, LongTable) else complete(sites),
+        SAMPLES: with_metadata(samples, run.samples),
         **{
             table: rows.with_columns(sample=sample_names.gather(rows["sample"]))
-            for table, rows in tables.items()
+            for table, rows in numbered.items()
         },
-        CYCLES: _cycles(counts.cycles, sample_names),
+        POOLS: _pools(counts.pools, run) if any(source.pooled for source in run.sources) else None,
+        ALLELES: alleles.finish(disk, threads) if alleles else None,
+        MOLECULES: tally.rows.finish(
+            run, targets, by_amplicon.unfit, others.with_gpcs, others.unfit
+        ),
     }
-    if any(source.pooled for source in run.sources):
-        tables[POOLS] = _pools(counts.pools, run)
-    complete = partial(complete_sites, samples.select("sample", "background"))
-    sites = sites.changed(complete) if isinstance(sites, LongTable) else complete(sites)
-    molecules = tally.rows.finish(run, targets, by_amplicon.unfit, others.with_gpcs, others.unfit)
-    called = int(np.count_nonzero(distributions.called))
-    return Tabulated(tables, sites, molecules, others.rows, called)
+    made = {table: rows for table, rows in tables.items() if rows is not None}
+    return Tabulated(made, others.rows, int(np.count_nonzero(distributions.called)))
 
 
 def _by_sample(pieces: Iterator[pl.DataFrame], run: Run, disk: Path) -> LongTable:
@@ -191,14 +195,12 @@ def _libraries(tally: Tally) -> pl.DataFrame:
     return pl.DataFrame(rows, schema_overrides=kinds)
 
 
-def _cycles(counts: Ints, sample_names: pl.Series) -> pl.DataFrame:
+def _cycles(counts: Ints) -> pl.DataFrame:
     methylated, unmethylated = counts[..., METHYLATED], counts[..., UNMETHYLATED]
     samples, places = seen = np.nonzero(methylated | unmethylated)
     mates, cycles = np.divmod(places, MAX_CYCLE)
     calls = pl.DataFrame({"methylated": methylated[seen], "unmethylated": unmethylated[seen]})
-    return calls.with_columns(
-        sample=sample_names.gather(samples), mate=mates + 1, cycle=cycles + 1, level=level_of()
-    )
+    return calls.with_columns(sample=samples, mate=mates + 1, cycle=cycles + 1, level=level_of())
 
 
 def _pools(pools: Records, run: Run) -> pl.DataFrame:

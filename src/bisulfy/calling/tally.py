@@ -11,6 +11,7 @@ from bisulfy.calling.calls import (
     MAX_CYCLE,
     Calls,
     CycleCalls,
+    call_cycles,
 )
 from bisulfy.calling.cytosine_calls import CytosineCalls
 from bisulfy.calling.cytosine_counts import CytosineCounter
@@ -101,7 +102,7 @@ class Tally:
         self.losses = PatternCounter(1, scratch)
         is_long = index.amplicons["cpgs"] > index.amplicons["pattern_cpgs"]
         self.patternless = PatternCounter(3, scratch) if is_long.any() and not survey else None
-        self._chemistry = CHEMISTRIES[options.chemistry]
+        self.chemistry = CHEMISTRIES[options.chemistry]
         self.rows = MoleculeRows(index, scratch, options, survey)
         self.haplotypes = HaplotypeStore(scratch, wanted=options.alleles or not survey)
         self.profiles: dict[int, Profile] = {}
@@ -125,20 +126,26 @@ class Tally:
                 self.patternless.add(keys)
         self.rows.add_molecules(molecules, calls, cytosines)
 
-    def add_reads(
-        self, alignments: Alignments, molecules: Molecules, calls: Calls, cycles: CycleCalls
-    ) -> None:
+    def add_reads(self, alignments: Alignments, molecules: Molecules, calls: Calls) -> None:
         """Count what goes by reads, and so is counted before copies are known."""
         self.rows.add_reads(alignments, molecules, calls)
+        cycles = call_cycles(alignments, molecules, self.index, self.chemistry)
         with self._locks["reads"]:
             _count_reads(molecules.records, cycles, self.counts)
         # Somewhere on every chromosome, a sample's own haplotype has several substitutions.
         if not self._survey:
             keys = difference_keys(molecules, len(self.index.amplicons))
-            losses = loss_keys(alignments, molecules.records, calls, self.index, self._chemistry)
+            losses = loss_keys(alignments, molecules.records, calls, self.index, self.chemistry)
             with self._locks["reads"]:
                 self.differences.add(keys)
                 self.losses.add(losses)
+
+    def note_gpcs(self, molecules: Records, are_called: bool) -> None:
+        """Hear whether the GpCs of a batch are called, before it is added."""
+        if are_called:
+            self.rows.spells_gpcs = True
+        else:
+            self.counts.lacking_gpcs[molecules["sample"]] = 1
 
     def add_pooled(self, source: int, samples: Ints) -> None:
         """Count how a batch of a pool was split."""

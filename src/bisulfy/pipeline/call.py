@@ -1,7 +1,7 @@
 """`call`: from raw or aligned reads to each CpG's methylation and each sample's verdict."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -11,11 +11,10 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from bisulfy.calling.alignment_text import describe_alignments
-from bisulfy.calling.alleles.table import AlleleTable
 from bisulfy.calling.cytosines import lacks_gpcs
 from bisulfy.calling.tables import tabulate
 from bisulfy.calling.tally import Tally
-from bisulfy.core.arrays import StrPath
+from bisulfy.core.arrays import Ints, StrPath
 from bisulfy.core.errors import OptionError
 from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
@@ -136,48 +135,44 @@ def call_inputs(
     run = with_absolute_paths(inputs.run) if scheduler else inputs.run
     targets = prepare_targets(inputs, options, all(aligned))
     loaded(targets)
-    known = {}
-    if inputs.variants is not None:
-        from bisulfy.formats.vcf import read_variants
-
-        known = read_variants(Path(inputs.variants), targets.contig_lengths, targets.loci)
-    variants = targets.with_coded_cpgs({contig: rows[:, :2] for contig, rows in known.items()})
-
+    variants = _known_variants(inputs, targets)
     with _scratch(folder) as scratch:
         job = Job(Stages(run, targets, options, scratch), inputs.reference.absolute(), aligned)
         tally = _count(job, threads, scheduler)
         if lacks_gpcs(tally, targets, options):
             tally = _count_with_gpcs(job, threads, scheduler) or tally
-        alleles = (
-            AlleleTable(tally, targets, known, job.stages.chemistry)
-            if tally.haplotypes.wanted
-            else None
+        tables, cytosines, called_cpgs = tabulate(
+            tally, targets, options, variants, scratch, threads
         )
-        tabulated = tabulate(tally, targets, options, variants, alleles, scratch)
-        by_allele = {ALLELES: alleles.finish(scratch, threads)} if alleles else {}
-    tables, sites, molecules, cytosines, called_cpgs = tabulated
-    assessed = assess(tables[SAMPLES], tables[AMPLICONS], sites, quality, options)
-    results = {SITES: sites, **tables, **assessed, **by_allele}
-    failed = whole(assessed[SAMPLES]).filter(status=FAIL)["sample"].to_list()
-    if molecules is not None:
-        results[MOLECULES] = molecules
+    tables |= assess(
+        whole(tables[SAMPLES]), whole(tables[AMPLICONS]), tables[SITES], quality, options
+    )
+    failed = whole(tables[SAMPLES]).filter(status=FAIL)["sample"].to_list()
 
     if folder is not None:
         settings = asdict(options) | asdict(quality) | {"aligned": all(aligned)}
         # How the work is cut changes no byte of the results.
         del settings["batch_size"]
         folder.describe(STEP, settings | {TARGETS_CHECKSUM: targets.checksum}, inputs.paths)
-        folder.write(STEP, results)
+        folder.write(STEP, tables)
         if cytosines:
             cytosines.write(folder.stage(STEP, CYTOSINES.file_name), failed, threads)
-        if molecules is not None and tally.rows.drawn:
-            text = describe_alignments(whole(molecules))
+        if tally.rows.drawn:
+            text = describe_alignments(whole(tables[MOLECULES]))
             folder.stage(STEP, ALIGNMENTS_NAME).write_text(text, encoding="utf-8")
         if job.stages.bams:
             job.stages.bams.finish(tally.profiles, partial(folder.stage, STEP), threads)
     if cytosines:
-        results[CYTOSINES] = cytosines.table(failed)
-    return CallResult(results, describe_calls(results, called_cpgs))
+        tables[CYTOSINES] = cytosines.table(failed)
+    return CallResult(tables, describe_calls(tables, called_cpgs))
+
+
+def _known_variants(inputs: CallInputs, targets: Targets) -> Mapping[str, Ints]:
+    if inputs.variants is None:
+        return {}
+    from bisulfy.formats.vcf import read_variants
+
+    return read_variants(Path(inputs.variants), targets.contig_lengths, targets.loci)
 
 
 @contextmanager

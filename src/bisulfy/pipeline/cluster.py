@@ -27,7 +27,7 @@ from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.bam.header import Provenance
 from bisulfy.libraries.profiling import suffice_for_profile
 from bisulfy.pipeline.job import Job
-from bisulfy.pipeline.stages import PackedTotals, Totals
+from bisulfy.pipeline.totals import PackedTotals, Totals
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_LOOKS = 0.05

@@ -18,7 +18,8 @@ from bisulfy.formats.bam.header import Provenance, read_provenance
 from bisulfy.formats.pipes import Pipe, pipe_at
 from bisulfy.formats.reads.batching import read_chunks
 from bisulfy.libraries.profiling import Profiler
-from bisulfy.pipeline.stages import AlignedBatch, Batch, Stages, Totals
+from bisulfy.pipeline.stages import AlignedBatch, Batch, Stages
+from bisulfy.pipeline.totals import Totals
 
 # The threads of a cluster's worker begin their tasks at once, on one job.
 _building = threading.Lock()
@@ -61,9 +62,7 @@ class Job:
 
     def finish(self, totals: Totals, threads: int) -> Tally:
         """Count what had to wait until all sources of its sample were gathered."""
-        work_through(
-            totals.bins.piles(), partial(self.stages.finish_bins, tally=totals.tally), threads
-        )
+        work_through(totals.bins.piles(), partial(self.stages.finish_bins, totals=totals), threads)
         totals.bins.clear()
         return totals.tally
 

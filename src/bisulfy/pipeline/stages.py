@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,23 +11,23 @@ from bisulfy.align.adapters import without_read_through
 from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
 from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
-from bisulfy.calling.alleles.haplotypes import Differences, Haplotypes, find_differences
+from bisulfy.calling.alleles.haplotypes import find_differences
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
-from bisulfy.calling.calls import call_cycles, call_molecules
-from bisulfy.calling.cytosine_calls import CytosineCalls, call_cytosines
-from bisulfy.calling.tally import PackedTally, Tally
+from bisulfy.calling.calls import call_molecules
+from bisulfy.calling.cytosine_calls import call_cytosines
+from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Ints, Records, records
-from bisulfy.core.batches import NO_STRINGS, Alignments, Fate, Reads, Strings
+from bisulfy.core.batches import NO_STRINGS, Alignments, Reads, Strings
 from bisulfy.core.chemistry import CHEMISTRIES, TAPS
 from bisulfy.core.profile import LibraryKind, Profile
 from bisulfy.core.samples import Run
 from bisulfy.formats.bam.writer import BamWriter
 from bisulfy.formats.keys import Vocabulary
-from bisulfy.libraries.bins import Bins, CalledMolecules, Spilled
-from bisulfy.libraries.copies import collapse_copies, seeks_copies
+from bisulfy.libraries.bins import Bins, CalledMolecules
 from bisulfy.libraries.profiling import Glimpse, Profiler, under_options
 from bisulfy.molecules.rows import build_molecules
 from bisulfy.options.call import CallOptions
+from bisulfy.pipeline.totals import Totals
 from bisulfy.prepare.pools import pool_splitters
 from bisulfy.prepare.umis import NO_UMI, Umis, find_umis
 from bisulfy.targets.contexts import IN_GCH, context_bits
@@ -36,8 +36,6 @@ from bisulfy.targets.sites import SiteIndex
 
 # A fragment's number in the run is its source's above these bits, and its own in the source.
 _NUMBER_BITS = 40
-
-PackedTotals: TypeAlias = tuple[PackedTally, list[Spilled]]
 
 
 @dataclass(frozen=True)
@@ -71,20 +69,6 @@ class AlignedBatch(NamedTuple):
         )
 
 
-class Totals:
-    """All that a run has gathered so far: counts, and molecules that wait for their copies."""
-
-    def __init__(self, tally: Tally, bins: Bins) -> None:
-        self.tally, self.bins = tally, bins
-
-    def pack(self) -> PackedTotals:
-        return self.tally.pack(), self.bins.pack()
-
-    def absorb(self, packed: PackedTotals) -> None:
-        self.tally.absorb(packed[0])
-        self.bins.absorb(packed[1])
-
-
 class Stages:
     """All that stays the same through a run. Threads share it, and a cluster gets copies."""
 
@@ -110,19 +94,12 @@ class Stages:
             totals.tally.profiles[batch.source] = profile
             self._call(ready, profile, totals)
 
-    def finish_bins(self, parts: Iterator[CalledMolecules], tally: Tally) -> None:
+    def finish_bins(self, parts: Iterator[CalledMolecules], totals: Totals) -> None:
         """Count the molecules that have waited for their copies."""
         for called in parts:
-            # An allele goes with the calls of the very read that shows it, not with its family's.
-            haplotypes = _haplotypes(called)
-            collapse_copies(called, self.index.panel)
-            molecules = called.molecules.records
-            tally.add(molecules, called.calls, called.carried(CytosineCalls))
-            if haplotypes:
-                used = np.flatnonzero(molecules["fate"] == Fate.USED)
-                tally.haplotypes.add(haplotypes.take(used))
+            copies = totals.add_whole_bins(called)
             if self.bams:
-                self.bams.flag_copies(molecules["number"][molecules["fate"] == Fate.DUPLICATE])
+                self.bams.flag_copies(copies)
 
     def new_totals(self) -> Totals:
         return Totals(
@@ -202,40 +179,36 @@ class Stages:
 
     def _call(self, aligned: AlignedBatch, profile: Profile, totals: Totals) -> None:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
-        as_sequenced, aligned = aligned.alignments, self._on_own_strands(aligned, profile)
-        called = self._molecules(aligned, profile)
-        called = self._with_cytosines(aligned.alignments, called, profile, totals.tally)
-        cycles = call_cycles(aligned.alignments, called.molecules, self.index, self.chemistry)
-        totals.tally.add_reads(aligned.alignments, *called, cycles)
-        if self.bams:
-            groups = self.bams.read_groups(aligned.batch.source)
-            self.bams.add(bam_rows(as_sequenced, *called, self.index, self.chemistry, groups))
-        if totals.tally.haplotypes.wanted:
-            found = find_differences(aligned.alignments, called.molecules, self.index.panel)
-            called = called.carrying(found)
-        if profile.seeks_copies:
-            waiting = seeks_copies(called.molecules.records)
-            totals.bins.add(called.take(np.flatnonzero(waiting), rows=False))
-            called = called.take(np.flatnonzero(~waiting))
-        totals.tally.add(called.molecules.records, called.calls, called.carried(CytosineCalls))
-        if haplotypes := _haplotypes(called):
-            totals.tally.haplotypes.add(haplotypes)
+        turned = self._on_own_strands(aligned, profile)
+        called = self._molecules(turned, profile)
+        called = self._with_cytosines(turned.alignments, called, profile, totals.tally)
+        called = self._with_differences(turned.alignments, called, totals.tally)
+        totals.tally.add_reads(turned.alignments, called.molecules, called.calls)
+        self._write_bam(aligned, called)
+        totals.add(called, profile)
 
     def _with_cytosines(
         self, alignments: Alignments, called: CalledMolecules, profile: Profile, tally: Tally
     ) -> CalledMolecules:
         contexts = self.contexts | IN_GCH * profile.footprinted
-        if contexts & IN_GCH:
-            tally.rows.spells_gpcs = True
-        else:
-            tally.counts.lacking_gpcs[called.molecules.records["sample"]] = 1
+        tally.note_gpcs(called.molecules.records, are_called=bool(contexts & IN_GCH))
         if not contexts:
             return called
         return called.carrying(
             call_cytosines(alignments, called.molecules, self.index.panel, self.chemistry, contexts)
         )
 
+    def _with_differences(
+        self, alignments: Alignments, called: CalledMolecules, tally: Tally
+    ) -> CalledMolecules:
+        if not tally.haplotypes.wanted:
+            return called
+        return called.carrying(find_differences(alignments, called.molecules, self.index.panel))
 
-def _haplotypes(called: CalledMolecules) -> Haplotypes | None:
-    found = called.carried(Differences)
-    return Haplotypes.of(called.molecules.records, called.calls, found) if found else None
+    def _write_bam(self, aligned: AlignedBatch, called: CalledMolecules) -> None:
+        if self.bams:
+            groups = self.bams.read_groups(aligned.batch.source)
+            molecules, calls = called.molecules, called.calls
+            self.bams.add(
+                bam_rows(aligned.alignments, molecules, calls, self.index, self.chemistry, groups)
+            )
