@@ -25,6 +25,7 @@ _MOST_STEPS, _STEP_SIZES = 30, np.array([1, 0.3, 0.1])
 # makes the test cautious where only a few calls differ from all the rest.
 _NULL_READS, _FITTED_READS = 5, 0.1
 _UNITS_TO_STAND_IN = 1000
+_LOPSIDED_NOISE = 0.4
 
 
 class Test(NamedTuple):
@@ -134,7 +135,9 @@ class Prior:
             for share in (self._upper_share(fit), fit.design_share)
         )
         noisiest = np.maximum(fit.upper_noise, fit.lower_noise)
-        return np.asarray(1 / np.minimum(np.maximum(*noises), noisiest))
+        # Levels are bounded and skewed. That cancels between like sides, but not if one dominates.
+        lopsided = 1 + _LOPSIDED_NOISE * (2 * self._upper_share(fit) - 1) ** 2
+        return np.asarray(1 / (lopsided * np.minimum(np.maximum(*noises), noisiest)))
 
 
 def _overstated(share: Floats | float, freedom: Floats) -> Floats:
@@ -221,5 +224,5 @@ def _critical_values(freedom: Floats) -> Floats:
     return np.asarray(np.exp(np.interp(1 / freedom, _RECIPROCALS, _LOG_CRITICAL)))
 
 
-_RECIPROCALS = np.linspace(1e-9, 1.001, 1002)
+_RECIPROCALS = np.linspace(1e-9, 1.5, 1501)
 _LOG_CRITICAL = np.log(special.stdtrit(1 / _RECIPROCALS, (1 + CONFIDENCE) / 2))
