@@ -1,5 +1,7 @@
 import math
+import re
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,20 +12,31 @@ from flank_tables import (
     reverse_complement,
     unrelated_sites,
 )
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
+from threadpoolctl import threadpool_limits
 
-from bisulfy import BoostClassifier
-from bisulfy.models.boost import fitting
-from bisulfy.models.boost.counting import unstranded_counts
-from bisulfy.models.boost.features import describe
-from bisulfy.models.boost.motifs import MOTIFS, REACHES, affinities
+from bisulfy import BayesClassifier, BoostClassifier
+from bisulfy.models.boost import fitting, motifs
+from bisulfy.models.boost.counting import either_strand, unstranded_counts
+from bisulfy.models.boost.features import STRANDED, describe
+from bisulfy.models.boost.format1 import MOTIFS, REACHES, affinities
+from bisulfy.models.boost.windows import window_counts
 from bisulfy.models.encoding import encode
 from bisulfy.models.folds import RegionKFold
+from bisulfy.models.surroundings import Surroundings
 
 FITTING = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT"}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """BLAS's threads spin as they wait, which takes minutes beside other tests."""
+    with threadpool_limits(1):
+        yield
 
 
 def flanks_with_gaps(count, width):
@@ -35,10 +48,25 @@ def flanks_with_gaps(count, width):
 
 
 def features_of(flanks):
-    return {family.name: family.values for family in describe(encode(flanks))}
+    families = describe(Surroundings.of_flanks(encode(flanks)), len(flanks[0]))
+    return {family.name: family.values for family in families if family.name not in STRANDED}
 
 
-@pytest.mark.parametrize("width", [2, 4, 6, 16, 18, 30, 200, 1000, 2500])
+def sequences_with_cpgs(seed):
+    """Three sequences end to end, with Ns and CTCF sites, and some CpGs of each."""
+    rng = np.random.default_rng(seed)
+    pieces = ["CCACCAGGGGGCGC", "GCGCCCCCTGGTGG", "N", "N" * 20, "TGCCAA"]
+    texts = [
+        "".join(rng.choice(pieces) + random_bases(rng, rng.integers(60)) for _ in range(count))
+        + "CG"
+        for count in (1, 40, 5)
+    ]
+    cpgs = [np.array([m.start() for m in re.finditer("CG", text)][::-4][::-1]) for text in texts]
+    text = "".join(texts)
+    return text, Surroundings.of_parts(encode([text])[0], list(map(len, texts)), cpgs)
+
+
+@pytest.mark.parametrize("width", [2, 4, 6, 16, 18, 30, 200, 1000, 2500, 100_000])
 def test_features_are_finite_and_the_same_on_either_strand(width):
     flanks = flanks_with_gaps(6, width)
     mirrored = features_of([reverse_complement(flank) for flank in flanks])
@@ -57,6 +85,39 @@ def test_word_counts_equal_a_plain_count():
     np.testing.assert_allclose(counts, [plain[word] for word in sorted(plain)], rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_window_counts_equal_a_plain_count(seed):
+    text, sites = sequences_with_cpgs(seed)
+    windows = np.array([(-300, 300), (0, 25), (-25, 0), (4, 6)])
+    found = window_counts(sites, either_strand(3), *windows.T)
+    words = sorted({min(w, reverse_complement(w)) for w in map("".join, product("ACGT", repeat=3))})
+    for own, cpg, low, high in zip(found, sites.cpgs, sites.starts, sites.ends, strict=True):
+        for counts, window in zip(own, windows, strict=True):
+            bases = text[slice(*(cpg + 1 + window).clip(low, high))]
+            seen = (bases[at : at + 3] for at in range(len(bases) - 2))
+            plain = Counter(min(word, reverse_complement(word)) for word in seen)
+            assert counts.tolist() == [plain[word] for word in words]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_motif_affinities_equal_a_plain_scan(seed):
+    _, sites = sequences_with_cpgs(seed)
+    sites = sites.within(100)
+    found = motifs.affinities(sites)
+    plain, reaches = np.zeros_like(found), np.array(motifs.REACHES)
+    for number, motif in enumerate(motifs.motifs()):
+        length = len(motif.odds)
+        windows = sliding_window_view(sites.codes, length)
+        for strand in (motif.odds, motif.odds[::-1, ::-1]):
+            odds = np.pad(strand, [(0, 0), (0, 1)])[np.arange(length), windows].prod(axis=1)
+            for at in np.flatnonzero(odds >= motifs.LEAST_ODDS):
+                near = (sites.starts <= at) & (at + length <= sites.ends)
+                distances = abs(at + length / 2 - sites.cpgs[near, None] - 1)
+                plain[near, :, number] += odds[at] * np.exp(-distances / reaches) / (4 * reaches)
+    assert (plain > 0).sum() > 100
+    np.testing.assert_allclose(found, plain, rtol=1e-4)
+
+
 def plain_odds(consensus, site):
     odds = 1
     for letter, base in zip(consensus.center(16, "N"), site, strict=True):
@@ -66,7 +127,7 @@ def plain_odds(consensus, site):
     return odds
 
 
-def test_motif_affinities_equal_a_plain_scan():
+def test_format_1_affinities_equal_a_plain_scan():
     flank = flanks_with_gaps(2, 100)[1]
     flank = flank[:10] + "CCACCAGGGGGCGCT" + flank[25:]
     sites = [
@@ -94,8 +155,9 @@ def test_the_joint_regressions_equal_scikit_learns():
     design = rng.normal(size=(200, 8)).astype(np.float32)
     truth = design[:, 0] + rng.logistic(size=200) > 0
     training = rng.random((200, 3)) < 0.7
-    found = fitting._regress(design, truth, training)
-    for number, prior_scale in enumerate(fitting.PRIOR_SCALES):
+    prior_scales = [0.3, 1.0, 2.0]
+    found = fitting.regress(design, truth, training, np.tile(prior_scales, (8, 1)))
+    for number, prior_scale in enumerate(prior_scales):
         for fold, rows in enumerate(training.T):
             plain = LogisticRegression(C=prior_scale**2, fit_intercept=False, tol=1e-8)
             plain.fit(design[rows].astype(float), truth[rows])
@@ -126,6 +188,28 @@ def test_a_planted_motif_is_learned_and_credited():
     model = BoostClassifier().fit(flanks[:200], sites["label"][:200])
     assert model.score(flanks[200:], sites["label"][200:]) > 0.95
     assert next(iter(model.importances_)) == "CTCF motif"
+
+
+@pytest.mark.parametrize("places", [[12, 13, 16, 17], range(0, 30, 4)])
+def test_a_preference_of_one_strand_is_learned_as_well_as_by_kims_bayes(places):
+    rng = np.random.default_rng(0)
+    flanks = unrelated_sites(2300)["flank"]
+    liked = sum((flanks.str[at] == base) * 1 for at, base in zip(places, "TTGACAGC", strict=False))
+    truth = liked + rng.normal(0, 0.5, len(flanks)) > liked.mean()
+    ours, kims = (
+        roc_auc_score(
+            truth[300:], model.fit(flanks[:300], truth[:300]).decision_function(flanks[300:])
+        )
+        for model in (BoostClassifier(credit=False), BayesClassifier())
+    )
+    assert ours > kims - 0.01 > 0.75
+
+
+def test_without_such_a_preference_both_strands_get_one_answer():
+    sites = unrelated_sites(200, width=200, signal=0.1)
+    model = BoostClassifier(credit=False).fit(sites["flank"], sites["label"])
+    mirrored = model.decision_function(sites["flank"].map(reverse_complement))
+    np.testing.assert_allclose(model.decision_function(sites["flank"]), mirrored, atol=1e-3)
 
 
 def test_labels_drawn_by_region_give_no_confidence():
@@ -170,7 +254,7 @@ def test_blood_is_predicted_in_unseen_regions(public_data):
     truth = sites["label"] == "susceptible"
     folds = RegionKFold(3, sites=sites)
     found = cross_val_predict(
-        BoostClassifier(), sites["flank"], truth, cv=folds, method="predict_proba"
+        BoostClassifier(credit=False), sites["flank"], truth, cv=folds, method="predict_proba"
     )[:, 1]
     assert ((found > 0.5) == truth).mean() > 0.915
     assert roc_auc_score(truth, found) > 0.97

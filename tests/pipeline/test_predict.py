@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyBigWig
 import pytest
 from flank_tables import overlapping_sites, random_bases, unrelated_sites
 
 import bisulfy
-from bisulfy.models import scanning
+from bisulfy.models import scanning, surroundings
 from bisulfy.models.catalogue import make_model
 from bisulfy.models.regions import regions_by_sequence
 from bisulfy.options.base import DEFAULT_SEED
@@ -75,15 +76,17 @@ def test_a_stored_model_predicts_as_its_estimator(name, genome, tmp_path):
         assert in_order[0] < 0.5 < in_order[-1]
 
 
-def test_the_example_model_still_predicts_the_same_without_scikit_learn(tmp_path):
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_the_example_models_still_predict_the_same_without_scikit_learn(name, tmp_path):
     script = (
         "import sys; from bisulfy.cli.main import invoke; "
         "sys.modules['sklearn'] = sys.modules['pandas'] = None; sys.exit(invoke())"
     )
-    command = ["predict", MODEL, EXAMPLES / "format-1.fa", "-o", tmp_path / "found.tsv"]
+    command = ["predict", EXAMPLES / f"{name}.model", EXAMPLES / f"{name}.fa"]
+    command += ["-o", tmp_path / "found.tsv"]
     subprocess.run([sys.executable, "-c", script, *command], check=True)
     found, expected = (
-        pd.read_csv(path, sep="\t") for path in (tmp_path / "found.tsv", EXAMPLES / "format-1.tsv")
+        pd.read_csv(path, sep="\t") for path in (tmp_path / "found.tsv", EXAMPLES / f"{name}.tsv")
     )
     pd.testing.assert_frame_equal(found, expected, atol=2e-4)
 
@@ -173,7 +176,7 @@ def test_predictions_do_not_depend_on_how_the_work_is_cut(genome, tmp_path, monk
     whole = bisulfy.predict(MODEL, fasta).predictions
     known = [1 - flank.count("N") / 1000 for flank in plain_flanks(sequences, 1000).values()]
     np.testing.assert_allclose(whole["known"], known)
-    monkeypatch.setattr(scanning, "BASES_AT_ONCE", 37)
+    monkeypatch.setattr(surroundings, "CHUNK_BASES", 37)
     monkeypatch.setattr(scanning, "BATCH_BASES", 3000)
     for threads in (1, 3):
         result = bisulfy.predict(MODEL, fasta, output=tmp_path / f"{threads}.gz", threads=threads)
@@ -191,6 +194,36 @@ def test_regions_give_each_of_their_cpgs_once_with_its_whole_flank(genome, tmp_p
     )
     found = bisulfy.predict(MODEL, genome[0], regions=bed).predictions
     pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["p.bw", "p.bigWig", "p.bedGraph", "p.bg.gz", "p.csv"])
+def test_the_ending_names_the_format(name, genome, tmp_path):
+    fasta, sequences = genome
+    table = bisulfy.predict(MODEL, fasta).predictions
+    result = bisulfy.predict(MODEL, fasta, output=(path := tmp_path / name))
+    pd.testing.assert_frame_equal(result.predictions, table)
+    if name == "p.csv":
+        assert path.read_text().startswith("contig,pos,probability,label,known\nchr1,1,")
+        return
+    if name in ("p.bw", "p.bigWig"):
+        with pyBigWig.open(str(path)) as track:
+            assert track.chroms() == {n: len(s) for n, s in sequences.items() if n != "none"}
+            rows = [(n, *row) for n in ("chr1", "007", "NA") for row in track.intervals(n)]
+    else:
+        rows = pd.read_table(path, header=None, dtype={0: str}, keep_default_na=False).to_numpy()
+    contigs, starts, ends, values = zip(*rows, strict=True)
+    assert list(contigs) == list(table["contig"])
+    assert list(starts) == list(table["pos"] - 1)
+    assert list(ends) == list(table["pos"] + 1)
+    np.testing.assert_allclose(values, table["probability"], atol=1e-6)
+
+
+def test_an_unknown_ending_and_an_empty_bigwig_are_refused(cli, genome, tmp_path):
+    for name in ("p.bed", "p.bw.gz", "p.parquet"):
+        assert "no known format" in cli("predict", MODEL, genome[0], "-o", tmp_path / name).error
+    fasta = write_fasta(tmp_path / "none.fa", none="ACCTAG")
+    assert "no CpG" in cli("predict", MODEL, fasta, "-o", tmp_path / "p.bw").error
+    assert {path.suffix for path in tmp_path.iterdir()} == {".fa"}
 
 
 def test_a_sequence_without_cpgs_gives_a_header(cli, tmp_path):
@@ -245,7 +278,7 @@ def as_npy(array):
 @pytest.mark.parametrize(
     ("card", "members", "message"),
     [
-        ({"format_version": 2}, {}, "later bisulfy"),
+        ({"format_version": 3}, {}, "later bisulfy"),
         ({"width": 30}, {}, "is damaged"),
         ({"width": 10**12}, {}, "is damaged"),
         ({"form": "forest"}, {}, "is damaged"),

@@ -9,10 +9,18 @@ import bisulfy
 from bisulfy.cli.parameters import PATH, force, options_from, output_folder, threads
 from bisulfy.options.models import EvaluateOptions, ServeOptions, TrainOptions, WordsOptions
 
+reference = click.option(
+    "--reference",
+    type=PATH,
+    metavar="REF",
+    help="Let boost read up to 100 kb of this genome around each site, by `contig` and `pos`.",
+)
+
 
 @click.command()
 @click.argument("flanks", type=PATH)
 @output_folder
+@reference
 @options_from(EvaluateOptions)
 @threads
 @force
@@ -24,7 +32,7 @@ def evaluate(**arguments: Any) -> None:
 
     \b
     Examples:
-      bisulfy evaluate results/flanks.tsv -o scores --model svm --model boost
+      bisulfy evaluate results/flanks.tsv -o scores --reference genome.fa
       bisulfy evaluate results/flanks.tsv -o lengths --flank-lengths
     """
     click.echo(bisulfy.evaluate(**arguments))
@@ -54,6 +62,7 @@ def words(**arguments: Any) -> None:
 @click.command()
 @click.argument("flanks", type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="MODEL", required=True, help="File to write.")
+@reference
 @options_from(TrainOptions)
 @threads
 @click.option("--force", is_flag=True, help="Replace MODEL if it exists.")
@@ -65,7 +74,7 @@ def train(**arguments: Any) -> None:
 
     \b
     Example:
-      bisulfy train results/flanks.tsv -o tumour.model --description "human colon tumour"
+      bisulfy train results/flanks.tsv --reference genome.fa -o tumour.model
     """
     click.echo(bisulfy.train(**arguments))
 
@@ -79,7 +88,7 @@ def train(**arguments: Any) -> None:
     type=PATH,
     metavar="FILE",
     required=True,
-    help="Table to write; compressed if it ends in .gz.",
+    help="A table (.tsv or .csv) or a track (.bw or .bedGraph). Text may also end in .gz.",
 )
 @click.option("--regions", type=PATH, metavar="BED", help="Predict only in these regions.")
 @threads

@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.formats.text import check_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 1 << 30
 _CARD_NAME = "model.json"
 
@@ -40,6 +40,12 @@ class ModelCard:
     importances: dict[str, float]
     # The tissue and species, in the trainer's words. The earliest models have none.
     description: str = ""
+    # The rest came with format 2, and is for models that were trained with a reference.
+    reference: str = ""
+    # The share of `width` that must be known around a CpG, if that is wider than a flank.
+    least_known: float = 0.75
+    # Narrower models for CpGs that have less, widest first: each with its `width` and `scores`.
+    fallbacks: list[dict[str, Any]] = field(default_factory=list)
 
 
 def write_model(path: Path, card: ModelCard, arrays: Mapping[str, NDArray[Any]]) -> None:

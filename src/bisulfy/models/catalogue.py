@@ -7,6 +7,10 @@ from typing import Any
 from bisulfy.options.models import ScoringOptions
 
 KIM_WIDTH = 30
+# Lu's flank. `boost` reads this much base by base, and only counts what lies beyond.
+FLANK_WIDTH = 1_000
+# What `boost` may read of a reference around a CpG.
+WIDTHS = (100_000, 10_000, FLANK_WIDTH, 200, KIM_WIDTH)
 # Narrower flanks hold too few words for their composition to say much.
 WORDS_WIDTH = 100
 
@@ -53,7 +57,10 @@ def suited_models(width: int) -> tuple[str, ...]:
 
 def model_for(name: str, options: ScoringOptions) -> Any:
     """Make a model with the seed and the word settings of `options`."""
-    settings: dict[str, dict[str, int]] = {"words": {"k": options.word_length}}
+    settings: dict[str, dict[str, int]] = {
+        "words": {"k": options.word_length},
+        "boost": {"credit": False},
+    }
     settings["selected-words"] = settings["words"] | {
         "start": options.start_words,
         "cv": options.folds,

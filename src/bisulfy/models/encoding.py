@@ -45,7 +45,8 @@ def crop(codes: Bytes, width: int | None) -> Bytes:
 
 def one_hot(codes: Bytes) -> Floats32:
     """Give four columns for each position. An unknown base sets none of them."""
-    return np.eye(UNKNOWN + 1, UNKNOWN, dtype=np.float32)[codes].reshape(len(codes), -1)
+    columns = np.eye(UNKNOWN + 1, UNKNOWN, dtype=np.float32)
+    return columns[codes].reshape(len(codes), UNKNOWN * codes.shape[1])
 
 
 def base_counts(codes: Bytes) -> Ints:
@@ -65,6 +66,12 @@ def looks_converted(flanks: pl.Series) -> bool:
 def other_strand(codes: Bytes) -> Bytes:
     """Give the reverse complement of each row."""
     return np.array([3, 2, 1, 0, UNKNOWN], np.uint8)[codes[:, ::-1]]
+
+
+def as_text(codes: Bytes) -> pl.Series:
+    """Give each row as a flank."""
+    letters = np.frombuffer(b"ACGTN", np.uint8)[codes]
+    return pl.Series(letters.view(f"S{codes.shape[1]}").ravel()).cast(pl.String)
 
 
 def decode(codes: Bytes) -> list[bytes]:

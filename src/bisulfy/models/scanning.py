@@ -1,94 +1,106 @@
-"""Cuts the flanks of a sequence's CpGs in batches, and turns a batch into predictions."""
+"""Finds the CpGs of a sequence as it is read, in batches, and turns a batch into predictions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.lib.stride_tricks import sliding_window_view
 
 from bisulfy.core.arrays import Bytes, Ints, StrPath
-from bisulfy.core.dna import CODE, as_array, find_cpgs
 from bisulfy.core.errors import InputError
-from bisulfy.models.encoding import UNKNOWN
 from bisulfy.models.stored import sigmoid
+from bisulfy.models.surroundings import Surroundings, are_cpgs, chunks
 from bisulfy.models.trained import TrainedModel
-from bisulfy.targets.reference import Contig
+from bisulfy.results.tables import PREDICTIONS
+from bisulfy.targets.reference import ContigStream
 
-BASES_AT_ONCE = 1 << 16
-BATCH_BASES = 1 << 21
-# A CpG is not to be trusted if less of its flank is known.
-LEAST_KNOWN = 0.75
+BATCH_BASES = 1 << 18
 PREDICTED_LABEL = pl.Enum(["resistant", "susceptible"])
 
 
-class Stretch(NamedTuple):
-    """Part of a contig. A CpG belongs to the stretch that holds its C."""
-
-    contig: Contig
-    start: int
-    end: int
-
-
-class Cut(NamedTuple):
-    """Some CpGs of a contig, and a row of base codes for each."""
+class Part(NamedTuple):
+    """Codes of a contig from `offset` on, and the indices of the CpGs to predict among them."""
 
     contig: str
-    positions: Ints
-    flanks: Bytes
+    offset: int
+    codes: Bytes
+    cpgs: Ints
 
 
-def whole_contigs(contigs: Iterable[Contig]) -> Iterator[Stretch]:
-    """Give one stretch for each contig."""
-    return (Stretch(contig, 0, len(contig.bases)) for contig in contigs)
+class Scan:
+    """Batches of about one size, however long or short the contigs are.
+
+    `regions` has rows of start and end for each contig that is wanted, in order of their starts.
+    """
+
+    def __init__(
+        self,
+        contigs: Iterable[ContigStream],
+        width: int,
+        source: StrPath,
+        regions: Mapping[str, Ints] | None = None,
+    ) -> None:
+        self._contigs, self._width, self._source, self._regions = contigs, width, source, regions
+        # Of the contigs that have been read.
+        self.lengths: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[list[Part]]:
+        batch, size = [], 0
+        for contig in self._contigs:
+            for part in self._parts(contig):
+                batch.append(part)
+                size += len(part.codes)
+                if size >= BATCH_BASES:
+                    yield batch
+                    batch, size = [], 0
+            if self._regions is not None and len(self.lengths) == len(self._regions):
+                break
+        if batch:
+            yield batch
+
+    def _parts(self, contig: ContigStream) -> Iterator[Part]:
+        if self._regions is not None and contig.name not in self._regions:
+            return
+        refuse_converted(contig, self._source)
+        for start, end, offset, codes in chunks(contig.pieces, self._width // 2):
+            self.lengths[contig.name] = end
+            own = codes[start - offset : end + 1 - offset]
+            positions = start + np.flatnonzero(are_cpgs(own[:-1], own[1:]))
+            if self._regions is not None:
+                starts, ends = self._regions[contig.name].T
+                reached = np.maximum.accumulate(np.r_[0, ends])
+                positions = positions[positions < reached[starts.searchsorted(positions, "right")]]
+            if len(positions):
+                yield Part(contig.name, offset, codes, positions - offset)
 
 
-def batches(stretches: Iterable[Stretch], width: int, source: StrPath) -> Iterator[list[Cut]]:
-    """Gather flanks into batches of about one size, however long or short the stretches are."""
-    batch, size = [], 0
-    for stretch in stretches:
-        if stretch.contig.converted is not None:
-            problem = f"{stretch.contig.name!r} reads as bisulfite-converted"
-            raise InputError(source, f"{problem}; give the unconverted sequence")
-        for cut in _cuts(stretch, width):
-            batch.append(cut)
-            size += cut.flanks.size
-            if size >= BATCH_BASES:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+def refuse_converted(contig: ContigStream, source: StrPath) -> None:
+    """Refuse a contig whose Cs show its methylation."""
+    if contig.converted is not None:
+        problem = f"{contig.name!r} reads as bisulfite-converted"
+        raise InputError(source, f"{problem}; give the unconverted sequence")
 
 
-def predict_batch(model: TrainedModel, batch: list[Cut]) -> pl.DataFrame:
+def predict_batch(model: TrainedModel, batch: list[Part]) -> pl.DataFrame:
     """Give the rows of `PREDICTIONS` for a batch."""
-    contigs, positions, flanks = zip(*batch, strict=True)
-    codes = np.concatenate(flanks)
-    odds = model.log_odds(codes)
-    owners = np.repeat(np.arange(len(batch)), [len(own) for own in positions])
+    contigs, offsets, codes, cpgs = zip(*batch, strict=True)
+    sites = Surroundings.of_parts(np.concatenate(codes), list(map(len, codes)), cpgs)
+    odds, known, widths = model.predict(sites)
+    owners = np.repeat(np.arange(len(batch)), list(map(len, cpgs)))
     columns = {
         "contig": pl.Series(contigs, dtype=pl.Categorical).gather(owners),
-        "pos": np.concatenate(positions),
+        "pos": np.concatenate(cpgs) + np.array(offsets)[owners],
         "probability": sigmoid(odds).round(4),
         "label": PREDICTED_LABEL.categories.cast(PREDICTED_LABEL).gather(
             (odds > 0).astype(np.uint32)
         ),
-        "known": (codes != UNKNOWN).mean(axis=1).round(4),
+        "known": known.round(4),
+        "width": widths,
     }
-    return pl.DataFrame(columns)
+    return pl.DataFrame(columns).select(no_predictions(model).columns)
 
 
-def _cuts(stretch: Stretch, width: int) -> Iterator[Cut]:
-    """Cut flanks as `label` does, with N beyond the contig's ends."""
-    name, bases = stretch.contig.name, stretch.contig.bases
-    at_once = max(BATCH_BASES // width, 1)
-    for start in range(stretch.start, stretch.end, BASES_AT_ONCE):
-        end = min(start + BASES_AT_ONCE, stretch.end)
-        cpgs = find_cpgs(as_array(bases[start : end + 1]))
-        if len(cpgs):
-            first = start + 1 - width // 2
-            around = b"N" * -first + bases[max(first, 0) : end + width // 2]
-            codes = as_array(around.ljust(end - start + width, b"N").translate(CODE.data))
-            windows = sliding_window_view(codes, width)
-            for some in np.split(cpgs, range(at_once, len(cpgs), at_once)):
-                yield Cut(name, start + some, windows[some])
+def no_predictions(model: TrainedModel) -> pl.DataFrame:
+    """Give a model's table without rows. It has a `width` only if that can vary."""
+    table = pl.DataFrame(schema=dict(PREDICTIONS.columns))
+    return table if model.fallbacks else table.drop("width")

@@ -12,11 +12,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import has_fit_parameter
 
 from bisulfy.core.arrays import Bools, Floats, Ints
-from bisulfy.models.encoding import Flanks, as_strings
+from bisulfy.models.encoding import Flanks
 from bisulfy.models.splits import Split
 
 # Like the built-in `map`. The pipeline passes one that uses threads and shows progress.
-Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+# The columns of scores.tsv from `sites` on.
+Scores: TypeAlias = dict[str, Any]
 
 MEASURES = ("accuracy", "balanced_accuracy", "auroc")
 RESAMPLES = 1_000
@@ -48,13 +50,16 @@ def out_of_fold(
     regions: Ints,
     mapper: Mapper = map,
 ) -> Predictions:
-    """Predict each fold from its training sites. `y` is true, or 1, for susceptible."""
-    flanks, truth = as_strings(X), np.asarray(y, bool)
+    """Predict each fold from its training sites. `y` is true, or 1, for susceptible.
+
+    `X` is whatever the estimator takes, and an array of rows must index it.
+    """
+    truth = np.asarray(y, bool)
 
     def decide(split: Split) -> Any:
         train, test = split
-        model = fit_by_region(estimator, flanks[train], truth[train], regions[train])
-        return model.decision_function(flanks[test])
+        model = fit_by_region(estimator, X[train], truth[train], regions[train])
+        return model.decision_function(X[test])
 
     confidence = np.zeros(len(truth))
     for (_, test), decisions in zip(splits, mapper(decide, splits), strict=True):
@@ -62,8 +67,8 @@ def out_of_fold(
     return Predictions(confidence > 0, confidence)
 
 
-def score(y: ArrayLike, predictions: Predictions, regions: Ints, seed: int) -> dict[str, Any]:
-    """Give the columns of scores.tsv from `sites` on, with 95% percentile intervals."""
+def score(y: ArrayLike, predictions: Predictions, regions: Ints, seed: int) -> Scores:
+    """Give the scores, with 95% percentile intervals."""
     truth = np.asarray(y, bool)
     regions = np.unique(regions, return_inverse=True)[1]
     count = int(regions.max()) + 1

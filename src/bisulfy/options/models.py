@@ -12,8 +12,8 @@ STORABLE_MODELS = tuple(name for name in MODEL_NAMES if name != "alignment")
 # A stored model counts every word of its length.
 LONGEST_STORED_WORD = 6
 LONGEST_DESCRIPTION = 300
-# Scoring more sites than the first would take hours. The second take a minute at most.
-MOST_SCORED_SITES, SAMPLED_SITES = 100_000, 5_000
+# `boost` is scored on the first in about a minute, and the papers' classifiers on the second.
+MOST_SCORED_SITES, SAMPLED_SITES = 20_000, 5_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,8 @@ class EvaluateOptions(ScoringOptions):
     max_sites: int | None = option(
         None,
         "Score a random sample of 1 kb windows, with at most this many sites.  [default: "
-        f"{SAMPLED_SITES} of a genome in `run`, or of over {MOST_SCORED_SITES:,}; otherwise all]",
+        f"{SAMPLED_SITES} of a genome in `run`; of any other table over {MOST_SCORED_SITES}, that "
+        f"many for boost and {SAMPLED_SITES} for the rest; otherwise all]",
         low=100,
     )
     flank_lengths: bool = option(

@@ -2,29 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.guards import guarded
-from bisulfy.formats.tables.flanks import LU_2010, read_flank_blocks, read_words
-from bisulfy.formats.tables.reader import TableSource, files_among
+from bisulfy.formats.tables.flanks import LU_2010, read_words
+from bisulfy.formats.tables.reader import TableSource, files_among, source_name
 from bisulfy.labels.sampling import sample_windows
-from bisulfy.models.catalogue import KIM_MODELS, KIM_WIDTH, make_model, model_for, suited_models
+from bisulfy.models.catalogue import (
+    FLANK_WIDTH,
+    KIM_MODELS,
+    KIM_WIDTH,
+    make_model,
+    model_for,
+    suited_models,
+)
 from bisulfy.models.limits import NotEnoughData, threads_for_search
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.models import MOST_SCORED_SITES, SAMPLED_SITES, EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results
 from bisulfy.pipeline.scoring import (
+    Reference,
+    Sites,
     Trial,
     describe_scores,
-    prepare_study,
+    prepare_sites,
+    read_labelled,
+    sample_sites,
     score_trials,
     write_figure,
 )
 from bisulfy.results.folder import ResultFolder
-from bisulfy.results.long_table import LongTable, Rows, whole
+from bisulfy.results.long_table import Rows, whole
 from bisulfy.results.tables import FLANK_LENGTHS, LOGO_TESTS, SCORES
 
 if TYPE_CHECKING:
@@ -41,10 +52,16 @@ class EvaluateResult(Result):
     flank_lengths = View(FLANK_LENGTHS)
 
 
+class _Scored(NamedTuple):
+    study: "Study"
+    names: list[str]
+
+
 @guarded
 def evaluate(
     flanks: TableSource,
     *,
+    reference: StrPath | None = None,
     output: StrPath | None = None,
     options: EvaluateOptions = EvaluateOptions(),
     threads: int | None = None,
@@ -52,14 +69,14 @@ def evaluate(
 ) -> EvaluateResult:
     """Score classifiers by cross-validation, on a table with `label` and `flank` columns.
 
+    With a `reference`, the table needs `contig` and `pos`, and `boost` reads around each site.
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
-    inputs = files_among(flanks, word_set_file(options))
+    inputs = files_among(flanks, reference, word_set_file(options))
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
-        rows = LongTable(folder.scratch if folder else None)
-        for block in read_flank_blocks(flanks):
-            rows.append(None, block)
-        return evaluate_flanks(rows, options, folder, threads, inputs)
+        rows = read_labelled(flanks, reference, folder.scratch if folder else None)
+        located = None if reference is None else Reference(reference, source_name(flanks))
+        return evaluate_flanks(rows, options, folder, threads, inputs, located, boost_from=0)
 
 
 def word_set_file(options: EvaluateOptions) -> str | None:
@@ -73,23 +90,31 @@ def evaluate_flanks(
     folder: ResultFolder | None,
     threads: int | None,
     inputs: Sequence[StrPath] = (),
+    reference: Reference | None = None,
+    boost_from: int = FLANK_WIDTH,
 ) -> EvaluateResult:
-    """Score a table of `schema.FLANKS`. `NotEnoughData` leaves the folder untouched."""
-    threads = usable_cpus(threads)
-    most = options.max_sites or (SAMPLED_SITES if len(rows) > MOST_SCORED_SITES else len(rows))
+    """Score a table of `FLANKS`. `NotEnoughData` leaves the folder untouched.
+
+    `boost` is scored unasked if a reference gives it `boost_from` bases around the sites.
+    """
+    threads, total = usable_cpus(threads), len(rows)
+    is_large = options.max_sites is None and total > MOST_SCORED_SITES
+    most = SAMPLED_SITES if is_large else options.max_sites or total
     # run.json and the report tell from this whether a sample was taken.
-    options = replace(options, max_sites=most if len(rows) > most else None)
-    flanks, sampling = _choose_sites(rows, options)
+    options = replace(options, max_sites=most if total > most else None)
     try:
-        flanks, study = prepare_study(flanks, options)
+        sites = prepare_sites(_choose_sites(rows, options, is_large), options, reference)
+        sees_far = reference is not None and (sites.seen_width or 0) >= boost_from
+        names = _model_names(options, len(sites.table["flank"][0]), sees_far)
+        studies = _studies(sites, names, options, is_large)
     except NotEnoughData as shortage:
-        if not sampling:
+        if options.max_sites is None:
             raise
         raise NotEnoughData(f"in a sample of {most:,} sites (--max-sites), {shortage}") from None
-    names = _model_names(options, study.width)
-    trials = _trials(study, names, options)
+    first = studies[0].study
+    trials = [_trials(*own, options) for own in studies]
     if "selected-words" in names:
-        threads = threads_for_search(len(flanks), 4**options.word_length, threads)
+        threads = threads_for_search(len(first.flanks), 4**options.word_length, threads)
     if folder:
         folder.describe(STEP, asdict(options) | {"model": names}, inputs)
         # `words` writes this name too, and a clash should show before the work, not after.
@@ -97,32 +122,64 @@ def evaluate_flanks(
 
     from bisulfy.comparison.composition import counts_by_class, two_sample_tests
 
-    scores = score_trials(study, trials, "Scoring models", threads)
-    tables = {LOGO_TESTS: two_sample_tests(**counts_by_class(flanks))}
+    parts, summary = [], []
+    for (study, own_names), own_trials in zip(studies, trials, strict=True):
+        parts.append(score_trials(study, own_trials, "Scoring models", threads))
+        if options.max_sites is not None:
+            summary.append(_describe_sample(study, own_names, total, options, is_large))
+        summary += describe_scores(study, parts[-1])
+    scores = pl.concat(parts)
+    tables = {LOGO_TESTS: two_sample_tests(**counts_by_class(sites.table))}
     if options.flank_lengths:
-        trials = _shortened_trials(study, names, options)
-        tables[FLANK_LENGTHS] = score_trials(study, trials, "Shortening flanks", threads)
+        shortened = _shortened_trials(first, names, options)
+        tables[FLANK_LENGTHS] = score_trials(first, shortened, "Shortening flanks", threads)
     if folder:
         SCORES.write(scores, scores_path)
         folder.write(STEP, tables)
-        _write_figures(folder, flanks, tables.get(FLANK_LENGTHS))
-    return EvaluateResult({SCORES: scores} | tables, sampling + describe_scores(study, scores))
+        _write_figures(folder, sites.table, tables.get(FLANK_LENGTHS))
+    return EvaluateResult({SCORES: scores} | tables, summary)
 
 
-def _choose_sites(rows: Rows, options: EvaluateOptions) -> tuple[pl.DataFrame, list[str]]:
-    """Give the sites to score, and a line that says so if they are a sample."""
+def _choose_sites(rows: Rows, options: EvaluateOptions, is_large: bool) -> pl.DataFrame:
+    if is_large:
+        return sample_sites(rows, MOST_SCORED_SITES, options.seed)
     if options.max_sites is None:
-        return whole(rows), []
-    flanks = sample_windows(rows, options.max_sites, options.seed)
-    return flanks, [
-        f"Scoring {len(flanks):,} of {len(rows):,} sites: those of a random sample of 1 kb "
-        f"windows (--max-sites {options.max_sites}, --seed {options.seed})."
+        return whole(rows)
+    return sample_windows(rows, options.max_sites, options.seed)
+
+
+def _studies(
+    sites: Sites, names: list[str], options: EvaluateOptions, is_large: bool
+) -> list[_Scored]:
+    """Share out the models. Of a large table, the papers' slow ones get a smaller sample."""
+    if not is_large:
+        return [_Scored(sites.study(options), names)]
+    numbered = sites.table.with_columns(row=pl.int_range(pl.len()))
+    fewer = sites.chosen(sample_windows(numbered, SAMPLED_SITES, options.seed)["row"].to_numpy())
+    shares = [
+        (fewer, [name for name in names if name != "boost"]),
+        (sites, [name for name in names if name == "boost"]),
     ]
+    return [_Scored(own.study(options), own_names) for own, own_names in shares if own_names]
 
 
-def _model_names(options: EvaluateOptions, width: int) -> list[str]:
+def _describe_sample(
+    study: "Study", names: list[str], total: int, options: EvaluateOptions, is_large: bool
+) -> str:
+    counts, seed = f"{len(study.flanks):,} of {total:,} sites", f"--seed {options.seed}"
+    if is_large and names == ["boost"]:
+        return f"Scoring boost on {counts}, drawn at random ({seed}). `train` learns from all."
+    who = "the papers' slow classifiers on " * is_large
+    return (
+        f"Scoring {who}{counts}: those of a random sample of 1 kb windows "
+        f"(--max-sites {options.max_sites}, {seed})."
+    )
+
+
+def _model_names(options: EvaluateOptions, width: int, sees_far: bool) -> list[str]:
+    unasked = [*suited_models(width), *["boost"] * sees_far]
     implied = ["words"] if options.word_set else []
-    return list(dict.fromkeys([*(options.model or suited_models(width)), *implied]))
+    return list(dict.fromkeys([*(options.model or unasked), *implied]))
 
 
 def _trials(study: "Study", names: Sequence[str], options: EvaluateOptions) -> list[Trial]:

@@ -1,30 +1,33 @@
 """`predict`: a probability for every CpG of a sequence file, streamed."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bisulfy.core.arrays import StrPath
+from bisulfy.core.arrays import Ints, StrPath
 from bisulfy.core.guards import guarded
 from bisulfy.core.messages import progress
 from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
-from bisulfy.models.scanning import LEAST_KNOWN, Stretch, batches, predict_batch, whole_contigs
+from bisulfy.models.scanning import Scan, no_predictions, predict_batch
+from bisulfy.models.surroundings import LEAST_KNOWN
 from bisulfy.models.trained import TrainedModel
 from bisulfy.options.base import usable_cpus
 from bisulfy.pipeline.result import Result
 from bisulfy.results.folder import open_output
-from bisulfy.results.large_tables import open_predictions
+from bisulfy.results.long_table import LongTable
+from bisulfy.results.predictions import PredictionFile
 from bisulfy.results.tables import PREDICTIONS
 from bisulfy.targets.amplicons import load_targets
-from bisulfy.targets.reference import read_contigs
+from bisulfy.targets.reference import stream_contigs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,15 +35,18 @@ if TYPE_CHECKING:
 
 @dataclass
 class PredictResult(Result):
-    """The predictions. Those written to `output` are not held, but read back if asked for."""
+    """The predictions. Those written to a table are not held, but read back if asked for."""
 
     output: Path | None
 
     @cached_property
     def predictions(self) -> "pd.DataFrame":
-        if self.output is None:
-            return PREDICTIONS.to_pandas(self.frame(PREDICTIONS))
-        return PREDICTIONS.to_pandas(read_table(self.output, PREDICTIONS.columns))
+        rows = self.frame(PREDICTIONS)
+        if self.output is not None and rows.is_empty():
+            rows = read_table(
+                self.output, {name: PREDICTIONS.columns[name] for name in rows.columns}
+            )
+        return PREDICTIONS.to_pandas(rows)
 
 
 @dataclass
@@ -50,21 +56,34 @@ class LabelCounts:
     cpgs: int = 0
     susceptible: int = 0
     unsure: int = 0
+    by_width: Counter[int] = field(default_factory=Counter)
 
     def add(self, predictions: pl.DataFrame) -> None:
         self.cpgs += len(predictions)
         self.susceptible += int((predictions["label"] == "susceptible").sum())
         self.unsure += int((predictions["known"] < LEAST_KNOWN).sum())
+        if "width" in predictions:
+            self.by_width.update(dict(predictions["width"].value_counts().iter_rows()))
 
-    def describe(self, width: int) -> list[str]:
+    def describe(self, widths: Collection[int]) -> list[str]:
         if not self.cpgs:
             return ["There is no CpG to predict."]
         labels = f"{self.susceptible:,} susceptible and {self.cpgs - self.susceptible:,} resistant"
         lines = [f"Predicted {labels} CpGs."]
+        if set(self.by_width) - {max(widths)}:
+            uses = (
+                f"{width:,} for {self.by_width[width]:,}"
+                for width in widths
+                if self.by_width[width]
+            )
+            lines.append(
+                f"Bases read around a CpG, as far as the sequence allows: {', '.join(uses)}."
+            )
         if self.unsure:
             lines.append(
                 f"For {self.unsure:,} of them, over a quarter of the flank is N or beyond an end, "
-                f"so the scores above do not hold; give {width // 2:,} bases on each side of a CpG."
+                f"so the scores above do not hold; give {min(widths) // 2:,} bases on each side of "
+                "a CpG."
             )
         return lines
 
@@ -79,29 +98,39 @@ def predict(
     threads: int | None = None,
     force: bool = False,
 ) -> PredictResult:
-    """Give each CpG of `fasta`, or of its `regions`, its probability of being susceptible."""
+    """Give each CpG of `fasta`, or of its `regions`, its probability of being susceptible.
+
+    The ending of `output` names its format: a table, a bedGraph or a bigWig.
+    """
     threads = usable_cpus(threads)
     inputs = files_among(model, fasta, regions)
     model = open_model(model)
-    stretches = whole_contigs(read_contigs(fasta)) if regions is None else _within(fasta, regions)
-    held: list[pl.DataFrame] = []
-    counts = LabelCounts()
+    wanted = None if regions is None else _by_contig(fasta, regions)
+    scan = Scan(stream_contigs(fasta), model.card.width, fasta, wanted)
+    counts, held = LabelCounts(), LongTable()
+    held.append(None, empty := no_predictions(model))
+    takers: list[Callable[[pl.DataFrame], object]] = [counts.add]
+    file = None
     with ExitStack() as stack:
-        keep: Callable[[pl.DataFrame], object] = held.append
         if output is not None:
-            output = Path(output).absolute()
             path = stack.enter_context(open_output(output, force=force, inputs=inputs))
-            keep = stack.enter_context(open_predictions(path, gzip=output.suffix == ".gz"))
+            file = PredictionFile.at(Path(output))
+            if file.kind != "bigwig":
+                takers.append(stack.enter_context(file.open_text(path, empty)))
+        table = file.path if file and file.is_table else None
+        if table is None:
+            takers.append(partial(held.append, None))
         advance = stack.enter_context(progress("Predicting", None))
         stack.enter_context(threadpool_limits(1))
         pool = stack.enter_context(ThreadPool(threads))
-        work = batches(stretches, model.card.width, fasta)
-        for rows in pool.map(partial(predict_batch, model), work, ahead=threads):
-            keep(rows)
+        for rows in pool.map(partial(predict_batch, model), scan, ahead=threads):
             advance(len(rows))
-            counts.add(rows)
-    tables = {PREDICTIONS: gathered(held)} if output is None else {}
-    return PredictResult(tables, [*model.describe(), *counts.describe(model.card.width)], output)
+            for take in takers:
+                take(rows)
+        if file and file.kind == "bigwig":
+            file.write_bigwig(path, held, scan.lengths)
+    summary = [*model.describe(), *counts.describe(model.scores_by_width)]
+    return PredictResult({PREDICTIONS: held}, summary, table)
 
 
 def open_model(model: StrPath | TrainedModel) -> TrainedModel:
@@ -109,21 +138,9 @@ def open_model(model: StrPath | TrainedModel) -> TrainedModel:
     return model if isinstance(model, TrainedModel) else TrainedModel.load(model)
 
 
-def gathered(parts: list[pl.DataFrame]) -> pl.DataFrame:
-    """Join the predictions of batches, of which there may be none."""
-    return pl.concat(parts) if parts else pl.DataFrame(schema=dict(PREDICTIONS.columns))
-
-
-def _within(fasta: StrPath, regions: TableSource) -> Iterator[Stretch]:
-    """Give the regions in the order of the file, with what overlaps given once."""
+def _by_contig(fasta: StrPath, regions: TableSource) -> dict[str, Ints]:
     targets = load_targets(fasta, regions, limit=None)
     listed = defaultdict(list)
     for region in targets.amplicons:
-        listed[targets.loci[region.locus].contig].append(region)
-    for contig in read_contigs(fasta):
-        done = 0
-        for region in listed.pop(contig.name, []):
-            yield Stretch(contig, max(region.start, done), region.end)
-            done = max(region.end, done)
-        if not listed:
-            return
+        listed[targets.loci[region.locus].contig].append((region.start, region.end))
+    return {contig: np.array(sorted(spans)) for contig, spans in listed.items()}

@@ -1,27 +1,39 @@
 """`train`: a model from all the labelled sites, stored with its grouped scores."""
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.core.guards import guarded
 from bisulfy.formats.model_file import ModelCard
-from bisulfy.formats.tables.flanks import read_flanks
 from bisulfy.formats.tables.reader import TableSource, files_among, source_name
+from bisulfy.labels import SUSCEPTIBLE
 from bisulfy.models.catalogue import model_for
-from bisulfy.models.limits import threads_for_search
+from bisulfy.models.encoding import encode
+from bisulfy.models.limits import check_filter_size, threads_for_search
+from bisulfy.models.surroundings import Surroundings
 from bisulfy.models.trained import FORMS, MAX_WIDTH, TrainedModel
 from bisulfy.options.base import usable_cpus
-from bisulfy.options.models import TrainOptions
+from bisulfy.options.models import MOST_SCORED_SITES, TrainOptions
 from bisulfy.pipeline.result import Result, View
-from bisulfy.pipeline.scoring import parallel_map, prepare_study
+from bisulfy.pipeline.scoring import (
+    Reference,
+    numbered_pieces,
+    parallel_map,
+    prepare_sites,
+    read_labelled,
+    sample_sites,
+)
 from bisulfy.results.folder import open_output
+from bisulfy.results.long_table import Rows, whole
 from bisulfy.results.tables import IMPORTANCES
 from bisulfy.version import __version__
 
@@ -43,6 +55,7 @@ class TrainResult(Result):
 def train(
     flanks: TableSource,
     *,
+    reference: StrPath | None = None,
     output: StrPath | None = None,
     options: TrainOptions = TrainOptions(),
     threads: int | None = None,
@@ -50,27 +63,106 @@ def train(
 ) -> TrainResult:
     """Score a model with grouped folds, then fit it to all of a table of labelled flanks.
 
+    With a `reference`, the table needs `contig` and `pos`, and `boost` reads around each site.
     Raises `NotEnoughData` if either label has fewer sites than there are folds.
     """
     threads, source = usable_cpus(threads), source_name(flanks)
-    inputs = files_among(flanks)
+    inputs = files_among(flanks, reference)
     saving = nullcontext() if output is None else open_output(output, force=force, inputs=inputs)
     with saving as path:
-        _, study = prepare_study(read_flanks(flanks), options)
+        rows: Rows = read_labelled(flanks, reference, path.parent if path else None)
+        located = None if reference is None else Reference(reference, source)
+        if options.max_identity is not None:
+            check_filter_size(len(rows))
+            rows = prepare_sites(whole(rows), options, located).table
+        most = MOST_SCORED_SITES if options.model == "boost" else len(rows)
+        sample = sample_sites(rows, most, options.seed)
+        study = prepare_sites(sample, replace(options, max_identity=None), located).study(options)
         if study.width > MAX_WIDTH:
             raise InputError(source, f"flanks are over {MAX_WIDTH:,} bases wide; cut them shorter")
-        model = _fit(study, Path(source).name, options, threads)
+        card = _blank_card(rows, study, Path(source).name, options)
+        if options.model == "boost":
+            model = _fit_boost(card, study, rows, located, threads)
+        else:
+            model = _fit(card, study, options, threads)
         if path:
             model.save(path)
     importances = model.card.importances
     table = pl.DataFrame(list(importances.items()), dict(IMPORTANCES.columns), orient="row")
-    summary = [*model.describe(), *study.notes, *_describe_importances(importances)]
+    summary = [*model.describe(), *study.notes]
+    if len(sample) < len(rows):
+        summary.append(
+            f"The scores are those of models of {len(sample):,} sites, drawn at random "
+            f"(--seed {options.seed}). This one then learned from all {len(rows):,}."
+        )
+    summary += _describe_importances(importances)
     if not options.description:
         summary.append("To tell its users the tissue and species, train it with --description.")
     return TrainResult({IMPORTANCES: table}, summary, model)
 
 
-def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> TrainedModel:
+def _blank_card(rows: Rows, study: "Study", source: str, options: TrainOptions) -> ModelCard:
+    """Give all of the card that does not depend on the fit."""
+    digest, labels = hashlib.sha256(), []
+    for piece in numbered_pieces(rows):
+        sites = pl.format("{}:{} ", "contig", "pos") if study.surroundings else pl.col("flank")
+        digest.update(piece.select(sites.str.join()).item().encode())
+        labels.append((piece["label"] == SUSCEPTIBLE).to_numpy())
+    truth = np.concatenate(labels)
+    digest.update(truth.tobytes())
+    return ModelCard(
+        model=options.model,
+        form="",
+        width=study.width,
+        version=__version__,
+        options={name: value for name, value in asdict(options).items() if name != "description"},
+        source=source,
+        sha256=digest.hexdigest(),
+        susceptible=int(truth.sum()),
+        resistant=int((~truth).sum()),
+        regions=int(study.regions.max()) + 1,
+        scores={},
+        importances={},
+        description=options.description,
+    )
+
+
+def _fit_boost(
+    card: ModelCard, study: "Study", rows: Rows, reference: Reference | None, threads: int
+) -> TrainedModel:
+    from bisulfy.models.boost.training import train_fallbacks, train_widest
+    from bisulfy.models.locating import least_known
+
+    pieces = _pieces(rows, reference) if len(rows) > len(study.flanks) else None
+    with parallel_map("Training", None, threads) as mapper:
+        narrower = train_fallbacks(study, mapper) if reference else {}
+        form, scores, importances = train_widest(study, pieces, mapper)
+    card = replace(
+        card, form=_name_of(form), width=study.seen_width, scores=scores, importances=importances
+    )
+    if reference and study.surroundings:
+        card = replace(
+            card,
+            reference=Path(reference.path).name,
+            least_known=least_known(study.surroundings, study.seen_width),
+            fallbacks=[{"width": width, "scores": own.scores} for width, own in narrower.items()],
+        )
+    return TrainedModel(card, form, {width: own.form for width, own in narrower.items()})
+
+
+def _pieces(rows: Rows, reference: Reference | None) -> Iterator[tuple[pl.DataFrame, Surroundings]]:
+    """Give every site of a long table with its sequence, never holding all the flanks."""
+    from bisulfy.models.locating import locate
+
+    if reference is None:
+        for piece in numbered_pieces(rows):
+            yield piece, Surroundings.of_flanks(encode(piece["flank"]))
+    else:
+        table = pl.concat(piece.drop("flank") for piece in numbered_pieces(rows))
+        yield table, locate(table, *reference)
+
+
+def _fit(card: ModelCard, study: "Study", options: TrainOptions, threads: int) -> TrainedModel:
     from bisulfy.models.scoring import fit_by_region, out_of_fold, platt_slope, score
 
     estimator = model_for(options.model, options)
@@ -85,22 +177,12 @@ def _fit(study: "Study", source: str, options: TrainOptions, threads: int) -> Tr
         (fitted,) = mapper(lambda model: fit_by_region(model, flanks, truth, regions), [estimator])
         form = fitted.stored_form(platt_slope(held_out.confidence, truth))
         scores = score(truth, held_out, regions, options.seed) if grouped else {}
-    card = ModelCard(
-        model=options.model,
-        form=next(name for name, kind in FORMS.items() if isinstance(form, kind)),
-        width=min(getattr(estimator, "width", study.width), study.width),
-        version=__version__,
-        options={name: value for name, value in asdict(options).items() if name != "description"},
-        source=source,
-        sha256=hashlib.sha256("".join(flanks).encode() + truth.tobytes()).hexdigest(),
-        susceptible=int(truth.sum()),
-        resistant=int((~truth).sum()),
-        regions=int(regions.max()) + 1,
-        scores=scores,
-        importances=getattr(fitted, "importances_", {}),
-        description=options.description,
-    )
-    return TrainedModel(card, form)
+    width = min(getattr(estimator, "width", study.width), study.width)
+    return TrainedModel(replace(card, form=_name_of(form), width=width, scores=scores), form)
+
+
+def _name_of(form: object) -> str:
+    return next(name for name, kind in FORMS.items() if type(form) is kind)
 
 
 def _describe_importances(importances: dict[str, float]) -> list[str]:

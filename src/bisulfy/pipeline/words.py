@@ -19,7 +19,7 @@ from bisulfy.pipeline.scoring import (
     Trial,
     describe_scores,
     parallel_map,
-    prepare_study,
+    prepare_sites,
     score_trials,
     write_figure,
 )
@@ -57,9 +57,9 @@ def words(
     """
     threads, inputs = usable_cpus(threads), files_among(flanks)
     with optional_results(output, [STEP], force=force, inputs=inputs) as folder:
-        sites, study = prepare_study(read_flanks(flanks), options)
+        study = prepare_sites(read_flanks(flanks), options).study(options)
         check_word_length(options.word_length, study.width)
-        threads = threads_for_search(len(sites), 4**options.word_length, threads)
+        threads = threads_for_search(len(study.flanks), 4**options.word_length, threads)
         if folder:
             folder.describe(STEP, asdict(options), inputs)
             paths = [folder.stage(STEP, table.file_name) for table in (WORDS, WORD_RANKS, SCORES)]

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from bisulfy.core.arrays import Ints
-from bisulfy.models.scanning import LEAST_KNOWN, batches, predict_batch, whole_contigs
+from bisulfy.models.scanning import Scan, no_predictions, predict_batch
+from bisulfy.models.surroundings import LEAST_KNOWN
 from bisulfy.models.trained import TrainedModel
-from bisulfy.pipeline.predict import gathered
 from bisulfy.results.tables import PREDICTIONS
+from bisulfy.targets.reference import ContigStream
 from bisulfy.web.submission import Submission
 
 # What the page calls a CpG. One that is not to be trusted counts under neither label.
@@ -28,7 +29,7 @@ class Sequence:
     name: str
     header: str
     bases: bytes
-    # The model's flanks reach this far on either side of a CpG.
+    # The model's narrowest flanks reach this far on either side of a CpG.
     reach: int
     cpgs: pl.DataFrame
 
@@ -118,17 +119,28 @@ class Answer:
     def counts(self) -> dict[str, int]:
         return {key: sum(sequence.counts[key] for sequence in self.sequences) for key in VERDICTS}
 
+    @cached_property
+    def by_width(self) -> dict[int, int]:
+        """The trusted CpGs by the bases read around them, if the model has several widths."""
+        if "width" not in self.predictions:
+            return {}
+        trusted = self.predictions.filter(pl.col("known") >= LEAST_KNOWN)
+        return dict(trusted["width"].value_counts().sort("width", descending=True).iter_rows())
+
 
 def answer(model: TrainedModel, submission: Submission) -> Answer:
     """Predict every CpG of what was sent."""
-    headed, width = submission.sequences(), model.card.width
-    work = batches(whole_contigs(contig for _, contig in headed), width, submission.source)
-    predictions = gathered([predict_batch(model, batch) for batch in work])
+    headed, narrowest = submission.sequences(), min(model.scores_by_width)
+    contigs = (ContigStream(own.name, [own.bases], own.converted) for _, own in headed)
+    parts = [
+        predict_batch(model, batch) for batch in Scan(contigs, model.card.width, submission.source)
+    ]
+    predictions = pl.concat(parts or [no_predictions(model)])
     verdict = pl.when(pl.col("known") < LEAST_KNOWN).then(pl.lit("unreliable")).otherwise("label")
     rows = PREDICTIONS.publish(predictions).cast({"label": pl.String}).with_columns(verdict=verdict)
     sequences, done = [], 0
     for header, contig in headed:
         own = rows.slice(done, contig.bases.count(b"CG"))
-        sequences.append(Sequence(contig.name, header, contig.bases, width // 2 - 1, own))
+        sequences.append(Sequence(contig.name, header, contig.bases, narrowest // 2 - 1, own))
         done += len(own)
     return Answer(predictions, sequences)

@@ -13,10 +13,10 @@ from flask.typing import ResponseReturnValue
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import BisulfyError
 from bisulfy.core.messages import counted
-from bisulfy.models.scanning import LEAST_KNOWN
-from bisulfy.models.trained import TrainedModel
+from bisulfy.models.surroundings import LEAST_KNOWN
+from bisulfy.models.trained import TrainedModel, warning_for
 from bisulfy.pipeline.predict import open_model
-from bisulfy.results.large_tables import spreadsheet_text
+from bisulfy.results.predictions import spreadsheet_text
 from bisulfy.results.tables import PREDICTIONS
 from bisulfy.web.answer import answer
 from bisulfy.web.submission import LIMITS, Submission, TooMuch
@@ -40,7 +40,13 @@ def create_app(model: StrPath | TrainedModel) -> Flask:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(counted=counted, commas="{:,}".format, percent="{:.1%}".format)
     app.jinja_env.globals.update(
-        card=trained.card, warning=trained.warning, limits=LIMITS, least_known=LEAST_KNOWN
+        card=trained.card,
+        warning=trained.warning,
+        warning_for=warning_for,
+        scores_by_width=trained.scores_by_width,
+        reach=min(trained.scores_by_width) // 2 - 1,
+        limits=LIMITS,
+        least_known=LEAST_KNOWN,
     )
 
     @app.get("/")

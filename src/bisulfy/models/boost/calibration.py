@@ -13,6 +13,8 @@ from bisulfy.core.arrays import Bools, Floats, Ints
 LEAST_SLOPE = 0.05
 # The spread expected of the factors by which the parts are boosted.
 BOOST_PRIOR = 0.5
+# Optional parts must lower the held-out loss of independent sites by this much: p is about 0.001.
+LEAST_GAIN = 6
 
 
 class Line(NamedTuple):
@@ -28,12 +30,22 @@ def platt_line(odds: Floats, truth: Bools) -> Line:
     return _fit_line(odds[:, None], truth, LEAST_SLOPE, 0)
 
 
+def stacked(line: Line, parts: Floats, optional: Bools, truth: Bools, regions: Ints) -> Line:
+    """Give each part its slope: that of `line`, and for optional parts none unless they help."""
+    columns = np.column_stack([parts[:, ~optional].sum(axis=1), parts[:, optional]])
+    joint = _fit_line(columns, truth, 0, 0)
+    design_effect = _design_effect(columns @ joint.slopes + joint.shift, truth, regions)
+    if line.loss - joint.loss < LEAST_GAIN * design_effect:
+        return line._replace(slopes=line.slopes * ~optional)
+    slopes = np.full(len(optional), joint.slopes[0])
+    slopes[optional] = joint.slopes[1:]
+    return joint._replace(slopes=slopes)
+
+
 def boosted(line: Line, parts: Floats, truth: Bools, regions: Ints) -> Line:
     """Give each part a slope of its own, which favours those that predict held-out sites well."""
     scaled = parts * line.slopes
-    errors = expit(scaled.sum(axis=1) + line.shift) - truth
-    # The design effect: neighbours' errors are correlated, so this many sites count as one.
-    design_effect = max(np.square(np.bincount(regions, errors)).sum() / np.square(errors).sum(), 1)
+    design_effect = _design_effect(scaled.sum(axis=1) + line.shift, truth, regions)
     boosts = _fit_line(scaled, truth, 0, design_effect / BOOST_PRIOR**2)
     return boosts._replace(slopes=boosts.slopes * line.slopes)
 
@@ -41,6 +53,12 @@ def boosted(line: Line, parts: Floats, truth: Bools, regions: Ints) -> Line:
 def log_loss(odds: NDArray[Any], targets: Floats | Bools) -> Floats:
     """Give each site's log loss."""
     return np.asarray(np.logaddexp(0, odds) - targets * odds)
+
+
+def _design_effect(odds: Floats, truth: Bools, regions: Ints) -> float:
+    """Neighbours' errors are correlated, so this many sites count as one."""
+    errors = expit(odds) - truth
+    return float(max(np.square(np.bincount(regions, errors)).sum() / np.square(errors).sum(), 1))
 
 
 def _fit_line(columns: Floats, truth: Bools, least: float, penalty: float) -> Line:

@@ -24,7 +24,7 @@ def binned_counts(codes: Bytes, k: int, bins: Ints) -> Floats32:
 def unstranded_counts(codes: Bytes, k: int, reach: float) -> Floats32:
     """Count each word with its reverse complement, under weights that fall from the centre."""
     weights = falling_weights(codes.shape[-1], k, reach)
-    return _tally(codes, k, _either_strand(k), np.zeros(len(weights), int), weights)
+    return _tally(codes, k, either_strand(k), np.zeros(len(weights), int), weights)
 
 
 def falling_weights(width: int, k: int, reach: float) -> Floats:
@@ -34,7 +34,7 @@ def falling_weights(width: int, k: int, reach: float) -> Floats:
 
 
 @functools.cache
-def _either_strand(k: int) -> Ints:
+def either_strand(k: int) -> Ints:
     """Number the words so that each shares its number with its reverse complement."""
     words = np.arange(4**k)
     mirrored = words[::-1].reshape((4,) * k).T.ravel()

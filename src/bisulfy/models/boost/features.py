@@ -1,144 +1,137 @@
-"""Describes a CpG by families of features, all of which read the same on either strand.
+"""All that `boost` knows of a CpG: its flank, the motifs in it, and its wider surroundings.
 
 A model file holds weights for exactly these columns: changing them needs a new format version.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from bisulfy.core.arrays import Bytes, Floats32
-from bisulfy.models.boost.counting import binned_counts, unstranded_counts, word_counts
-from bisulfy.models.boost.motifs import MOTIFS, affinities
-from bisulfy.models.encoding import UNKNOWN, crop
+from bisulfy.models.boost import nearby
+from bisulfy.models.boost.counting import either_strand
+from bisulfy.models.boost.motifs import affinities, motifs
+from bisulfy.models.boost.nearby import Family
+from bisulfy.models.boost.windows import window_counts
+from bisulfy.models.catalogue import FLANK_WIDTH, KIM_WIDTH
+from bisulfy.models.encoding import crop, one_hot
+from bisulfy.models.stored import sigmoid
+from bisulfy.models.surroundings import Surroundings
 
-A, C, G, T = range(4)
-# The innermost window reaches this far, and each further one twice as far.
-SMALLEST_RADIUS = 8
-# About half of the DNA on a nucleosome, and the bases in one turn of its helix.
-NUCLEOSOME_REACH, HELICAL_TURN = 80, 10.2
-NEIGHBOURS = (1, 2, 4, 8)
-# The weights of A, C, G and T in four kinds of imbalance between the strands.
-_SKEWS = np.array([[-1, 0, 0, 1], [0, -1, 1, 0], [-1, -1, 1, 1], [1, -1, 1, -1]], np.float32)
+# How far the windows beyond the flank reach on each side: for 2-mers, and for 4-mers.
+RADII = (1_000, 2_000, 4_000, 8_000, 16_000, 32_000, 50_000)
+WORD_RADII = (2_000, 8_000, 50_000)
+# Kim's naive Bayes weighs these two families, which alone differ between the strands.
+STRANDED = ("adjacent bases of the plus strand", "further bases of the plus strand")
+CPGS_AT_ONCE = 512
+
+# The spread expected of a motif's effect, by where its factor binds.
+_MOTIF_PRIORS = {"insulators": 0.4, "promoters": 0.2, "enhancers": 0.12}
+# The share of CpGs at which the gate is half shut, and how far it stays open in an island.
+_ISLAND_EDGE, _LEAST_GATE = 0.025, 0.2
+_ADJACENT = 10
 
 
 @dataclass(frozen=True)
-class Family:
-    """Columns in one unit, which are scaled together and credited together.
+class Features:
+    """The families of many CpGs, so that all folds share them. Indexing chooses CpGs."""
 
-    `prior` is the spread expected of its effect on the log odds, and `kernel_weight` is its
-    weight in the distance between two flanks, which the RBF kernel measures.
-    """
+    families: list[Family]
+    width: int
 
-    name: str
-    values: Floats32
-    prior: float
-    kernel_weight: float = 0.0
+    @classmethod
+    def of(cls, sites: Surroundings, width: int, mapper: Any = map) -> Self:
+        """Describe CpGs that may be in any order."""
+        batches = sites.batches(CPGS_AT_ONCE)
+        families: list[Family] = []
+        for rows, part in zip(
+            batches, mapper(lambda rows: describe(sites[rows], width), batches), strict=True
+        ):
+            families = families or [
+                replace(own, values=np.empty((len(sites), own.values.shape[1]), np.float32))
+                for own in part
+            ]
+            for family, own in zip(families, part, strict=True):
+                family.values[rows] = own.values
+        return cls(families, width)
+
+    def __len__(self) -> int:
+        return len(self.families[0].values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        chosen = [replace(family, values=family.values[rows]) for family in self.families]
+        return replace(self, families=chosen)
 
 
-def describe(codes: Bytes) -> list[Family]:
-    """Give the families for flanks of an even width, with those that the kernel uses first."""
-    arms = _arms(codes)
+def describe(sites: Surroundings, width: int) -> list[Family]:
+    """Give the families of CpGs that are in order: the kernel's first, and the gate last."""
+    flank_width = min(width, FLANK_WIDTH)
+    codes = sites.flanks(flank_width)
+    arms = nearby.arms_of(codes)
+    density, *composition = nearby.composition(arms)
     families = [
-        *_composition(arms),
-        *_context(arms),
-        *_spacing(arms),
-        *_motifs(codes),
-        *_words(codes),
+        density,
+        *composition,
+        *nearby.context(arms),
+        *nearby.spacing(arms),
+        *nearby.words(codes),
+        *_motifs(sites.within(flank_width)),
+        *(_domain(sites, width // 2) if width > flank_width else ()),
+        *_stranded(crop(codes, KIM_WIDTH)),
+        _gate(density.values),
     ]
     return sorted(families, key=lambda family: not family.kernel_weight)
 
 
-def _arms(codes: Bytes) -> Bytes:
-    """Give what follows the CpG on each strand, in the shape (strand, flank, distance)."""
-    half = codes.shape[1] // 2
-    arms = np.stack([codes[:, half + 1 :], codes[:, : half - 1][:, ::-1]])
-    arms[1] ^= (arms[1] != UNKNOWN) * np.uint8(A ^ T)
-    return arms
+def _motifs(sites: Surroundings) -> Iterator[Family]:
+    bound = np.log1p(affinities(sites))
+    for motif, values in zip(motifs(), bound.transpose(2, 0, 1), strict=True):
+        in_kernel = 0.24 * (motif.role == "insulators")
+        yield Family(f"{motif.factor} motif", values, _MOTIF_PRIORS[motif.role], in_kernel)
+    for role in ("promoters", "enhancers"):
+        members = np.array([motif.role == role for motif in motifs()], np.float32)
+        yield Family(f"all motifs of {role}", bound @ members, 0.3, 0.3)
 
 
-def _composition(arms: Bytes) -> Iterator[Family]:
-    """Describe nested windows about the CpG, and the rings between them on either side."""
-    ring_of = np.frexp(np.arange(arms.shape[2]) // SMALLEST_RADIUS)[1].astype(int)
-    counts = binned_counts(arms, 2, ring_of).reshape(*arms.shape[:2], -1, 4, 4)
-    # Axes: base, next base, strand, ring, flank. NumPy sums fastest over the outer ones.
-    rings = counts.transpose(3, 4, 0, 2, 1).copy()
-    windows = rings.sum(axis=2).cumsum(axis=2)
-
-    cpgs, strong = _cpg_density(windows), _gc_content(windows)
-    decayed = (windows[T, G] + windows[C, A] + 1) / (windows[C, G] + 1)
-    yield Family("CpG density", cpgs.T, 0.4, 0.3)
-    yield Family("G+C content", strong.T, 0.4, 0.3)
-    yield Family("CpG observed/expected", (cpgs - 2 * np.log(strong)).T, 0.4, 0.3)
-    yield Family("CpG decay to TpG and CpA", np.log(decayed).T, 0.4, 0.3)
-    yield Family("CpG density by side", _unsided(_cpg_density(rings)), 0.4, 0.35)
-    yield Family("G+C content by side", _unsided(_gc_content(rings)), 0.4, 0.35)
+def _domain(sites: Surroundings, reach: int) -> Iterator[Family]:
+    """Describe what lies beyond the flank, which tells active domains from silent ones."""
+    radii = np.unique(np.minimum(RADII, reach))
+    zeros = np.zeros_like(radii)
+    counts = window_counts(sites, np.arange(16), np.r_[zeros, -radii], np.r_[radii, zeros])
+    # Axes: base, next base, side, radius, CpG.
+    pairs = counts.reshape(len(sites), 2, -1, 4, 4).transpose(3, 4, 1, 2, 0).copy()
+    bases = (pairs.sum(axis=0) + pairs.sum(axis=1)) / 2
+    both, total = bases.sum(axis=1), bases.sum(axis=0)
 
     # Transcription leaves more G and T than C and A on its coding strand.
-    bases = rings.sum(axis=1)
-    widest = (bases[:, 0] + bases[::-1, 1]).cumsum(axis=1)[:, -3:]
-    skews = abs(np.tensordot(_SKEWS, widest, 1)) / np.sqrt(widest.sum(axis=0) + 1)
-    yield Family("strand skew", np.vstack(skews).T, 0.3, 0.3)
+    skews = np.tensordot(nearby.SKEWS[:3], bases, 1)
+    values = {
+        "CpG density": nearby.cpg_density(pairs.sum(axis=2)).T,
+        "CpG density by side": nearby.unsided(nearby.cpg_density(pairs[:, :, :, :3])),
+        "G+C content": ((both[1:3].sum(axis=0) + 1) / (total.sum(axis=0) + 2)).T,
+        "strand skew": np.vstack(abs(skews.sum(axis=1)) / (total.sum(axis=0) + 4_000)).T,
+        "strand skew by side": nearby.unsided(abs(skews[2]) / (total + 2_000)),
+    }
+    for name, columns in values.items():
+        yield Family(f"{name} beyond the flank", columns, 0.35, gated=True)
+
+    radii = np.unique(np.minimum(WORD_RADII, reach))
+    counts = window_counts(sites, either_strand(4), -radii, radii)
+    for radius, own in zip(radii, counts.transpose(1, 0, 2), strict=True):
+        yield Family(f"4-mers within {radius:,} bases", nearby.root_shares(own), 0.45, gated=True)
 
 
-def _cpg_density(pairs: Floats32) -> Floats32:
-    # The pseudocounts are those of 50 bases of a mammal's genome.
-    return np.asarray(np.log((pairs[C, G] + 0.5) / (pairs.sum(axis=(0, 1)) + 50)))
+def _stranded(codes: Bytes) -> Iterator[Family]:
+    outside_cpg = abs(np.arange(codes.shape[1]) * 2 + 1 - codes.shape[1])
+    for name, own in zip(STRANDED, (outside_cpg < _ADJACENT, outside_cpg > _ADJACENT), strict=True):
+        yield Family(name, one_hot(codes[:, own]), 1)
 
 
-def _gc_content(pairs: Floats32) -> Floats32:
-    return np.asarray((pairs[C : G + 1].sum(axis=(0, 1)) + 1) / (pairs.sum(axis=(0, 1)) + 2))
-
-
-def _unsided(values: Floats32) -> Floats32:
-    """Turn (strand, feature, flank) into each flank's smaller and larger value of each feature."""
-    return np.vstack([np.minimum(*values), np.maximum(*values)]).T
-
-
-def _context(arms: Bytes) -> Iterator[Family]:
-    """Describe what lies at each distance, to which the methyltransferases are sensitive."""
-    bases = binned_counts(arms, 1, np.arange(10)).sum(axis=0)
-    yield Family("adjacent bases", bases[:, :12], 0.3, 0.55)
-    yield Family("nearby bases", bases[:, 12:], 0.3)
-    yield Family("adjacent triplets", binned_counts(arms, 3, np.arange(2)).sum(axis=0), 0.3)
-    both_sides = np.hstack([*arms[:, :, :2]])
-    swapped = np.hstack([*arms[::-1, :, :2]])
-    contexts = word_counts(both_sides, 4) + word_counts(swapped, 4)
-    yield Family("NNCGNN context", contexts, 0.2)
-
-    # Words in step with the helix decide whether the CpG faces into a nucleosome or out of it.
-    near = arms[:, :, : 2 * NUCLEOSOME_REACH]
-    distances = np.arange(near.shape[2])
-    for k, reach in ((2, 50), (3, 30)):
-        wave = np.exp(2j * np.pi * distances / HELICAL_TURN - distances / reach)
-        phases = [word_counts(near, k, part).sum(axis=0) for part in (wave.real, wave.imag)]
-        yield Family(f"helical phase of {k}-mers", np.hstack(phases), 0.3)
-
-
-def _spacing(arms: Bytes) -> Iterator[Family]:
-    near = arms[:, :, : NUCLEOSOME_REACH + 1].transpose(2, 0, 1).copy()
-    cpgs = (near[:-1] == C) & (near[1:] == G)
-    yield Family("CpG spacing", cpgs.sum(axis=1, dtype=np.float32).T, 0.3)
-    passed = cpgs.cumsum(axis=0, dtype=np.uint8)
-    distances = [(passed < count).sum(axis=0, dtype=np.float32) for count in NEIGHBOURS]
-    yield Family("nearest CpGs", np.log1p(_unsided(np.stack(distances, axis=1))), 0.4, 0.4)
-
-
-def _motifs(codes: Bytes) -> Iterator[Family]:
-    for name, values in zip(MOTIFS, affinities(codes).transpose(2, 0, 1), strict=True):
-        yield Family(f"{name} motif", values, 0.2, 0.125)
-
-
-def _words(codes: Bytes) -> Iterator[Family]:
-    yield Family("4-mers of the whole flank", _word_roots(codes, 4, np.inf), 0.5, 1.0)
-    yield Family("3-mers within 100 bases", _word_roots(codes, 3, 100), 0.3, 0.7)
-    for k, reach in ((3, 20), (4, 60), (5, 200)):
-        yield Family(f"{k}-mers within {reach} bases", _word_roots(codes, k, reach), 0.4)
-
-
-def _word_roots(codes: Bytes, k: int, reach: float) -> Floats32:
-    """Give the root of each word's share, which makes rare and common words equally noisy."""
-    counts = unstranded_counts(crop(codes, int(min(8 * reach, codes.shape[1]))), k, reach)
-    counts /= counts.sum(axis=1, keepdims=True) + 1
-    return np.sqrt(counts, out=counts)
+def _gate(densities: Floats32) -> Family:
+    """An island keeps its state whatever domain it is in, and whatever bases adjoin its CpGs."""
+    # The last two windows that reach no further than 256 bases.
+    density = densities[:, :6][:, -2:].mean(axis=1, keepdims=True)
+    sparse = sigmoid(3 * (np.log(_ISLAND_EDGE) - density))
+    return Family("CpG island", (_LEAST_GATE + (1 - _LEAST_GATE) * sparse).astype(np.float32), 0.1)

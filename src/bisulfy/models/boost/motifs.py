@@ -1,102 +1,149 @@
-"""How well a flank matches the sites of factors that keep DNA unmethylated."""
+"""Finds the binding sites of transcription factors, which keep the DNA around them unmethylated.
 
+The motifs are JASPAR's, in `data/jaspar_motifs.tsv`. A sequence is scanned once, however many
+CpGs share it, and each CpG then adds up the few sites that lie near it.
+"""
+
+import csv
 import functools
+from importlib import resources
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bisulfy.core.arrays import Bytes, Floats32
+from bisulfy.core.arrays import Bytes, Floats32, Ints
 from bisulfy.core.dna import BASES
-from bisulfy.core.jit import kernel
-from bisulfy.models.boost.counting import falling_weights
+from bisulfy.core.jit import kernel, trailing_zeros
+from bisulfy.models.encoding import UNKNOWN
+from bisulfy.models.surroundings import Surroundings
 
-# Approximate consensus sites, from no database, of the factors of insulators and CpG island
-# promoters, and of four common families of enhancers. Only their weights are learned.
-MOTIFS = {
-    "CTCF": "CCASYAGRKGGCRSY",
-    "SP/KLF": "GGGGCGGGG",
-    "NRF1": "GCGCATGCGC",
-    "NFY": "RCCAATSR",
-    "ETS": "CCGGAAGY",
-    "YY1": "AARATGGCGGC",
-    "CREB": "TGACGTCA",
-    "USF/MYC": "GTCACGTGAC",
-    "BANP": "TCTCGCGAGA",
-    "ZNF143": "ACTACAWYTCCCA",
-    "REST": "CAGCACCNNGGACAG",
-    "RFX": "GTTRCCATGGYAAC",
-    "AP-1": "TGASTCA",
-    "NFI": "TTGGCNNNNNGCCAA",
-    "PU.1": "AAAGAGGAAGTG",
-    "TEAD": "RCATTCCW",
-}
-# A motif is scored in four pieces of four bases, each looked up in a table.
-MOTIF_LENGTH = 16
-PIECE = 4
+# Motifs are padded to this length, so that a window is one 32-bit word.
+WINDOW = 16
+# A site is a window that is this many times likelier under its motif than by chance.
+LEAST_ODDS = 100
 # The distances over which a site's weight falls by a factor of e: a footprint, and a nucleosome.
 REACHES = (40, 200)
-# The share of real binding sites that depart from the consensus at any one base.
-_DEPARTURES = 0.09
-_AMBIGUOUS = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "N": BASES}
+# The chance of each base that a motif never shows.
+_PSEUDOCOUNT = 0.01
 
 
-def affinities(codes: Bytes) -> Floats32:
-    """Give the log of one plus each motif's mean odds, in the shape (flank, reach, motif)."""
-    weights = np.array([falling_weights(codes.shape[1], MOTIF_LENGTH, reach) for reach in REACHES])
-    weights /= 2 * weights.sum(axis=1, keepdims=True)
-    sums = np.zeros((len(codes), len(REACHES), 2 * len(MOTIFS)), np.float32)
-    rows, pieces = np.require(codes, requirements=["C", "W"]), np.empty(codes.shape[1], np.uint32)
-    _sum_odds(rows, _piece_odds(), weights.astype(np.float32), pieces, sums)
-    return np.asarray(np.log1p(sums[..., : len(MOTIFS)] + sums[..., len(MOTIFS) :]))
+class Motif(NamedTuple):
+    """A factor, where it mostly binds, and the odds of each base at each position of its sites."""
+
+    factor: str
+    role: str
+    odds: Floats32
+
+
+class _Tables(NamedTuple):
+    # By quarter of a window, its four bases, and motif.
+    odds: Floats32
+    # By half of a window and its eight bases: a bit for each motif that may yet match.
+    hopes: NDArray[np.uint64]
+    lengths: Ints
 
 
 @functools.cache
-def _piece_odds() -> Floats32:
-    """Give the table of `_sum_odds`: the motifs on one strand, then on the other."""
-    padded = (consensus.center(MOTIF_LENGTH, "N") for consensus in MOTIFS.values())
-    forward = np.array([[_base_odds(letter) for letter in motif] for motif in padded])
-    both = np.concatenate([forward, forward[:, ::-1, ::-1]])
-    # An unknown base neither helps nor harms a match.
-    odds = np.pad(both, [(0, 0), (0, 0), (0, 1)], constant_values=1)
-    pieces = odds.reshape(len(odds), -1, PIECE, odds.shape[2]).transpose(2, 1, 3, 0)
-    words = np.einsum("pal,pbl,pcl,pdl->pabcdl", *pieces)
-    return np.ascontiguousarray(words.reshape(len(words), -1, len(odds)), np.float32)
+def motifs() -> list[Motif]:
+    """Give the motifs, of which there are at most 64."""
+    text = (resources.files("bisulfy") / "data" / "jaspar_motifs.tsv").read_text("utf-8")
+    found = []
+    for row in csv.DictReader(text.splitlines(), delimiter="\t"):
+        counts = np.array([row[base].split() for base in BASES], np.float32).T
+        shares = counts / counts.sum(axis=1, keepdims=True) * (1 - 4 * _PSEUDOCOUNT) + _PSEUDOCOUNT
+        found.append(Motif(row["factor"], row["role"], 4 * shares))
+    return found
 
 
-def _base_odds(letter: str) -> list[float]:
-    fitting = _AMBIGUOUS.get(letter, letter)
-    if fitting == BASES:
-        return [1.0] * 4
-    match, departure = (1 - _DEPARTURES) / len(fitting), _DEPARTURES / (4 - len(fitting))
-    return [4 * (match if base in fitting else departure) for base in BASES]
+def affinities(sites: Surroundings) -> Floats32:
+    """Give the mean odds of each motif around each CpG, in the shape (CpG, reach, motif).
+
+    Only binding sites within a CpG's range count. The CpGs must be in order.
+    """
+    cpgs, starts, ends = sites.cpgs, sites.starts, sites.ends
+    # Distances are in half bases, since a motif's middle may be a base or lie between two.
+    distances = np.arange(2 * (ends - starts).max(initial=0) + 1)[:, None] / 2
+    reaches = np.array(REACHES)
+    weights = (np.exp(-distances / reaches) / (4 * reaches)).astype(np.float32)
+    sums = np.zeros((len(cpgs), len(motifs()), len(REACHES)), np.float32)
+    _sum_sites(sites.codes, cpgs, starts, ends, _tables(), weights, sums)
+    return sums.transpose(0, 2, 1)
+
+
+@functools.cache
+def _tables() -> _Tables:
+    padded = np.array(
+        [np.pad(m.odds, [(0, WINDOW - len(m.odds)), (0, 0)], constant_values=1) for m in motifs()]
+    )
+    quarters = padded.reshape(len(padded), 4, 4, 4).transpose(2, 1, 3, 0)
+    odds = np.einsum("qam,qbm,qcm,qdm->qabcdm", *quarters).reshape(4, 256, -1)
+    hopes = np.zeros((2, 256, 256), np.uint64)
+    for motif, own in enumerate(odds.transpose(2, 0, 1).copy()):
+        # With a margin, so that rounding rules out no site.
+        needed = 0.99 * LEAST_ODDS / own.max(axis=1).reshape(2, 2).prod(axis=1)[::-1]
+        halves = own[::2, :, None] * own[1::2, None, :]
+        hopes[halves >= needed[:, None, None]] |= np.uint64(1 << motif)
+    lengths = np.array([len(motif.odds) for motif in motifs()])
+    return _Tables(np.ascontiguousarray(odds), hopes.reshape(2, -1), lengths)
 
 
 @kernel
-def _sum_odds(
-    codes: Bytes, odds: Floats32, weights: Floats32, pieces: NDArray[np.uint32], sums: Floats32
+def _sum_sites(
+    codes: Bytes,
+    cpgs: Ints,
+    starts: Ints,
+    ends: Ints,
+    tables: _Tables,
+    weights: Floats32,
+    sums: Floats32,
 ) -> None:
-    """Add up the odds of each motif at each position, under two rows of weights.
+    """Scan the CpGs' ranges on both strands, and add each site to the CpGs whose range holds it.
 
-    A window's odds are the product of four look-ups, in place of one for each of its 16 bases:
+    The last 16 bases are kept as a word for each strand. Each half of a word rules out nearly all
+    motifs in one look-up, and the odds of those that are left take four more:
 
-        window   CCAG     CAGG     GGGC     GCTN
-        word     152      137      311      294         in base 5, as N is a fifth letter
-        odds     [0, 152] [1, 137] [2, 311] [3, 294]    each a row with a lane for each motif
+        window   CCACCAGG GGGCGCTA
+        hopes    ..1..1.1 & 1....1..  =  .....1..        a bit for each motif
+        odds     [0, CCAC] * [1, CAGG] * [2, GGGC] * [3, GCTA]
 
-    The lanes, one for each motif and strand, lie side by side so that they are multiplied at once.
-    `odds` has all 625 words, `pieces` an entry for each base of a row, and `weights` a column for
-    each window.
+    A motif takes the window's first bases, so the scan runs a window past the end of a range.
+    `unknown` has a bit for each base of the window that is N, and a site may hold none.
     """
-    for row in range(len(codes)):
-        bases = codes[row]
-        for at in range(len(bases) - PIECE + 1):
-            pieces[at] = 125 * bases[at] + 25 * bases[at + 1] + 5 * bases[at + 2] + bases[at + 3]
-        near, far = sums[row, 0], sums[row, 1]
-        for at in range(len(bases) - MOTIF_LENGTH + 1):
-            first, second = odds[0, pieces[at]], odds[1, pieces[at + 4]]
-            third, fourth = odds[2, pieces[at + 8]], odds[3, pieces[at + 12]]
-            near_weight, far_weight = weights[0, at], weights[1, at]
-            for lane in range(len(near)):
-                product = first[lane] * second[lane] * (third[lane] * fourth[lane])
-                near[lane] += near_weight * product
-                far[lane] += far_weight * product
+    first, last, table = 0, 0, tables.odds
+    while last < len(cpgs):
+        # Ranges that touch are scanned as one.
+        first, last = last, last + 1
+        while last < len(cpgs) and starts[last] < ends[last - 1]:
+            last += 1
+        end = ends[last - 1]
+        forward, reverse, unknown = 0, 0, 0xFFFF
+        for at in range(starts[first], end + WINDOW):
+            code: Any = np.int64(codes[at]) if at < end else UNKNOWN
+            forward = (forward << 2 | code & 3) & 0xFFFFFFFF
+            reverse = reverse >> 2 | (3 - (code & 3)) << 30
+            unknown = (unknown << 1 | code >> 2) & 0xFFFF
+            if unknown == 0xFFFF:
+                continue
+            while first < last - 1 and ends[first] <= at - WINDOW:
+                first += 1
+            for strand in range(2):
+                word = reverse if strand else forward
+                hopes = tables.hopes[0, word >> 16] & tables.hopes[1, word & 0xFFFF]
+                while hopes:
+                    motif = np.int64(trailing_zeros(hopes))
+                    hopes &= hopes - np.uint64(1)
+                    odds = table[0, word >> 24, motif] * table[1, word >> 16 & 255, motif]
+                    odds *= table[2, word >> 8 & 255, motif] * table[3, word & 255, motif]
+                    length = tables.lengths[motif]
+                    after = 0 if strand else WINDOW - length
+                    if odds < LEAST_ODDS or unknown >> after & (1 << length) - 1:
+                        continue
+                    stop = at + 1 - after
+                    cpg = first
+                    while cpg < last and starts[cpg] <= stop - length:
+                        if stop <= ends[cpg]:
+                            distance = abs(2 * stop - length - 2 * (cpgs[cpg] + 1))
+                            for reach in range(len(REACHES)):
+                                sums[cpg, motif, reach] += odds * weights[distance, reach]
+                        cpg += 1

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisulfy.core.arrays import Bytes, Floats32
+from bisulfy.core.arrays import Floats32
 from bisulfy.models.boost.features import describe
+from bisulfy.models.boost.nearby import Family
+from bisulfy.models.surroundings import Surroundings
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,32 @@ class KernelRegression:
     landmark_weights: Floats32
     intercept: Floats32
 
-    def log_odds(self, codes: Bytes) -> Floats32:
-        """Give the log odds of the second class for each row of base codes."""
-        features = np.hstack([family.values for family in describe(codes)])
+    def centred(self, families: list[Family]) -> Floats32:
+        """Give a row of features for each CpG, less `centre`."""
+        features = np.hstack([family.values for family in families])
         features.clip(*self.limits, out=features)
         features -= self.centre
-        return self.weigh(features)
+        return features
 
     def weigh(self, centred: Floats32) -> Floats32:
         """Give the log odds for rows of features from which `centre` has been taken."""
         similarity = rbf_kernel(centred[:, : len(self.scales)] * self.scales, self.landmarks)
         return centred @ self.weights + similarity @ self.landmark_weights + self.intercept
+
+
+@dataclass(frozen=True)
+class GatedRegression(KernelRegression):
+    """The regression in which the gate, the last feature, scales the effect of some others."""
+
+    gated_weights: Floats32
+
+    def log_odds_around(self, sites: Surroundings, width: int) -> Floats32:
+        """Give the log odds of the second class for each CpG, from `width` bases around it."""
+        return self.weigh(self.centred(describe(sites, width)))
+
+    def weigh(self, centred: Floats32) -> Floats32:
+        gate = centred[:, -1] + self.centre[-1]
+        return np.asarray(super().weigh(centred) + gate * (centred @ self.gated_weights))
 
 
 def rbf_kernel(points: Floats32, landmarks: Floats32) -> Floats32:
