@@ -23,6 +23,7 @@ from bisulfy.pipeline.inputs import gather_inputs
 from bisulfy.pipeline.label import LabelResult, label_sites
 from bisulfy.pipeline.report import write_report
 from bisulfy.pipeline.result import Result, optional_results
+from bisulfy.pipeline.scoring import Reference
 from bisulfy.qc.matrices import is_genome
 from bisulfy.results.tables import AMPLICONS, FLANKS, SITES
 from bisulfy.targets.panel import Targets
@@ -81,7 +82,8 @@ def run(
         )
         steps.append(labelled)
         try:
-            steps.append(evaluate_flanks(labelled.tables[FLANKS], evaluation, folder, threads))
+            flanks, genome = labelled.tables[FLANKS], Reference(inputs.reference, FLANKS.file_name)
+            steps.append(evaluate_flanks(flanks, evaluation, folder, threads, reference=genome))
         except NotEnoughData as shortage:
             steps.append(Result({}, [f"No models were scored: {shortage}"]))
         if comparing != CompareOptions() or any(sample.group for sample in members):

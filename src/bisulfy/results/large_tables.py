@@ -4,16 +4,14 @@ Millions of sites share a few thousand verdicts, and rounding and spelling their
 row would take as long as all the rest of `label`.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
-from xopen import xopen
 
 from bisulfy.results.long_table import LongTable, Rows, whole
-from bisulfy.results.tables import LABELS, PREDICTIONS
+from bisulfy.results.tables import LABELS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,21 +67,3 @@ def _spelt_names(names: pl.Series) -> pl.Series:
     distinct = names.unique().cast(pl.String)
     spelt = _spelt(distinct.to_frame())
     return names if spelt.equals(distinct) else names.cast(pl.String).replace(distinct, spelt)
-
-
-@contextmanager
-def open_predictions(path: Path, *, gzip: bool) -> Iterator[Callable[[pl.DataFrame], object]]:
-    """Write the header, and give a function that adds rows."""
-    with path.open("wb") as raw, xopen(raw, "wb", threads=0, format="gz" if gzip else None) as file:
-        file.write(("\t".join(PREDICTIONS.columns) + "\n").encode())
-        yield lambda rows: file.write(_text(rows, header=False).encode())
-
-
-def spreadsheet_text(predictions: pl.DataFrame) -> str:
-    """Give the table, with an apostrophe before any name that a spreadsheet would run."""
-    inert = pl.col("contig").cast(pl.String).str.replace("^[=+@-]", "'$0")
-    return _text(predictions.with_columns(inert), header=True)
-
-
-def _text(predictions: pl.DataFrame, *, header: bool) -> str:
-    return PREDICTIONS.publish(predictions).write_csv(separator="\t", include_header=header)

@@ -261,7 +261,10 @@ PREDICTIONS = Table(
     | columns(int, "pos")
     | columns(float, "probability")
     | columns(str, "label")
-    | columns(float, "known"),
+    | columns(float, "known")
+    | columns(int, "width"),
+    added=["width"],
+    optional=["width"],
 )
 
 # simulate and demo
