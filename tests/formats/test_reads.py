@@ -273,6 +273,20 @@ def biopython_reads(path, parser):
         ]
 
 
+@pytest.mark.parametrize("best", range(26, 63, 2))
+@pytest.mark.parametrize("name", ["clone7", "M0:1:FC:1:1101:5:9 1:N:0:1"])
+def test_sanger_qualities_are_not_taken_for_an_old_encoding(tmp_path, name, best):
+    scores = "".join(chr(33 + score) for score in (26, best, best, best))
+    (tmp_path / "a.fastq").write_text(fastq(name, scores=scores))
+    assert read(tmp_path / "a.fastq") == [("ACGT", scores)]
+
+
+@pytest.mark.parametrize("name", ["HWI-EAS1:6:73:941:1973#0/1", "SRR1.1 EAS1:5:1:817:345"])
+def test_a_poor_old_illumina_run_is_told_by_its_names(tmp_path, name):
+    (tmp_path / "a.fastq").write_text(fastq(name, scores="BJT^"))
+    assert read(tmp_path / "a.fastq") == [("ACGT", "#+5?")]
+
+
 def test_every_public_fastq_variant(public_data):
     paths = sorted((public_data / "formats/fastq").glob("*.fastq.*"))
     assert len(paths) == 39

@@ -1,12 +1,16 @@
+import gzip
 import random
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import polars as pl
+import pyBigWig
+import pysam
 import pytest
 
-from bisulfy import InputError, LabelOptions, export, label
+from bisulfy import BisulfyError, InputError, LabelOptions, OptionError, export, label
 from bisulfy.formats.tables.counts import read_counts
 from bisulfy.results.folder import open_results
 from bisulfy.results.tables import SITES
@@ -69,8 +73,8 @@ def large(tmp_path, genome):
             "bedmethyl",
             "s.bedMethyl",
             "c 0 1 m 3 + 0 1 255,0,0 3 66.67 2 1 0 0 0 0 0"
-            "|c 1 2 m 2 - 1 2 255,0,0 2 50 1 1 0 0 0 0 0"
-            "|c 8 9 m 1000 - 8 9 255,0,0 2000 75 1500 500 0 0 0 0 0",
+            "|c 1 2 m 2 - 1 2 255,0,0 2 50.00 1 1 0 0 0 0 0"
+            "|c 8 9 m 2000 - 8 9 255,0,0 2000 75.00 1500 500 0 0 0 0 0",
         ),
         (
             "methylkit",
@@ -250,7 +254,11 @@ def lines_of(path):
             "s_CHG.bedGraph",
             'track type="bedGraph" description="CHG methylation levels"|c 17 18 33.333333 1 2',
         ),
-        ("bedmethyl", "s_GCH.bedMethyl", "c 15 16 m,GCH,1 2 + 15 16 255,0,0 2 100 2 0 0 0 0 0 0"),
+        (
+            "bedmethyl",
+            "s_GCH.bedMethyl",
+            "c 15 16 m,GCH,1 2 + 15 16 255,0,0 2 100.00 2 0 0 0 0 0 0",
+        ),
         (
             "methylkit",
             "s_CHG.methylKit",
@@ -299,3 +307,161 @@ def test_a_single_file_has_the_cpgs_unless_a_context_is_chosen(plant, cli, tmp_p
 def test_a_context_that_was_not_called_is_refused(small):
     with pytest.raises(InputError, match="has no CHG cytosines to export; run `bisulfy call` with"):
         export(small, "cov", contexts="CHG")
+
+
+def test_bedmethyl_is_what_modkit_would_write_at_any_depth(large):
+    for line in export(large[0], "bedmethyl").files[0].read_text().splitlines():
+        cells = line.split("\t")
+        modified, valid = int(cells[11]), int(cells[11]) + int(cells[12])
+        assert cells[4] == cells[9] == str(valid)
+        assert cells[10] == f"{np.float32(modified) / np.float32(valid) * np.float32(100):.2f}"
+
+
+def intervals(path):
+    track = pyBigWig.open(str(path))
+    found = {name: (length, track.intervals(name)) for name, length in track.chroms().items()}
+    track.close()
+    return found
+
+
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_a_bigwig_has_each_covered_cpgs_level(genome, tmp_path, small_pieces, in_pieces):
+    chance = random.Random(1)
+    rows = [
+        (
+            sample,
+            contig,
+            pos,
+            *chance.choices([0, 0, 3, 50] if sample != "none" else [0], k=2),
+            0,
+            0,
+        )
+        for sample in ("a", "none", "b")
+        for contig in ("chr2", "chr1")
+        for pos in genome.cpgs(contig)[:60]
+    ]
+    folder = called(tmp_path / "r", genome.path, chance.sample(rows, len(rows)))
+    if in_pieces:
+        small_pieces(rows=50, block_bytes=3000)
+    result = export(folder, "bigwig")
+    assert sorted(path.name for path in result.files) == ["a.bw", "b.bw"]
+    assert "No track for none" in str(result)
+    for path in result.files:
+        tracks = intervals(path)
+        for contig, bases in genome.contigs.items():
+            own = [row[2:5] for row in rows if row[:2] == (path.stem, contig) and sum(row[3:])]
+            expected = [(pos - 1, pos + 1, m / (m + u)) for pos, m, u in own]
+            assert tracks[contig][0] == len(bases)
+            np.testing.assert_allclose(tracks[contig][1], expected, atol=1e-6)
+
+
+def test_a_bigwig_of_another_context_covers_single_cytosines(plant, tmp_path):
+    export(plant, "bigwig", contexts="CHH", output=tmp_path / "chh.bigWig")
+    assert intervals(tmp_path / "chh.bigWig") == {"c": (22, ((3, 4, 0.25),))}
+
+
+def test_a_bigwig_needs_the_reference_that_was_called(small, tmp_path):
+    (tmp_path / "ref.fa").write_text(">c\nCGACCATC\n")
+    with pytest.raises(InputError, match="lacks base 9 of 'c'"):
+        export(small, "bigwig")
+
+
+@pytest.mark.parametrize("format", [*PER_SAMPLE, "matrix"])
+def test_compressed_exports_hold_the_same_text(small, tmp_path, format):
+    (plain,) = export(small, format).files
+    (packed,) = export(small, format, output=tmp_path / "out", gzip=True).files
+    assert packed.name == f"{plain.name}.gz"
+    assert gzip.decompress(packed.read_bytes()) == plain.read_bytes()
+    export(small, format, output=tmp_path / packed.name)
+    assert (tmp_path / packed.name).read_bytes() == packed.read_bytes()
+
+
+def test_tabix_indexes_a_compressed_bedmethyl(large):
+    path = str(export(large[0], "bedmethyl", gzip=True).files[0])
+    pysam.tabix_index(path, preset="bed")
+    with gzip.open(path, "rt") as text, pysam.TabixFile(path) as indexed:
+        expected = [line[:-1] for line in text if 5000 <= int(line.split()[1]) < 6000]
+        assert list(indexed.fetch("chr1", 5000, 6000)) == expected != []
+
+
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [
+        ("cov", "a.xlsx"),
+        ("cov", "a.bw"),
+        ("matrix", "a.csv.gz"),
+        ("matrix", "a.tsv.xz"),
+        ("bigwig", "a.bedGraph"),
+        ("bigwig", "a.bw.gz"),
+        ("xlsx", "a.xls"),
+        ("parquet", "a.tsv"),
+    ],
+)
+def test_an_extension_that_would_mislead_is_refused(small, tmp_path, format, name):
+    with pytest.raises(OptionError, match="give -o a folder, or a file that ends in"):
+        export(small, format, output=tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
+def test_output_goes_through_a_symbolic_link(cli, small, tmp_path):
+    link, target = tmp_path / "link.cov", tmp_path / "elsewhere/real.cov"
+    link.symlink_to("elsewhere/real.cov")
+    export(small, "cov", output=link)
+    expected = target.read_text()
+    target.write_text("old")
+    assert "--force" in cli("export", small, "--format", "cov", "-o", link).error
+    export(small, "cov", output=link, force=True)
+    assert (link.is_symlink(), target.read_text()) == (True, expected)
+
+    (tmp_path / "folder").symlink_to("new")
+    export(small, "cov", output=tmp_path / "folder")
+    assert (tmp_path / "new/s.cov").read_text() == expected
+    (tmp_path / "loop.cov").symlink_to("loop.cov")
+    assert "itself" in cli("export", small, "--format", "cov", "-o", tmp_path / "loop.cov").error
+
+
+@pytest.mark.parametrize("name", ["ref.fa/out", "ref.fa/deeper/out.cov", "x" * 300])
+def test_a_path_that_cannot_be_is_our_own_error(small, tmp_path, name):
+    path, reference = tmp_path / name, tmp_path / "ref.fa"
+    for command in (
+        lambda: export(small, "cov", output=path),
+        lambda: export(path, "cov"),
+        lambda: label(reference, small, output=path),
+        lambda: label(reference, path),
+    ):
+        with pytest.raises(BisulfyError, match=name[:6]):
+            command()
+
+
+R_READERS = """
+suppressMessages(library(DSS))
+show <- function(name, loaded) {
+    counts <- cbind(getCoverage(loaded, type = "M"), getCoverage(loaded))
+    write.table(cbind(start(loaded), as.matrix(counts)), name, row.names = FALSE, col.names = FALSE)
+}
+show("cov", read.bismark("007.cov.gz", strandCollapse = FALSE, verbose = FALSE))
+show("report", read.bismark("007.CpG_report.txt", strandCollapse = TRUE, verbose = FALSE))
+cov <- read.table("007.cov.gz")
+counts <- data.frame(chr = cov$V1, pos = cov$V2, N = cov$V5 + cov$V6, X = cov$V5)
+show("dss", makeBSseqData(list(counts), "one"))
+write.table(counts, "from_r.txt")
+"""
+
+
+def test_bsseq_and_dss_load_the_counts(large):
+    if not shutil.which("Rscript"):
+        pytest.skip("R is not installed")
+    folder, rows = large
+    export(folder, "cov", gzip=True)
+    export(folder, "cpg-report")
+    subprocess.run(["Rscript", "-e", R_READERS], cwd=folder / "export", check=True)
+    cpgs, cytosines = [], []
+    for _, _, pos, m, u, bottom_m, bottom_u in (row for row in rows if row[0] == "007"):
+        cpgs.append([pos, m, m + u])
+        bottom = bottom_m + bottom_u
+        both = [pos, m - bottom_m, m + u - bottom], [pos + 1, bottom_m, bottom]
+        cytosines += [row for row in both if row[2]]
+    for name, expected in {"cov": cytosines, "report": cpgs, "dss": cytosines}.items():
+        assert np.loadtxt(folder / "export" / name).tolist() == expected
+    back = pl.concat(read_counts(folder / "export/from_r.txt").blocks)
+    assert back.select("pos", "methylated").rows() == [(pos - 1, m) for pos, m, _ in cytosines]

@@ -3,49 +3,71 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from bisulfy.core.dna import BASES
+from bisulfy.formats import bgzf
 from bisulfy.formats.names import safe_file_names
+from bisulfy.formats.tracks import write_bigwig
 from bisulfy.options.call import CG, CHG, CHH, GCH
 
 # Stands for the context of a file that holds all of them.
 ALL_CONTEXTS, CX_ENDING = "CX", ".CX_report.txt"
 _REPORT_ENDINGS = {ALL_CONTEXTS: CX_ENDING, GCH: ".GpC_report.txt"}
-_MAX_BED_SCORE = 1000
-_DEPTH = pl.col("methylated") + pl.col("unmethylated")
+_SPELT_ROWS = 1 << 18
+DEPTH = pl.col("methylated") + pl.col("unmethylated")
+_LEVEL = (pl.col("methylated") / DEPTH).round_sig_figs(6).fill_nan(None)
 _POS, _CONTIG = pl.col("pos"), pl.col("contig")
 
 
 @dataclass(frozen=True, slots=True)
 class Export:
-    """One file: its name without the ending, its opening text, and its tab-separated rows.
+    """One file: its name without the ending, and what writes it at a path.
 
-    The rows come in pieces, which are made as they are written. Its `ending` is its format's,
-    unless it has another.
+    Its `ending` is its format's, unless it has another.
     """
 
     stem: str
-    opening: str
-    rows: Iterable[pl.DataFrame]
+    write: Callable[[Path], None]
     ending: str | None = None
 
-    def write(self, path: Path) -> None:
+    def gzipped(self) -> "Export":
+        """Give the same text in blocks of gzip, which tabix can index."""
+        return replace(self, write=partial(self.write, gzip=True))  # type: ignore[call-arg]
+
+
+def _text_export(
+    stem: str,
+    opening: str,
+    rows: Iterable[pl.DataFrame],
+    ending: str | None = None,
+    decimals: int | None = None,
+) -> Export:
+    """Give a file of tab-separated rows, whose pieces are made as they are written."""
+
+    def write(path: Path, *, gzip: bool = False) -> None:
+        encode = bgzf.compress if gzip else memoryview
         with path.open("wb") as file:
-            file.write(self.opening.encode())
-            for piece in self.rows:
+            file.write(encode(opening.encode()))
+            for piece in chain.from_iterable(piece.iter_slices(_SPELT_ROWS) for piece in rows):
                 piece.write_csv(
-                    file, separator="\t", include_header=False, quote_style="never",
-                    float_scientific=False,
+                    text := io.BytesIO(), separator="\t", include_header=False,
+                    quote_style="never", float_scientific=False, float_precision=decimals,
                 )  # fmt: skip
+                file.write(encode(text.getbuffer()))
+            file.write(bgzf.END_OF_FILE * gzip)
+
+    return Export(stem, write, ending)
 
 
 def _percent(count: str) -> pl.Expr:
     # With six decimals, the count can be had back from any depth under 100 million.
-    return (100 * pl.col(count) / _DEPTH).round(6)
+    return (100 * pl.col(count) / DEPTH).round(6)
 
 
 def _strand(plus: str, minus: str) -> pl.Expr:
@@ -54,6 +76,10 @@ def _strand(plus: str, minus: str) -> pl.Expr:
 
 _COUNTS = (pl.col("methylated"), pl.col("unmethylated"))
 _STRAND = _strand("+", "-")
+# modkit divides in single precision, which may decide the second decimal.
+_MODKIT_PERCENT = (pl.col("methylated").cast(pl.Float32) / DEPTH.cast(pl.Float32) * 100).cast(
+    pl.Float64
+)
 _ZERO = pl.lit(0)
 _TRIPLET = pl.col("triplet")
 _CONTEXT_OF_TRIPLET = (
@@ -77,15 +103,15 @@ _CYTOSINE_FORMATS: dict[str, tuple[str, Sequence[pl.Expr]]] = {
     "bedmethyl": (
         "",
         [
-            _CONTIG, _POS, _POS + 1, pl.col("motif"), _DEPTH.clip(0, _MAX_BED_SCORE), _STRAND,
-            _POS, _POS + 1, pl.lit("255,0,0"), _DEPTH, _percent("methylated").round(2),
+            _CONTIG, _POS, _POS + 1, pl.col("motif"), DEPTH, _STRAND,
+            _POS, _POS + 1, pl.lit("255,0,0"), DEPTH, _MODKIT_PERCENT,
             *_COUNTS, *[_ZERO] * 5,
         ],
     ),
     "methylkit": (
         "chrBase\tchr\tbase\tstrand\tcoverage\tfreqC\tfreqT\n",
         [
-            pl.format("{}.{}", _CONTIG, _POS + 1), _CONTIG, _POS + 1, _strand("F", "R"), _DEPTH,
+            pl.format("{}.{}", _CONTIG, _POS + 1), _CONTIG, _POS + 1, _strand("F", "R"), DEPTH,
             _percent("methylated"), _percent("unmethylated"),
         ],
     ),
@@ -106,44 +132,80 @@ def export_samples(
     def lines(rows: pl.DataFrame) -> pl.DataFrame:
         cytosines = (cpgs_by_strand(rows) if context == CG else rows).lazy()
         if not is_report:
-            cytosines = cytosines.filter(_DEPTH > 0).with_columns(motif=pl.lit(_MOTIFS[context]))
+            cytosines = cytosines.filter(DEPTH > 0).with_columns(motif=pl.lit(_MOTIFS[context]))
         return cytosines.select(numbered).collect()
 
     stems, opening = safe_file_names(samples), opening.format("CpG" if context == CG else context)
-    suffix, ending = ("", _REPORT_ENDINGS.get(context)) if is_report else (_suffix(context), None)
+    suffix = "" if is_report else context_suffix(context)
+    ending = _REPORT_ENDINGS.get(context) if is_report else None
+    decimals = 2 if format == "bedmethyl" else None
     return [
-        Export(stems[name] + suffix, opening, map(lines, pieces), ending)
+        _text_export(stems[name] + suffix, opening, map(lines, pieces), ending, decimals)
         for name, pieces in samples.items()
     ]
 
 
-def _suffix(context: str) -> str:
+def export_tracks(
+    samples: Mapping[str, Iterable[pl.DataFrame]], lengths: Mapping[str, int], context: str
+) -> list[Export]:
+    """Give a bigWig of each sample's levels. Its pieces must be in order, and have some reads."""
+
+    def write(pieces: Iterable[pl.DataFrame], path: Path) -> None:
+        rows = (piece.filter(DEPTH > 0).select(_CONTIG, _POS, value=_LEVEL) for piece in pieces)
+        write_bigwig(path, lengths, rows, bases=2 if context == CG else 1)
+
+    stems, suffix = safe_file_names(samples), context_suffix(context)
+    return [Export(stems[name] + suffix, partial(write, own)) for name, own in samples.items()]
+
+
+def context_suffix(context: str) -> str:
+    """Give what follows a name to tell its context."""
     return "" if context == CG else f"_{context}"
 
 
-def export_matrix(
-    stretches: Iterable[pl.DataFrame],
-    samples: Sequence[str],
-    contigs: Sequence[str],
-    format: str,
-    context: str,
-) -> Export:
-    """Give a table of sites by samples, from stretches of the reference that hold all samples."""
-    level = (pl.col("methylated") / _DEPTH).round_sig_figs(6).fill_nan(None)
-    value = _DEPTH if format == "depth-matrix" else level
-    # Columns go by number, since a sample may be called "pos".
-    column = pl.col("sample").cast(pl.Enum(samples)).to_physical().cast(pl.Int64)
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """A table of sites by samples, from stretches of the reference that hold all samples."""
 
-    def lines(sites: pl.DataFrame) -> pl.DataFrame:
-        cells = sites.select(_CONTIG.cast(pl.Enum(contigs)), _POS + 1, column, value=value)
-        numbers = range(len(samples))
-        rows = cells.pivot("sample", list(numbers), index=["contig", "pos"], values="value")
-        rows = rows.sort("contig", "pos")
-        return rows.fill_null(0) if format == "depth-matrix" else rows
+    stretches: Iterable[pl.DataFrame]
+    samples: Sequence[str]
+    contigs: Sequence[str]
 
-    return Export(
-        format + _suffix(context), _header(["contig", "pos", *samples]), map(lines, stretches)
-    )
+    @property
+    def headings(self) -> list[str]:
+        return ["contig", "pos", *self.samples]
+
+    def levels(self) -> Iterator[pl.DataFrame]:
+        return self._pieces(_LEVEL)
+
+    def depths(self) -> Iterator[pl.DataFrame]:
+        return (piece.fill_null(0) for piece in self._pieces(DEPTH))
+
+    def _pieces(self, value: pl.Expr) -> Iterator[pl.DataFrame]:
+        # Columns go by number, since a sample may be called "pos".
+        column = pl.col("sample").cast(pl.Enum(self.samples)).to_physical().cast(pl.Int64)
+        numbers = list(range(len(self.samples)))
+        for sites in self.stretches:
+            cells = sites.select(_CONTIG.cast(pl.Enum(self.contigs)), _POS + 1, column, value=value)
+            rows = cells.pivot("sample", numbers, index=["contig", "pos"], values="value")
+            yield rows.sort("contig", "pos")
+
+
+def export_matrix(matrix: Matrix, format: str, context: str) -> Export:
+    """Give the file of a matrix's levels or depths."""
+    rows = matrix.depths() if format == "depth-matrix" else matrix.levels()
+    return _text_export(format + context_suffix(context), _header(matrix.headings), rows)
+
+
+def write_parquet(pieces: Iterator[pl.DataFrame], path: Path) -> None:
+    """Write one or more pieces, each as a row group that a reader can take by itself."""
+    from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
+
+    tables = (piece.to_arrow(compat_level=pl.CompatLevel.oldest()) for piece in pieces)
+    first = next(tables)
+    with path.open("wb") as file, ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def export_flanks(
@@ -152,7 +214,7 @@ def export_flanks(
     """Give one ARFF file, or a FASTA file for each class. `pieces` reads the flanks anew."""
     if format == "arff":
         return [_arff(pieces, classes)]
-    return [Export(label, "", _fasta_records(pieces(), label)) for label in classes]
+    return [_text_export(label, "", _fasta_records(pieces(), label)) for label in classes]
 
 
 def _fasta_records(pieces: Iterable[pl.DataFrame], label: str) -> Iterator[pl.DataFrame]:
@@ -200,4 +262,4 @@ def _arff(pieces: Callable[[], Iterator[pl.DataFrame]], classes: Sequence[str]) 
     ]
     values = {base: f"{base}," for base in BASES} | {"N": "?,"}
     row = pl.col("flank").str.replace_many(values) + pl.col("label")
-    return Export("flanks", "\n".join(opening), (piece.select(row) for piece in pieces()))
+    return _text_export("flanks", "\n".join(opening), (piece.select(row) for piece in pieces()))

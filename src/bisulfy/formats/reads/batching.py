@@ -7,7 +7,7 @@ All else goes through the libraries' records, under the GIL. Every error message
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, compress, islice, pairwise, zip_longest
@@ -44,6 +44,9 @@ LOWEST_OLD_CODE = OLD_OFFSET - 5
 # In the old encodings the best base of a run scores within this range. As Phred+33 these codes
 # would be Q56 to Q74: above any short-read instrument, and below the best bases of PacBio HiFi.
 BEST_OLD_SCORES = range(25, 44)
+# Sanger reads reach Q62. Up to there only names of the old form, machine:lane:tile:x:y, can tell.
+HIGHEST_SANGER_CODE = PHRED_OFFSET + 62
+_OLD_NAME = re.compile(r"[^:]+(:-?\d+){4}(#\w*)?(/\d)?")
 
 # A folder has no kind.
 _OF_CLONES = (None, Kind.ZIP, Kind.FASTA, Kind.FASTQ)
@@ -261,12 +264,15 @@ def _are_surely_mates(first: SequenceRecord, second: SequenceRecord) -> bool:
     return name == second.id or name[-2:-1] == "/" or bool(_SRA_MATE.search(name))
 
 
-def _old_encoding(records: Iterable[SequenceRecord]) -> Bytes | None:
+def _old_encoding(records: Sequence[SequenceRecord]) -> Bytes | None:
     """Give a table from these records' quality codes to Phred+33, unless they are that already."""
     codes = np.frombuffer("".join(record.qualities or "" for record in records).encode(), np.uint8)
     if not codes.size or codes.min() < LOWEST_OLD_CODE:
         return None
     if int(codes.max()) - OLD_OFFSET not in BEST_OLD_SCORES:
+        return None
+    has_old_name = any(map(_OLD_NAME.fullmatch, records[0].name.split()))
+    if codes.max() <= HIGHEST_SANGER_CODE and not has_old_name:
         return None
     scores = np.arange(256.0) - OLD_OFFSET
     if codes.min() < OLD_OFFSET:

@@ -14,8 +14,15 @@ import polars as pl
 from bisulfy.core.arrays import StrPath
 from bisulfy.core.errors import InputError
 from bisulfy.formats.names import sample_name
+from bisulfy.formats.tables.cells import POSITION_COLUMNS
 from bisulfy.formats.tables.count_formats import COV, HEADED, SITES, CountFormat, headerless_format
-from bisulfy.formats.tables.headers import SEPARATORS, Header, find_header, top_lines
+from bisulfy.formats.tables.headers import (
+    MAX_TITLE_LINES,
+    SEPARATORS,
+    Header,
+    find_header,
+    top_lines,
+)
 from bisulfy.formats.tables.reader import (
     LINE,
     TableSource,
@@ -41,7 +48,7 @@ _NUMBER = re.compile(r"-?\d[\d,.eE+-]*")
 
 _FORMATS = (
     "give sites.tsv, a Bismark .cov or cytosine report, a bedGraph with counts, bedMethyl, "
-    "or a methylKit, DSS, allc or CGmap table"
+    "or a table of methylKit, DSS, BSMAP, dnmtools, allc or CGmap"
 )
 
 
@@ -102,11 +109,16 @@ def _read_frame(frame: "pd.DataFrame") -> tuple[CountFormat, Iterator[pl.DataFra
 
 def _read_file(path: StrPath) -> tuple[CountFormat, Iterator[pl.DataFrame]]:
     blocks = table_blocks(path, SITES.kinds)
-    lines = top_lines(opening := next(blocks))
+    lines = _opening_lines(opening := next(blocks))
     first = _find_first_row(lines)
     titles = lines if first is None else lines[: first.line - 1]
     for format in HEADED:
-        if find_header(titles, format.kinds, format.kinds).columns.keys() == format.kinds.keys():
+        if first and (
+            from_r := _read_from_r(path, chain([opening], blocks), titles, first, format)
+        ):
+            return format, from_r
+        header = find_header(titles[:MAX_TITLE_LINES], format.kinds, format.kinds)
+        if header.columns.keys() == format.kinds.keys():
             return format, read_blocks(path, format.kinds, format.optional)
 
     has_track_line = any(line.startswith("track") for line in titles)
@@ -117,12 +129,47 @@ def _read_file(path: StrPath) -> tuple[CountFormat, Iterator[pl.DataFrame]]:
         problem = f"does not show a position with its two counts; {_FORMATS}"
         raise InputError(path, problem, f"line {first.line}" if first else "")
     format, names = found
+    wanted = {**format.kinds, **format.optional}
     if _PERCENT_AND_COUNTS.keys() <= set(names):
         # The last of the top lines may be cut.
         top = "\n".join(lines[: max(first.line, len(lines) - 1)]).encode()
         (rows,) = _read_rows(path, [top], first, names, _PERCENT_AND_COUNTS)
         _check_percent(path, rows, has_title)
-    return format, _read_rows(path, chain([opening], blocks), first, names, format.kinds)
+    return format, _read_rows(path, chain([opening], blocks), first, names, wanted)
+
+
+def _opening_lines(content: bytes) -> list[str]:
+    """Give the top lines, after any number of comments: dnmtools writes one for each contig."""
+    end = 0
+    while content.startswith(b"#", end) and (found := content.find(b"\n", end)) >= 0:
+        end = found + 1
+    return content[:end].decode().split("\n")[:-1] + top_lines(content[end:])
+
+
+def _read_from_r(
+    path: StrPath,
+    blocks: Iterable[bytes],
+    titles: Sequence[str],
+    first: _FirstRow,
+    format: CountFormat,
+) -> Iterator[pl.DataFrame] | None:
+    """Give the rows if the header is this format's, and stands as only `write.table` leaves it.
+
+    That parts cells by spaces unless told otherwise, and has no heading for its row names.
+    """
+    headings = _cells(titles[-1], first.separator) if titles else []
+    if len(first.cells) == len(headings) + 1 and first.cells[0].strip('"').isdigit():
+        headings = ["", *headings]
+    elif first.separator is not None or len(headings) != len(first.cells):
+        return None
+    columns = Header.of(headings, wanted := {**format.kinds, **format.optional}).columns
+    if not columns.keys() >= format.kinds.keys():
+        return None
+    names = {index: name for name, index in columns.items()}
+    in_order = [names.get(index, "") for index in range(len(headings))]
+    from_zero = pl.col([name for name in POSITION_COLUMNS if name in wanted]) - 1
+    rows = _read_rows(path, blocks, first, in_order, wanted)
+    return (block.with_columns(from_zero) for block in rows)
 
 
 def _find_first_row(lines: Sequence[str]) -> _FirstRow | None:
@@ -131,7 +178,7 @@ def _find_first_row(lines: Sequence[str]) -> _FirstRow | None:
         rows = [_FirstRow(number, mark, _cells(line, mark)) for mark in (*SEPARATORS, None)]
         row = max(rows, key=lambda row: len(row.cells))
         numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row.cells]
-        has_position_and_counts = any(numbers[1:3]) and sum(numbers) > 2
+        has_position_and_counts = any(numbers[1:4]) and sum(numbers) > 2
         # A damaged first row must not pass for a title.
         next_cells = _cells(following, row.separator)
         is_like_the_next = sum(numbers) > 1 and len(next_cells) == len(row.cells)
@@ -150,7 +197,7 @@ def _read_rows(
     """Give numbered rows with the columns `kinds`, whose order in the file is that of `names`."""
     if first.separator is None:
         blocks = map(_with_tabs, blocks)
-    columns = {name: names.index(name) for name in kinds}
+    columns = {name: names.index(name) for name in kinds if name in names}
     header = Header(first.cells, columns, first.line - 1, first.separator or "\t")
     return parse_blocks(blocks, header, kinds, path)
 

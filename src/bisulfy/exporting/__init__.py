@@ -1,0 +1,1 @@
+"""A result folder's tables, gathered for the formats of other tools."""
