@@ -65,7 +65,7 @@ def test_so_is_a_result_table_that_changes(inputs, monkeypatch, output):
     out = inputs / "out"
     bisulfy.call(inputs / "ref.fa", inputs / "a.fastq", output=out)
     before = set(inputs.rglob("*"))
-    after(monkeypatch, bisulfy.export.__module__, "_sites", lambda: empty(out / "sites.tsv"))
+    after(monkeypatch, bisulfy.export.__module__, "FolderCounts", lambda: empty(out / "sites.tsv"))
     with pytest.raises(bisulfy.InputError, match=r"sites\.tsv: changed while"):
         bisulfy.export(out, "matrix", output=output and inputs / output)
     assert set(inputs.rglob("*")) == before

@@ -10,6 +10,11 @@ from bisulfy.formats.tables.counts import read_counts
 
 # The C at base 101 of the plus strand, with 2 methylated reads and 1 unmethylated.
 BED = "chr1 100 101 {} 3 + 100 101 255,0,0"
+MODBAM = "chr1 100 101 {} {} + 100 101 0,0,0"
+METHRATIO = (
+    "chr pos strand context ratio eff_CT_count C_count CT_count rev_G_count rev_GA_count "
+    "CI_lower CI_upper"
+)
 LAYOUTS = {
     "cov": "chr1 101 101 66.6666666666667 2 1",
     "cov under a header": "chr start end percent meth unmeth\nchr1 101 101 66.67 2 1",
@@ -22,6 +27,16 @@ LAYOUTS = {
     "modkit": f"{BED.format('h')} 3 33.33 1 0 2 0 0 0 0\n{BED.format('m')} 3 66.67 2 0 1 0 0 0 0",
     "modkit motifs": f"{BED.format('m,CG,0')} 3 66.67 2 1 0 0 0 0 0",
     "modbam2bed": f"{BED.format('5mC')} 4 66.67 1 2 1",
+    "modbam2bed with 5hmC": f"{MODBAM.format('5mC', 600)} 5 66.67 0 2 1 1 1",
+    "modbam2bed without counts": f"{MODBAM.format('5hmC', 428)} 7 33.33\n"
+    f"{MODBAM.format('5mC', 428)} 7 66.67",
+    "modkit cut short": f"{BED.format('h')} 3 33.33\n{BED.format('m')} 3 66.67",
+    "dnmtools": "chr1 98 + CCG 1 4\nchr1 100 + CpG 0.666667 3",
+    "methratio": f"{METHRATIO}\nchr1 99 + CHG 1.000 4.00 4 4 0 0 0.5 1.0\n"
+    "chr1 101 + CG 0.667 3.00 2 6 2 4 0.2 0.9",
+    "methratio without a header": "chr1 101 + CG 0.667 3.00 2 3 NA NA 0.2 0.9",
+    "old methratio": "chr pos strand context ratio total_C methy_C\nchr1 97 - AAGCG 1.000 4 4\n"
+    "chr1 99 + ACCCG 1.000 4 4\nchr1 101 + CCCGA 0.667 3 2",
     "methylKit": "chrBase chr base strand coverage freqC freqT\nchr1.101 chr1 101 F 3 66.67 33.33",
     "methylKit object": "chr start end strand coverage numCs numTs\nchr1 101 101 + 3 2 1",
     "DSS": "chr pos N X\nchr1 101 3 2",
@@ -44,7 +59,7 @@ def rows(path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_cytosine(tmp_path, layout, separator):
     text = LAYOUTS[layout] + "\n"
-    if separator == " " and text.split()[1].isalpha() and layout != "CGmap":
+    if separator == " " and layout == "cov under a header":
         separator = ","  # A header may hold spaces, so they cannot part its cells.
     (tmp_path / "x").write_text(text.replace(" ", separator))
     assert rows(tmp_path / "x") == [("chr1", 100, 2, 1)]
@@ -70,6 +85,48 @@ def test_every_layout_gives_the_same_cytosine(tmp_path, layout, separator):
 def test_files_as_people_save_them(tmp_path, content):
     (tmp_path / "x.txt").write_bytes(content)
     assert rows(tmp_path / "x.txt") == [("chr1", 100, 2, 1), ("7", 1999, 0, 1500)]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize("corner", [False, True])
+@pytest.mark.parametrize("layout", ["methylKit", "methylKit object", "DSS", "old methratio"])
+def test_row_names_from_r(tmp_path, layout, corner, quote, separator):
+    """`write.table` gives them no heading, and `write.csv` an empty one."""
+    header, *lines = (line.split() for line in LAYOUTS[layout].splitlines())
+    table = [[f"{quote}{quote}"] * corner + [f"{quote}{name}{quote}" for name in header]]
+    for number, cells in enumerate(lines, start=17):
+        texts = [cell if cell[0].isdigit() else f"{quote}{cell}{quote}" for cell in cells]
+        table.append([f"{quote}{number}{quote}", *texts])
+    (tmp_path / "x").write_text("".join(separator.join(row) + "\n" for row in table))
+    assert rows(tmp_path / "x") == [("chr1", 100, 2, 1)]
+
+
+def test_modbam2bed_gives_the_same_counts_with_and_without_its_extended_columns(write):
+    chance, table, expected = random.Random(0), [], []
+    for pos in range(500):
+        counts = [chance.choice([0, 0, 1, chance.randrange(160)]) for _ in range(6)]
+        canonical, modified, _, _, other, _ = counts = counts if pos else [0, 0, 4, 0, 0, 0]
+        called, coverage = canonical + modified + other, max(sum(counts), 1)
+        percent = f"{100 * modified / called:.2f}" if called else chance.choice(["nan", "-nan"])
+        span = pos, pos + 1
+        opening = "c", *span, "5mC", 1000 * called // coverage, "+", *span, "0,0,0"
+        table.append((*opening, coverage, percent, *counts[:5]))
+        expected.append(("c", pos, modified, canonical + other))
+    assert rows(write("long.bed", table)) == expected
+    assert rows(write("short.bed", [row[:11] for row in table])) == expected
+
+
+def test_dnmtools_may_list_many_contigs_first(write):
+    header = "#DNMTOOLS 1.4.4\n" + "".join(f"#contig{n} 50000\n" for n in range(9000)) + "#\n"
+    table = [("7", 5, "+", "CpG", 1, 9), ("7", 6, "-", "CpGx", 0.391304, 23)]
+    assert rows(write("x.counts", table, header)) == [("7", 5, 9, 0), ("7", 6, 9, 14)]
+
+
+def test_old_methratio_spells_the_bottom_strand_along_the_top(write):
+    table = [("c", 5, "-", "ACGTT", 0.5, 2, 1), ("c", 9, "-", "AAGCG", 0.5, 2, 1)]
+    header = "chr\tpos\tstrand\tcontext\tratio\ttotal_C\tmethy_C\n"
+    assert rows(write("x", table, header)) == [("c", 4, 1, 1)]
 
 
 def test_a_workbook(tmp_path):
@@ -109,6 +166,9 @@ def test_bedmethyl_depth_is_not_the_capped_score(write):
         ("c,s,e,meth,unmeth,percent\nchr1,5,5,3,1,75\n", "line 2: the percentage does not fit"),
         (f"{BED.format('.')} 3 0.67", "line 1: .* not fractions"),
         ("chr1\tNA\t+\t2\t1\tCG\tCGA\nchr1\t9\t+\t2\t1\tCG\tCGA\n", "line 1: does not show"),
+        (f"{MODBAM.format('5hmC', 1000)} 3 66.67", "no row on 5mC in a CpG"),
+        (f"{MODBAM.format('6mA', 1000)} 3 66.67 1 2 0 0 0", "no row on 5mC in a CpG"),
+        ("chr1\t100\t+\tCpG\t66.7\t3\n", "line 1: has the level 66.7"),
         (">chr1\nACGT\n", "does not show .* counts"),
     ],
 )

@@ -172,6 +172,12 @@ def test_primers_on_two_sequences_make_no_product(tmp_path):
         load_targets(fasta, table(("x", None, None, None, *design(bases))))
 
 
+@pytest.mark.parametrize("span", [(None, None), (1001, 26_000)])
+def test_primers_too_far_apart_are_told_of_the_limit(genome, span):
+    with pytest.raises(InputError, match="at most 20,000 bases apart"):
+        load_targets(genome, table(("x", "chr2", *span, *design(GENOME["chr2"][1000:26_000]))))
+
+
 def test_a_converted_reference_stays_marked(tmp_path):
     bases = re.sub("C(?!G)", "T", GENOME["lambda"])
     fasta = write_fasta(tmp_path / "a.fa", {"a": bases.replace("C", "Y")})

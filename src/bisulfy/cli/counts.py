@@ -31,8 +31,8 @@ def label(reference: Path, counts: tuple[Path, ...], **arguments: Any) -> None:
     """Label CpGs as susceptible or resistant, and cut their flanks.
 
     COUNTS are sites.tsv or its folder, or one file for each sample: Bismark .cov or cytosine
-    report, MethylDackel bedGraph, bedMethyl, or a methylKit, DSS, allc or CGmap table.
-    Writes labels.tsv and flanks.tsv.
+    report, MethylDackel bedGraph, bedMethyl, or a table of methylKit, DSS, BSMAP, dnmtools,
+    allc or CGmap. Writes labels.tsv and flanks.tsv.
 
     \b
     Examples:
@@ -109,6 +109,7 @@ def report(folder: Path, force: bool) -> None:
 )
 @click.option("--reference", type=PATH, metavar="REF", help="The reference, if it has moved.")
 @click.option("--keep-flagged", is_flag=True, help="Also export failed samples and flagged rows.")
+@click.option("--gzip", is_flag=True, help="Compress text files, as -o FILE.gz does for one.")
 @force
 def export(folder: Path, **arguments: Any) -> None:
     """Write counts or flanks in another tool's format.
@@ -117,8 +118,11 @@ def export(folder: Path, **arguments: Any) -> None:
     matrix, depth-matrix  levels or depths: a column for each sample, a row for each CpG
     cov, cpg-report       Bismark's, a file for each sample
     bedgraph              MethylDackel's, with counts
-    bedmethyl             ENCODE's columns, then modkit's
+    bedmethyl             modkit's, a file for each sample
     methylkit             methylKit's own table
+    bigwig                levels for a genome browser, a file for each sample
+    xlsx                  one workbook of verdicts, levels and comparisons
+    parquet               labelled flanks with level, depth, region and fold
     arff                  flanks for WEKA
     fasta                 flanks, a file for each class
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from bisulfy.core.arrays import StrPath
-from bisulfy.core.errors import BisulfyError, InputError, OutputError
+from bisulfy.core.errors import BisulfyError, FileError, InputError, OutputError
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -50,14 +50,22 @@ def guarded(command: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
             cleanups.callback(_cleanups.reset, _cleanups.set(cleanups))
             try:
                 result = command(*arguments, **keywords)
-            except Exception:
+            except Exception as error:
                 # A changed input explains any error that it led to.
                 confirm_inputs()
+                if isinstance(error, OSError) and error.filename is not None:
+                    raise FileError(error.filename, _unusable_path(error)) from error
                 raise
             confirm_inputs()
             return result
 
     return run
+
+
+def _unusable_path(error: OSError) -> str:
+    if isinstance(error, NotADirectoryError):
+        return "has a file where its path needs a folder; check the path"
+    return f"cannot be used ({error.strerror}); check the path"
 
 
 def after_command(cleanup: Callable[..., object], *arguments: object) -> None:

@@ -1,7 +1,7 @@
 """Tracks for genome browsers: a value for each CpG, as bedGraph or bigWig.
 
 Both take pieces with the columns `contig`, `pos` (the C, from 0) and `value`. A contig's rows
-must lie together and in order. Each interval covers the C and the G.
+must lie together and in order. Each interval covers the C and the G, unless it has other `bases`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,18 +11,22 @@ from typing import IO
 
 import polars as pl
 
-_INTERVAL = (pl.col("contig"), pl.col("pos"), (pl.col("pos") + 2).alias("end"), pl.col("value"))
+
+def _intervals(rows: pl.DataFrame, bases: int = 2) -> pl.DataFrame:
+    return rows.select("contig", "pos", (pl.col("pos") + bases).alias("end"), "value")
 
 
 def write_bedgraph(file: IO[bytes], rows: pl.DataFrame) -> None:
     """Add rows to a bedGraph. It has no track line, which bedGraphToBigWig would refuse."""
-    text = rows.select(_INTERVAL).write_csv(
+    text = _intervals(rows).write_csv(
         separator="\t", include_header=False, quote_style="never", float_scientific=False
     )
     file.write(text.encode())
 
 
-def write_bigwig(path: Path, lengths: Mapping[str, int], pieces: Iterable[pl.DataFrame]) -> None:
+def write_bigwig(
+    path: Path, lengths: Mapping[str, int], pieces: Iterable[pl.DataFrame], bases: int = 2
+) -> None:
     """Write a bigWig, in memory that does not grow with it. There must be at least one row."""
     import pybigtools
 
@@ -30,8 +34,8 @@ def write_bigwig(path: Path, lengths: Mapping[str, int], pieces: Iterable[pl.Dat
 
     def intervals(rows: pl.DataFrame) -> Iterator[tuple[str, int, int, float]]:
         nonlocal covered
-        covered += 2 * len(rows)
-        return rows.select(_INTERVAL).iter_rows()
+        covered += bases * len(rows)
+        return _intervals(rows, bases).iter_rows()
 
     # The library tells the format by the ending, and prints its errors without raising them.
     named = path.with_name(f"{path.name}.bw")

@@ -56,7 +56,7 @@ class LabelOptions(Options):
     )
     group: str | None = option(None, "Only the samples of this group vote on flanks.tsv.")
     max_identity: float | None = option(
-        None, "Drop flanks more alike than this to one that is kept (Lu: 0.8).", low=0.8, high=1
+        None, "Drop flanks at least this alike to one that is kept (Lu: 0.8).", low=0.8, high=1
     )
     seed: int = option(DEFAULT_SEED, "Seed of every random choice.", low=0, high=2**32 - 1)
 
@@ -133,6 +133,8 @@ SITE_FORMATS = MATRIX_FORMATS | {
     "bedgraph": ".bedGraph",
     "bedmethyl": ".bedMethyl",
     "methylkit": ".methylKit",
+    "bigwig": ".bw",
+    "xlsx": ".xlsx",
 }
-FLANK_FORMATS = {"arff": ".arff", "fasta": ".fa"}
+FLANK_FORMATS = {"arff": ".arff", "fasta": ".fa", "parquet": ".parquet"}
 FORMATS = SITE_FORMATS | FLANK_FORMATS

@@ -116,7 +116,7 @@ def open_results(
     if path.exists() and not path.is_dir():
         raise OutputError(path, "is a file; give a folder for the results")
     created = [folder for folder in (path, *path.parents) if not folder.exists()]
-    path.mkdir(parents=True, exist_ok=True)
+    _followed(path).mkdir(parents=True, exist_ok=True)
     with _locked(path):
         try:
             _settle(path)
@@ -139,6 +139,7 @@ def open_output(path: StrPath, *, force: bool, inputs: Iterable[StrPath] = ()) -
     watch_inputs(sources)
     if path.is_dir():
         raise OutputError(path, "is a folder; give the name of a file")
+    path = _followed(path)
     _check_replaceable(path, sources, force)
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f"{STAGING_NAME}-{os.getpid()}-{id(path)}.part")
@@ -149,6 +150,15 @@ def open_output(path: StrPath, *, force: bool, inputs: Iterable[StrPath] = ()) -
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _followed(path: Path) -> Path:
+    """Give where a symbolic link leads, so that the output goes there and the link stays."""
+    if not path.is_symlink():
+        return path
+    if (target := Path(os.path.realpath(path))).is_symlink():
+        raise OutputError(path, "is a link that leads back to itself; write somewhere else")
+    return target
 
 
 def _check_replaceable(path: Path, inputs: Sequence[Path], force: bool) -> None:

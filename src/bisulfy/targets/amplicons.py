@@ -340,7 +340,9 @@ def _close_open_end(found: Product, region: _PlacedRegion, window: Locus) -> Pro
 
 def _no_product(source: TableSource, name: str, line: int, where: str) -> InputError:
     problem = f"the primers of {name!r} give no product {where}"
-    return row_error(source, line, f"{problem}; write each 5' to 3', as ordered, or leave them out")
+    limit = f"they may lie at most {MAX_PRODUCT_BASES:,} bases apart"
+    remedy = "write each 5' to 3', as ordered, or leave them out"
+    return row_error(source, line, f"{problem} ({limit}); {remedy}")
 
 
 def _group_into_loci(
