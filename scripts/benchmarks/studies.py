@@ -60,6 +60,7 @@ class Study(NamedTuple):
         names = [f"chr{number + 1}" for number in range(contigs)]
         spans = pl.DataFrame({"amplicon": names, "contig": names})
         spans = spans.with_columns(start=0, end=max(int(self.positions[-1]) + 2, 2_000_000))
+        spans = spans.cast({"start": pl.Int64, "end": pl.Int64})
         sites = LongTable()
         for sample, methylated, depths in zip(
             self.samples["sample"], self.methylated, self.depths, strict=True
