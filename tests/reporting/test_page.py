@@ -121,7 +121,7 @@ def test_odd_names_stay_text_and_can_be_pointed_at_followed_and_saved(visit, odd
     page.get_by_label("Follow amplicon").select_option(ODD_NAMES[2])
     levels = drawn(page).locator("#amplicon .part").first
     assert levels.locator("h3").inner_text() == "__proto__: Methylation at each CpG"
-    levels.locator(".mark-symbol").last.locator("path").nth(2 * 5 + 2).hover()
+    levels.locator(".drawing .mark-symbol").last.locator("path").nth(2 * 5 + 2).hover()
     assert page.locator(".tooltip td").all_inner_texts() == [
         *(ODD_NAMES[4], "21", "50.00%", "500", "500")
     ]
@@ -173,10 +173,8 @@ def test_nothing_is_out_of_view_on_a_phone(visit, large):
     page = visit(large, width=390)
     assert page.evaluate(OUT_OF_VIEW) == []
     # No figure fits by being shrunk past reading.
-    shrunk = (
-        "[...document.querySelectorAll('svg')].map((s) => s.clientWidth / s.width.baseVal.value)"
-    )
-    assert min(page.evaluate(shrunk)) > 0.85
+    scales = "(all) => all.map((svg) => svg.clientWidth / svg.width.baseVal.value)"
+    assert min(page.locator(".drawing svg").evaluate_all(scales)) > 0.85
 
 
 def test_firefox_draws_follows_and_prints(large, tmp_path):

@@ -70,7 +70,7 @@ def test_a_library_is_shown_with_its_hidden_ends_and_copies(tmp_path):
     words = words_of(tmp_path)
     assert profile.items() <= rows_of(tmp_path, "Libraries").row(0, named=True).items()
     assert "25.0%" in texts_of(tmp_path / "figures/duplication.svg")
-    assert "and 2 at its 3' end gave no calls in: s." in words
+    assert "2 bases at the 3' end of each molecule gave no calls in: s." in words
     assert "Up to 0 bases at the 5' ends of molecules and 2 at their 3' ends gave no" in words
     assert "PCR copies were counted once" in words
 

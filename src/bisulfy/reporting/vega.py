@@ -239,7 +239,12 @@ def frame(
             y2=signal(f"height + ({bottom})"),
         ),
         text(
-            None, signal("title"), _TITLE_SIZE, x=edge, y=signal("note_top - 12"), fontWeight="bold"
+            None,
+            signal("title"),
+            _TITLE_SIZE,
+            x=edge,
+            y=signal("title ? note_top - 12 : 4"),
+            fontWeight="bold",
         ),
         text(
             None, signal("note"), x=edge, y=signal("note_top + 7"), fill=GREY, lineHeight=_NOTE_STEP

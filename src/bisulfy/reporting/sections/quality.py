@@ -237,13 +237,14 @@ def _sample_map(results: Results, similar: Similarity, outliers: dict[str, str])
 
 
 def _hidden_ends(samples: pl.DataFrame) -> list[str]:
-    ends = samples.select("sample", pl.col("hidden_5p", "hidden_3p").fill_null(0))
-    ends = ends.filter(pl.col("hidden_5p") + pl.col("hidden_3p") > 0)
-    kinds = ends.group_by("hidden_5p", "hidden_3p", maintain_order=True).agg("sample")
     return [
-        f"{counted(at_5p, 'base')} at the 5' end of each molecule and {at_3p} at its 3' end gave "
-        f"no calls in: {name_some(names)}."
-        for at_5p, at_3p, names in kinds.iter_rows()
+        f"{counted(bases, 'base')} at the {end}' end of each molecule gave no calls in: "
+        f"{name_some(names)}."
+        for end in "53"
+        for bases, names in samples.group_by(f"hidden_{end}p", maintain_order=True)
+        .agg("sample")
+        .iter_rows()
+        if bases
     ]
 
 

@@ -2,8 +2,8 @@
 
 const SCREEN_ROWS = 32;
 const HEADING_ROWS = 5;
-const PRINTED_ROWS = 26;
-const PRINTED_WIDTH = 800;
+const PRINTED_ROWS = 24;
+const PRINTED_WIDTH = 880;
 const MOST_PRINTED_TILES = 16;
 const MOST_IN_OVERVIEW = 100_000;
 const MOST_IN_SVG = 4000;

@@ -106,6 +106,7 @@ class Table {
       const text = shown(row, column);
       const cell = element("td", { className: format }, canChoose(name, text) ? chooser(name, text) : text);
       cell.dataset.heading = heading;
+      cell.classList.toggle("brief", text.length < 24);
       return cell;
     });
     return element("tr", {}, ...cells);
