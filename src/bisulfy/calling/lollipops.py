@@ -31,7 +31,9 @@ def draw_evenly(patterns: pl.DataFrame, *by: str, most: int = DRAWN_MOLECULES) -
 
     Those that are drawn get their number of `copies`, and the weight that these stand for.
     """
-    patterns = patterns.sort(*by, "level", "lot").with_columns(total=_WEIGHT.sum().over(by))
+    patterns = patterns.sort(*by, "level", "lot", "weight").with_columns(
+        total=_WEIGHT.sum().over(by)
+    )
     step = pl.col("total") / pl.col("total").round().clip(1, most)
     after = (_WEIGHT.cum_sum().over(by) / step + 0.5).floor()
     before = pl.col("after").shift(fill_value=0).over(by)

@@ -99,7 +99,9 @@ def cpg_sites(results: Results) -> pl.DataFrame:
 def has_clones(results: Results) -> bool:
     """Tell whether the molecules are so few that each can be drawn under its name."""
     sizes = results[MOLECULES].filter(fate="used").group_by(_GROUP).len()["len"]
-    return len(sizes) > 0 and bool((sizes <= _MOST_CLONES).all())
+    # A merged folder may have the names of only some.
+    are_all = sum(sizes) >= results[PATTERNS]["count"].sum()
+    return len(sizes) > 0 and are_all and bool((sizes <= _MOST_CLONES).all())
 
 
 def molecules_chart(results: Results, sites: pl.DataFrame) -> Chart:
@@ -116,7 +118,7 @@ def molecules_chart(results: Results, sites: pl.DataFrame) -> Chart:
         note = "Each row is a clone, with its methylated share."
     else:
         # A folder of the first release has only the commonest patterns to draw from.
-        older = listed.join(results[LOLLIPOPS], on=_GROUP, how="anti")
+        older = listed.join(results[LOLLIPOPS], on=_GROUP, how="anti", maintain_order="left")
         pool = pl.concat([results[LOLLIPOPS], older.select(*LOLLIPOPS.columns)])
         states = States()
         note = (
@@ -208,7 +210,8 @@ class _Panels:
         """Draw each panel's rows. Molecules that have a `label` are all kept in their own panel."""
         patterns = patterns.with_columns(level=_M / (_M + _U), lot=_PATTERN.hash())
         spread = self._spread(patterns.with_columns(total=pl.sum("weight").over(_GROUP)))
-        spread = spread.join(self._members["panel", "sample"].unique(), on="panel")
+        owners = self._members["panel", "sample"].unique()
+        spread = spread.join(owners, on="panel", maintain_order="left")
         is_pool, weight = pl.col("sample").is_null(), pl.col("weight")
         # Scaled up to the pool's size, so that no more rows are drawn than it has molecules.
         equal = weight / pl.col("total") * pl.col("total").mean().over(_PANEL)

@@ -122,8 +122,8 @@ class Chart:
     def template(self) -> Spec:
         """Give the specification with the signals that all charts have, but without data."""
         shared = {"room": ROOM, "sample": None, "amplicon": None, "on_page": False, "em": 1}
-        shared |= replace(self, title="", note="").heading()
-        settings = [{"name": k, "value": v} for k, v in (shared | dict(self.signals)).items()]
+        values = {**shared, **replace(self, title="", note="").heading(), **self.signals}
+        settings = [{"name": k, "value": v} for k, v in values.items()]
         return self.spec | {"signals": settings + self.spec["signals"]}
 
 

@@ -41,7 +41,7 @@ def line_chart(
     many = rows["sample"].n_unique() > MOST_LINES
     rows = rows.with_columns(line=pl.col("sample").rank("dense"), **{ON_REQUEST: many})
     chosen, colour = "datum.sample === sample", scaled("colour", "series")
-    opacity = signal(f"{chosen} ? 1 : following || {int(many)} ? 0.22 : 0.9")
+    opacity = signal(f"{chosen} ? 1 : {int(many)} ? 0.2 : following ? 0.35 : 0.9")
     line = mark(
         "line",
         "one",

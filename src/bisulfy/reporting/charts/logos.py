@@ -82,7 +82,7 @@ def draw_counted_logos(counts: Mapping[str, Ints], sites: Mapping[str, int]) -> 
         for number, label in enumerate(counts)
     ]
     last = _panel(_DIFFERENCES, "Bases that differ", 248, 170, width)
-    last |= _up(-most, most, "Difference in share", "+~%")
+    last |= _up(-most, most, "Difference in share", "~%")
     last["axes"].append(axis("x", "bottom", "Position in the flank", "d", grid=False))
     last["marks"] += [
         text(None, "more in susceptible", x=6, y=8, fill=GREY),

@@ -79,7 +79,7 @@ def amplicon(results: Results) -> Section | None:
         Figure(lines, _AT_SITE, by_amplicon=True, most_rows=MOST_POINTS_DRAWN),
         Figure(table, _AT_SITE, by_amplicon=True),
     ]
-    guide = "One amplicon in detail. Point at a CpG for its counts. A failed sample is dashed."
+    guide = "Point at a CpG for its counts. A failed sample is dashed."
     molecules = molecules_chart(results, sites)
     if len(molecules.rows):
         views = {DRAWN: "Typical molecules", COMMONEST: "Commonest patterns"}
