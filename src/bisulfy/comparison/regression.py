@@ -181,7 +181,7 @@ class _Projection:
 
     def _by_block(self, values: Floats) -> Floats:
         if len(self._starts) == 1:
-            return values.sum(axis=0, keepdims=True)
+            return np.asarray(values.sum(axis=0, keepdims=True))
         return np.asarray(np.add.reduceat(values, self._starts))
 
 
