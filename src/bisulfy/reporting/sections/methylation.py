@@ -1,7 +1,10 @@
 """The sections that show the methylation itself."""
 
+from dataclasses import replace
+
 import polars as pl
 
+from bisulfy.calling.lollipops import DRAWN_MOLECULES
 from bisulfy.formats.names import safe_file_names
 from bisulfy.options.call import GCH
 from bisulfy.options.plot import EVEN, TO_SCALE
@@ -19,7 +22,7 @@ from bisulfy.reporting.charts.rows import Axis, heat_map
 from bisulfy.reporting.contents import Results
 from bisulfy.reporting.parts import CALLS, SAMPLE, Column, Figure, Section
 from bisulfy.reporting.sections.common import LEVEL_SHADES, MOST_POINTS_DRAWN, amplicon_map
-from bisulfy.reporting.vega import Chart
+from bisulfy.reporting.vega import ROWS, Chart
 from bisulfy.results.tables import AMPLICONS, CYTOSINES
 
 _MOST_AMPLICON_FILES = 100
@@ -89,7 +92,7 @@ def amplicon(results: Results) -> Section | None:
             Figure(molecules, _IN_MOLECULE, by_amplicon=True, choices=choices, notes=notes)
         )
         guide += " Choose any sample for its own molecules."
-    files = _amplicon_files(results, lines, molecules.where(view=DRAWN))
+    files = _amplicon_files(results, lines, _halved(molecules.where(view=DRAWN)))
     return Section("Amplicon", guide, figures, files=files)
 
 
@@ -128,6 +131,15 @@ def footprints(results: Results) -> Section | None:
         "bases is a nucleosome, and a shorter one may be a bound factor."
     )
     return Section("Footprints", guide, figures)
+
+
+def _halved(lollipops: Chart) -> Chart:
+    """Keep the middle two of every four molecules, as circles take most of a file's time."""
+    lollipops, panel = lollipops.unrequested(), ("amplicon", "panel")
+    is_named = pl.col("label").is_not_null() if "label" in lollipops.rows else pl.lit(False)
+    is_middle = (pl.int_range(pl.len()).over(panel) % 4).is_in([1, 2])
+    rows = lollipops.rows.filter(is_named | is_middle | (pl.len().over(panel) < DRAWN_MOLECULES))
+    return replace(lollipops, data={**lollipops.data, ROWS: rows})
 
 
 def _amplicon_files(results: Results, *charts: Chart) -> dict[str, list[Chart]]:
