@@ -89,7 +89,7 @@ def test_word_counts_equal_a_plain_count():
 def test_window_counts_equal_a_plain_count(seed):
     text, sites = sequences_with_cpgs(seed)
     windows = np.array([(-300, 300), (0, 25), (-25, 0), (4, 6)])
-    found = window_counts(sites, either_strand(3), *windows.T)
+    found = window_counts(sites, either_strand(3), *windows.T).swapaxes(0, 1)
     words = sorted({min(w, reverse_complement(w)) for w in map("".join, product("ACGT", repeat=3))})
     for own, cpg, low, high in zip(found, sites.cpgs, sites.starts, sites.ends, strict=True):
         for counts, window in zip(own, windows, strict=True):

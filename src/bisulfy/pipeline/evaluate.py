@@ -19,7 +19,7 @@ from bisulfy.models.catalogue import (
     model_for,
     suited_models,
 )
-from bisulfy.models.limits import NotEnoughData, threads_for_search
+from bisulfy.models.limits import threads_for_search
 from bisulfy.options.base import usable_cpus
 from bisulfy.options.models import MOST_SCORED_SITES, SAMPLED_SITES, EvaluateOptions
 from bisulfy.pipeline.result import Result, View, optional_results
@@ -32,6 +32,7 @@ from bisulfy.pipeline.scoring import (
     read_labelled,
     sample_sites,
     score_trials,
+    shortage_blamed_on_sample,
     write_figure,
 )
 from bisulfy.results.folder import ResultFolder
@@ -102,15 +103,11 @@ def evaluate_flanks(
     most = SAMPLED_SITES if is_large else options.max_sites or total
     # run.json and the report tell from this whether a sample was taken.
     options = replace(options, max_sites=most if total > most else None)
-    try:
+    with shortage_blamed_on_sample(most, total, " (--max-sites)"):
         sites = prepare_sites(_choose_sites(rows, options, is_large), options, reference)
         sees_far = reference is not None and (sites.seen_width or 0) >= boost_from
         names = _model_names(options, len(sites.table["flank"][0]), sees_far)
         studies = _studies(sites, names, options, is_large)
-    except NotEnoughData as shortage:
-        if options.max_sites is None:
-            raise
-        raise NotEnoughData(f"in a sample of {most:,} sites (--max-sites), {shortage}") from None
     first = studies[0].study
     trials = [_trials(*own, options) for own in studies]
     if "selected-words" in names:

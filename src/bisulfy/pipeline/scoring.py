@@ -17,7 +17,7 @@ from bisulfy.formats.tables.flanks import read_flank_blocks, read_site_blocks
 from bisulfy.formats.tables.reader import TableSource
 from bisulfy.models.catalogue import FLANK_WIDTH, KIM_WIDTH, WIDTHS
 from bisulfy.models.encoding import as_text
-from bisulfy.models.limits import require_sites
+from bisulfy.models.limits import NotEnoughData, require_sites
 from bisulfy.models.surroundings import Surroundings
 from bisulfy.options.models import ScoringOptions
 from bisulfy.reporting.drawing import to_svg
@@ -94,6 +94,17 @@ def sample_sites(rows: Rows, most: int, seed: int) -> pl.DataFrame:
     return pl.concat(
         piece.filter(drawn[piece["row"].to_numpy()]) for piece in numbered_pieces(rows)
     )
+
+
+@contextmanager
+def shortage_blamed_on_sample(size: int, total: int, option: str = "") -> Iterator[None]:
+    """Make `NotEnoughData` say that its counts are those of a sample, if they are."""
+    try:
+        yield
+    except NotEnoughData as shortage:
+        if size >= total:
+            raise
+        raise NotEnoughData(f"in a sample of {size:,} sites{option}, {shortage}") from None
 
 
 def prepare_sites(

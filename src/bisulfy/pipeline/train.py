@@ -31,6 +31,7 @@ from bisulfy.pipeline.scoring import (
     prepare_sites,
     read_labelled,
     sample_sites,
+    shortage_blamed_on_sample,
 )
 from bisulfy.results.folder import open_output
 from bisulfy.results.long_table import Rows, whole
@@ -77,7 +78,9 @@ def train(
             rows = prepare_sites(whole(rows), options, located).table
         most = MOST_SCORED_SITES if options.model == "boost" else len(rows)
         sample = sample_sites(rows, most, options.seed)
-        study = prepare_sites(sample, replace(options, max_identity=None), located).study(options)
+        with shortage_blamed_on_sample(len(sample), len(rows)):
+            sites = prepare_sites(sample, replace(options, max_identity=None), located)
+        study = sites.study(options)
         if study.width > MAX_WIDTH:
             raise InputError(source, f"flanks are over {MAX_WIDTH:,} bases wide; cut them shorter")
         card = _blank_card(rows, study, Path(source).name, options)

@@ -71,14 +71,20 @@ def describe(sites: Surroundings, width: int) -> list[Family]:
     codes = sites.flanks(flank_width)
     arms = nearby.arms_of(codes)
     density, *composition = nearby.composition(arms)
+    radii = np.unique(np.minimum([flank_width // 2, *WORD_RADII], width // 2))
+    fourmers = window_counts(sites, either_strand(4), -radii, radii)
     families = [
         density,
         *composition,
         *nearby.context(arms),
         *nearby.spacing(arms),
-        *nearby.words(codes),
+        *nearby.words(codes, fourmers[0]),
         *_motifs(sites.within(flank_width)),
         *(_domain(sites, width // 2) if width > flank_width else ()),
+        *(
+            Family(f"4-mers within {radius:,} bases", nearby.root_shares(own), 0.45, gated=True)
+            for radius, own in zip(radii[1:], fourmers[1:], strict=True)
+        ),
         *_stranded(crop(codes, KIM_WIDTH)),
         _gate(density.values),
     ]
@@ -92,7 +98,7 @@ def _motifs(sites: Surroundings) -> Iterator[Family]:
         yield Family(f"{motif.factor} motif", values, _MOTIF_PRIORS[motif.role], in_kernel)
     for role in ("promoters", "enhancers"):
         members = np.array([motif.role == role for motif in motifs()], np.float32)
-        yield Family(f"all motifs of {role}", bound @ members, 0.3, 0.3)
+        yield Family(f"all motifs of {role}", np.tensordot(bound, members, 1), 0.3, 0.3)
 
 
 def _domain(sites: Surroundings, reach: int) -> Iterator[Family]:
@@ -101,7 +107,7 @@ def _domain(sites: Surroundings, reach: int) -> Iterator[Family]:
     zeros = np.zeros_like(radii)
     counts = window_counts(sites, np.arange(16), np.r_[zeros, -radii], np.r_[radii, zeros])
     # Axes: base, next base, side, radius, CpG.
-    pairs = counts.reshape(len(sites), 2, -1, 4, 4).transpose(3, 4, 1, 2, 0).copy()
+    pairs = counts.reshape(2, -1, len(sites), 4, 4).transpose(3, 4, 0, 1, 2).copy()
     bases = (pairs.sum(axis=0) + pairs.sum(axis=1)) / 2
     both, total = bases.sum(axis=1), bases.sum(axis=0)
 
@@ -116,11 +122,6 @@ def _domain(sites: Surroundings, reach: int) -> Iterator[Family]:
     }
     for name, columns in values.items():
         yield Family(f"{name} beyond the flank", columns, 0.35, gated=True)
-
-    radii = np.unique(np.minimum(WORD_RADII, reach))
-    counts = window_counts(sites, either_strand(4), -radii, radii)
-    for radius, own in zip(radii, counts.transpose(1, 0, 2), strict=True):
-        yield Family(f"4-mers within {radius:,} bases", nearby.root_shares(own), 0.45, gated=True)
 
 
 def _stranded(codes: Bytes) -> Iterator[Family]:

@@ -13,7 +13,7 @@ from bisulfy.core.arrays import Bools, Floats, Floats32, Ints
 from bisulfy.models.boost.calibration import boosted, log_loss, platt_line, stacked
 from bisulfy.models.boost.features import STRANDED
 from bisulfy.models.boost.nearby import Family
-from bisulfy.models.boost.regression import GatedRegression, rbf_kernel
+from bisulfy.models.boost.regression import GatedRegression, hold_within, rbf_kernel
 
 LANDMARKS = 512
 # The width of the RBF kernel, and the spread expected of its effect on the log odds.
@@ -81,7 +81,7 @@ class Basis:
         design = np.ones((len(families[0].values), self.edges[-1]), np.float32)
         linear = design[:, : len(self.centre)]
         np.concatenate([family.values for family in families], axis=1, out=linear)
-        linear.clip(*self.limits, out=linear)
+        hold_within(linear, self.limits)
         gate = linear[:, -1:].copy()
         linear -= self.centre
         similarity = rbf_kernel(linear[:, : len(self.scales)] * self.scales, self.landmarks)

@@ -10,7 +10,7 @@ from bisulfy.core.arrays import Bytes, Floats32
 from bisulfy.core.dna import BASES
 from bisulfy.core.jit import kernel
 from bisulfy.models.boost import nearby
-from bisulfy.models.boost.counting import falling_weights
+from bisulfy.models.boost.counting import falling_weights, unstranded_counts
 from bisulfy.models.boost.nearby import Family
 from bisulfy.models.boost.regression import KernelRegression
 
@@ -60,7 +60,7 @@ def _describe(codes: Bytes) -> list[Family]:
         *nearby.context(arms),
         *nearby.spacing(arms),
         *(Family(name, values, 0.2, 0.125) for name, values in zip(MOTIFS, bound, strict=True)),
-        *nearby.words(codes),
+        *nearby.words(codes, unstranded_counts(codes, 4, np.inf)),
         Family("5-mers within 200 bases", nearby.word_roots(codes, 5, 200), 0.4),
     ]
     return sorted(families, key=lambda family: not family.kernel_weight)

@@ -117,9 +117,12 @@ def spacing(arms: Bytes) -> Iterator[Family]:
     yield Family("nearest CpGs", np.log1p(unsided(np.stack(distances, axis=1))), 0.4, 0.4)
 
 
-def words(codes: Bytes) -> Iterator[Family]:
-    """Describe the words at several distances, which show repeats and motifs of no list."""
-    yield Family("4-mers of the whole flank", word_roots(codes, 4, np.inf), 0.5, 1.0)
+def words(codes: Bytes, fourmers: Floats32) -> Iterator[Family]:
+    """Describe the words at several distances, which show repeats and motifs of no list.
+
+    `fourmers` are the whole flank's counts, which neighbouring CpGs can work out together.
+    """
+    yield Family("4-mers of the whole flank", root_shares(fourmers), 0.5, 1.0)
     yield Family("3-mers within 100 bases", word_roots(codes, 3, 100), 0.3, 0.7)
     for k, reach in ((3, 20), (4, 60)):
         yield Family(f"{k}-mers within {reach} bases", word_roots(codes, k, reach), 0.4)

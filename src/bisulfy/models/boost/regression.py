@@ -29,8 +29,9 @@ class KernelRegression:
 
     def centred(self, families: list[Family]) -> Floats32:
         """Give a row of features for each CpG, less `centre`."""
-        features = np.hstack([family.values for family in families])
-        features.clip(*self.limits, out=features)
+        features = np.empty((len(families[0].values), len(self.centre)), np.float32)
+        np.concatenate([family.values for family in families], axis=1, out=features)
+        hold_within(features, self.limits)
         features -= self.centre
         return features
 
@@ -53,6 +54,12 @@ class GatedRegression(KernelRegression):
     def weigh(self, centred: Floats32) -> Floats32:
         gate = centred[:, -1] + self.centre[-1]
         return np.asarray(super().weigh(centred) + gate * (centred @ self.gated_weights))
+
+
+def hold_within(features: Floats32, limits: Floats32) -> None:
+    """Clip each column in place, several times as fast as `clip` does."""
+    np.maximum(features, limits[0], out=features)
+    np.minimum(features, limits[1], out=features)
 
 
 def rbf_kernel(points: Floats32, landmarks: Floats32) -> Floats32:

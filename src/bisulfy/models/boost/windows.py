@@ -10,15 +10,16 @@ from bisulfy.models.surroundings import Surroundings
 
 
 def window_counts(sites: Surroundings, columns: Ints, starts: Ints, ends: Ints) -> Floats32:
-    """Count the words that lie whole in some windows, in the shape (CpG, window, column).
+    """Count the words that lie whole in some windows, in the shape (window, CpG, column).
 
     `starts` and `ends` count from between the C and the G. `columns` has an entry for each word,
     at its value in base 4.
     """
     k = len(columns).bit_length() // 2
-    middles, low, high = sites.cpgs[:, None] + 1, sites.starts[:, None], sites.ends[:, None]
-    firsts = (middles + starts).clip(low, high)
-    stops = np.maximum((middles + ends).clip(low, high) - k + 1, firsts)
+    middles, low, high = sites.cpgs + 1, sites.starts, sites.ends
+    firsts = (middles + starts[:, None]).clip(low, high)
+    stops = np.maximum((middles + ends[:, None]).clip(low, high) - k + 1, firsts)
+    # Each row is in order if the CpGs are, so a stable sort has only to merge them.
     points = np.stack([firsts, stops]).ravel()
     # +1 where a window opens and -1 where it closes, to tell which bases lie in none.
     changes = np.repeat(np.array([1, -1], np.int32), firsts.size)
@@ -31,7 +32,7 @@ def window_counts(sites: Surroundings, columns: Ints, starts: Ints, ends: Ints) 
 def known_bases(sites: Surroundings) -> Floats32:
     """Count the bases of each CpG's range that are not N."""
     reach = np.array([(sites.ends - sites.starts).max(initial=0)])
-    return window_counts(sites, np.zeros(4, np.int64), -reach, reach)[:, 0, 0]
+    return window_counts(sites, np.zeros(4, np.int64), -reach, reach)[0, :, 0]
 
 
 @kernel
@@ -67,6 +68,6 @@ def _count_between(
                     running[np.uint64(columns[word])] += 1
         at, change = points[point], changes[point]
         depth += change
-        own = counts[point % len(counts)]
+        own = counts[point if change > 0 else point - len(counts)]
         for column in range(len(running)):
             own[column] -= change * running[column]
