@@ -11,9 +11,8 @@ from bisulfy.core.errors import InputError
 from bisulfy.formats.contigs import contig_key, match_contigs
 from bisulfy.models.catalogue import FLANK_WIDTH, WIDTHS
 from bisulfy.models.encoding import UNKNOWN
-from bisulfy.models.scanning import refuse_converted
 from bisulfy.models.surroundings import LEAST_KNOWN, Surroundings, are_cpgs, chunks
-from bisulfy.targets.reference import stream_contigs
+from bisulfy.targets.reference import ContigStream, stream_contigs
 
 # Gaps in an assembly may hide much of a wide window, and the rest still tells its composition.
 LEAST_KNOWN_BEYOND = 1 / 3
@@ -64,6 +63,13 @@ def locate(sites: pl.DataFrame, reference: StrPath, source: StrPath) -> Surround
     match_contigs(rows_of, names, source)
     _refuse_misses(sites, found, source)
     return found
+
+
+def refuse_converted(contig: ContigStream, source: StrPath) -> None:
+    """Refuse a contig whose Cs show its methylation."""
+    if contig.converted is not None:
+        problem = f"{contig.name!r} reads as bisulfite-converted"
+        raise InputError(source, f"{problem}; give the unconverted sequence")
 
 
 def widest_width(sites: pl.DataFrame, surroundings: Surroundings, least: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from bisulfy.core.arrays import Bytes, Ints, StrPath
-from bisulfy.core.errors import InputError
+from bisulfy.models.locating import refuse_converted
 from bisulfy.models.stored import sigmoid
 from bisulfy.models.surroundings import Surroundings, are_cpgs, chunks
 from bisulfy.models.trained import TrainedModel
@@ -72,13 +72,6 @@ class Scan:
                 positions = positions[positions < reached[starts.searchsorted(positions, "right")]]
             if len(positions):
                 yield Part(contig.name, offset, codes, positions - offset)
-
-
-def refuse_converted(contig: ContigStream, source: StrPath) -> None:
-    """Refuse a contig whose Cs show its methylation."""
-    if contig.converted is not None:
-        problem = f"{contig.name!r} reads as bisulfite-converted"
-        raise InputError(source, f"{problem}; give the unconverted sequence")
 
 
 def predict_batch(model: TrainedModel, batch: list[Part]) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from bisulfy.core.arrays import Ints, StrPath
 from bisulfy.core.guards import guarded
-from bisulfy.core.messages import progress
+from bisulfy.core.messages import counted, progress
 from bisulfy.core.threads import ThreadPool
 from bisulfy.formats.tables.reader import TableSource, files_among, read_table
 from bisulfy.models.scanning import Scan, no_predictions, predict_batch
@@ -72,13 +72,11 @@ class LabelCounts:
         lines = [f"Predicted {labels} CpGs."]
         if set(self.by_width) - {max(widths)}:
             uses = (
-                f"{width:,} for {self.by_width[width]:,}"
+                f"{width:,} for {counted(self.by_width[width], 'CpG')}"
                 for width in widths
                 if self.by_width[width]
             )
-            lines.append(
-                f"Bases read around a CpG, as far as the sequence allows: {', '.join(uses)}."
-            )
+            lines.append(f"Bases read, as far as the sequence allows: {', '.join(uses)}.")
         if self.unsure:
             lines.append(
                 f"For {self.unsure:,} of them, over a quarter of the flank is N or beyond an end, "
