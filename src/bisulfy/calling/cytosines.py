@@ -128,7 +128,7 @@ class _Lister:
         kinds = np.int64, np.int32, np.uint8, np.uint8, np.uint32, np.uint32, np.uint8, bool
         listed = _Listed._make(np.empty(len(stretch.places), kind) for kind in kinds)
         count = _list(stretch, marks, self._panel.bases, wanted, listed)
-        listed = _Listed(*(column[:count] for column in listed))
+        listed = _Listed._make(column[:count] for column in listed)
         _judge(listed, stretch.counts)
         contigs, positions = self._panel.in_contigs(listed.positions)
         for contig in range(contigs[0], contigs[-1] + 1) if count and self._variants else ():

@@ -45,9 +45,6 @@ class CalledMolecules:
     calls: Calls
     extras: tuple[Any, ...] = ()
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.molecules, self.calls))
-
     def carrying(self, extra: Ragged) -> Self:
         return replace(self, extras=(*self.extras, extra))
 
@@ -73,7 +70,7 @@ class CalledMolecules:
     @property
     def size(self) -> int:
         """Its bytes, without the offsets, so that the sizes of parts add up."""
-        ragged = self.molecules[1:], self.calls, *self.extras
+        ragged: list[Ragged] = [self.molecules[1:], self.calls, *self.extras]
         arrays = (array for own in ragged for array in own[1:])
         return int(self.molecules.records.nbytes + sum(array.nbytes for array in arrays))
 

@@ -26,7 +26,8 @@ _CONTROL_MOLECULES = 10_000
 
 def measure_end_bias(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> HiddenEnds:
     """Give the bases to hide at each kind of end. No two `distinct` molecules are copies."""
-    molecules, calls = glimpsed.take(distinct, rows=False)
+    chosen = glimpsed.take(distinct, rows=False)
+    molecules, calls = chosen.molecules, chosen.calls
     records = molecules.records
     called = np.flatnonzero(calls.states != NO_CALL)
     owners = calls.offsets.searchsorted(called, "right") - 1

@@ -7,36 +7,18 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from bisulfy.calling.calls import Calls
 from bisulfy.calling.footprints import show_footprints
-from bisulfy.core.arrays import Bools, Bytes, Ints, Records
-from bisulfy.core.chemistry import (
-    CHEMISTRIES,
-    LETTERS,
-    METHYLATED,
-    NO_CALL,
-    UNMETHYLATED,
-    Chemistry,
-)
+from bisulfy.core.arrays import Bytes, Ints, Records
+from bisulfy.core.chemistry import CHEMISTRIES, LETTERS, METHYLATED, Chemistry
 from bisulfy.core.errors import InputError
-from bisulfy.core.jit import kernel
 from bisulfy.core.profile import HiddenEnds, LibraryKind, Profile, ReadLengths
 from bisulfy.formats.bam.header import Provenance
 from bisulfy.libraries.bins import CalledMolecules
-from bisulfy.libraries.copies import differs, read_starts
 from bisulfy.libraries.end_bias import control_cytosines, measure_end_bias
-from bisulfy.molecules.amplicons import EDGE_SLACK
+from bisulfy.libraries.kinds import LEAST_MOLECULES, kind_of
+from bisulfy.libraries.places import mix_molecules, order_by_place, place_numbers
 from bisulfy.molecules.clones import find_products
-from bisulfy.molecules.masks import is_cut_site
-from bisulfy.molecules.records import (
-    KEPT,
-    LEFT_START,
-    MISREAD,
-    NO_AMPLICON,
-    PURINE,
-    RIGHT_START,
-    THYMINE,
-)
+from bisulfy.molecules.records import KEPT, MISREAD, NO_AMPLICON, PURINE, THYMINE
 from bisulfy.options.call import NO_UMIS, CallOptions
 from bisulfy.prepare.umis import IN_TAG, INLINE, NO_UMI, Umis
 from bisulfy.targets.sites import SiteIndex
@@ -45,21 +27,7 @@ from bisulfy.targets.sites import SiteIndex
 _GLANCE_MOLECULES, _PROFILE_MOLECULES = 2_000, 50_000
 # This bounds the memory of the fragments that are held, whether they align or not.
 _MOST_COST, _BASES_PER_COST = 150_000, 700
-# With fewer molecules, nothing is corrected.
-_LEAST_MOLECULES = 50
 
-# Reads that start this near each other are a stack, and the ring around it reaches this far.
-_STACK_REACH, _RING_REACH = 12, 36
-# A stack is sharp if its first base starts this many times the reads of a usual base near it.
-_SHARPNESS = 10
-# Fewer stacks than this are a small panel, even if the reads of each are all alike.
-_FEW_PLACES = 12
-# Among neighbours, a PCR product is known only by a stack of this many reads.
-_LEAST_PRODUCT_READS = 15
-# Copies of one molecule disagree at fewer of their calls than this, errors aside.
-_COPIES_DISAGREE = 0.02
-# A cut site may follow an inline UMI, and a spacer that has one of several lengths.
-_FIRST_CUT_OFFSET, _CUT_OFFSETS, _SPACER_LENGTHS, _LEAST_CUT_SITES = -3, 24, 4, 8
 # Cytosines in CWG are really methylated if they are kept this many times as often as in CCH.
 _CWG_EXCESS = 3
 # Indexes are a plate's at most, and are on this share of the reads. Others have a few errors,
@@ -170,7 +138,7 @@ class Profiler(Generic[Held]):
         records = called.molecules.records
         error_rate, false_cytosines = _error_rates(called.molecules.classes)
         if options.library == "auto":
-            kind, is_sure = _kind_of(called, self._index, error_rate or 0)
+            kind, is_sure = kind_of(called, self._index, error_rate or 0)
         else:
             kind, is_sure = LibraryKind[options.library.upper()], True
         is_shotgun = kind == LibraryKind.SHOTGUN
@@ -194,7 +162,7 @@ class Profiler(Generic[Held]):
             return profile._replace(final=True)
         if kind <= LibraryKind.AMPLICON:
             profile = profile._replace(products=find_products(records))
-        if is_shotgun and len(records) >= _LEAST_MOLECULES and not options.ignores_ends:
+        if is_shotgun and len(records) >= LEAST_MOLECULES and not options.ignores_ends:
             distinct = _one_of_each_place(records)
             profile = profile._replace(hidden=measure_end_bias(called, distinct, self._index.cpgs))
         umis = self._umi_source(glimpse, error_rate or 0)
@@ -228,8 +196,8 @@ def _are_indexes(glimpse: Glimpse, error_rate: float) -> bool:
     unlike = np.bitwise_count((changes | changes >> 1) & _LOW_BITS_OF_BASES) > _INDEX_ERRORS
     if reads.max() >= most and np.count_nonzero(unlike) <= _STRAY_INDEXES:
         return True
-    families = _place_numbers(glimpse.called.molecules.records) * len(codes) + own
-    return _mix_molecules(glimpse.called, np.unique(families, return_inverse=True)[1], error_rate)
+    families = place_numbers(glimpse.called.molecules.records) * len(codes) + own
+    return mix_molecules(glimpse.called, np.unique(families, return_inverse=True)[1], error_rate)
 
 
 def suffice_for_profile(fragments: int, bases: int) -> bool:
@@ -295,162 +263,16 @@ def _favours_cwg(called: CalledMolecules, panel: Bytes, chemistry: Chemistry) ->
     cytosines, _, guanines, _ = np.array(LETTERS)[strands].T
     in_cwg = methylated[(second != cytosines) & (third == guanines)]
     in_cch = methylated[(second == cytosines) & (third != guanines)]
-    enough = in_cwg.sum() >= _LEAST_MOLECULES and len(in_cch) >= _LEAST_MOLECULES
+    enough = in_cwg.sum() >= LEAST_MOLECULES and len(in_cch) >= LEAST_MOLECULES
     return bool(enough and in_cwg.mean() > _CWG_EXCESS * in_cch.mean())
-
-
-def _kind_of(
-    called: CalledMolecules, index: SiteIndex, error_rate: float
-) -> tuple[LibraryKind, bool]:
-    """Tell what made the molecules' ends, and whether more molecules could not change that.
-
-    Reads that share their start are either a PCR product or copies of one sheared molecule.
-    Sheared molecules have neighbours that start a little further on, and their copies agree:
-
-        amplicon   ==========                    shotgun    ==========
-                   ==========                               ==========
-                   ==========                                  ===========
-                   ==========                                       =========
-
-    Nested and tiled products have neighbours too. Their reads differ within a stack as they do
-    between stacks, where copies differ only if two molecules share a place by chance.
-    """
-    records = called.molecules.records
-    if not len(records):
-        return LibraryKind.UNKNOWN, False
-    if _starts_at_cut_sites(records, index.panel.bases):
-        return LibraryKind.RRBS, True
-    amplicons, ends = index.amplicons[records["amplicon"]], records["ends"]
-    at_edge = (ends & LEFT_START != 0) & (
-        abs(records["start"] - amplicons["insert_start"]) <= EDGE_SLACK
-    )
-    at_edge |= (ends & RIGHT_START != 0) & (
-        abs(records["end"] - amplicons["insert_end"]) <= EDGE_SLACK
-    )
-    stacked, sharp = _in_stacks(records)
-    if (at_edge & (stacked | (len(records) < _LEAST_MOLECULES))).mean() > 0.5:
-        return LibraryKind.AMPLICON, True
-
-    stacks = called.take(np.flatnonzero(stacked))
-    disagreement = _disagreement(stacks.calls, _place_numbers(stacks.molecules.records))
-    if stacked.mean() >= 0.2 and disagreement > _COPIES_DISAGREE + error_rate:
-        return LibraryKind.AMPLICON, stacked.mean() > 0.9
-    if stacked.mean() > 0.7 and not _have_mixed_patterns(stacks):
-        return LibraryKind.AMPLICON, False
-    if len(records) < _LEAST_MOLECULES:
-        return LibraryKind.UNKNOWN, False
-    if sharp.mean() > 0.7 and _are_products(called.take(np.flatnonzero(sharp)), error_rate):
-        return LibraryKind.AMPLICON, False
-    return LibraryKind.SHOTGUN, False
-
-
-def _in_stacks(records: Records) -> tuple[Bools, Bools]:
-    """Tell which molecules' reads all start in a lone stack, and which in a sharp one.
-
-    Few reads start in the ring around a lone stack. A sharp one may have other stacks there.
-    """
-    stacked, sharp = np.ones((2, len(records)), bool)
-    for side, start in (("left", LEFT_START), ("right", RIGHT_START)):
-        known = np.flatnonzero(records["ends"] & start)
-        known = known[records[side][known].argsort()]
-        starts = records[side][known]
-        same, near, within_ring = (
-            starts.searchsorted(starts + reach, "right") - starts.searchsorted(starts - reach)
-            for reach in (0, _STACK_REACH, _RING_REACH)
-        )
-        stacked[known] &= (
-            (same > 1) & (_STACK_REACH * same > near) & (4 * (within_ring - near) < near)
-        )
-        sharp[known] &= 2 * _RING_REACH * (same - 1) > _SHARPNESS * (within_ring - same)
-    return stacked, sharp
-
-
-def _are_products(stacks: CalledMolecules, error_rate: float) -> bool:
-    """Tell whether stacks that lie close together are each of many molecules."""
-    records = stacks.molecules.records
-    places = np.unique(np.array(read_starts(records)), axis=1).shape[1]
-    if len(records) < _LEAST_PRODUCT_READS * places:
-        return False
-    return places < _FEW_PLACES or _mix_molecules(stacks, _place_numbers(records), error_rate)
-
-
-def _mix_molecules(called: CalledMolecules, groups: Ints, error_rate: float) -> bool:
-    """Tell whether the reads of a group differ nearly as any two do, and so are no copies."""
-    between = _disagreement(called.calls, called.molecules.records["sample"].astype(np.int64))
-    return _disagreement(called.calls, groups) > max(_COPIES_DISAGREE + error_rate, between / 2)
-
-
-def _places(records: Records) -> tuple[Ints, Bools]:
-    """Order molecules by sample and place, and tell which of them is the first of its place."""
-    keys = np.array([records["sample"], *read_starts(records), records["strand"]])
-    order = np.lexsort(keys[::-1])
-    return order, differs(keys[:, order])[: len(order)]
 
 
 def _one_of_each_place(records: Records) -> Ints:
     """Leave out copies, and unconverted molecules, whose cytosines all go together."""
-    order, is_first = _places(records)
+    order, is_first = order_by_place(records)
     chosen = order[is_first]
     converted: Ints = chosen[2 * records["unconverted"][chosen] <= records["controls"][chosen]]
     return converted
-
-
-def _place_numbers(records: Records) -> Ints:
-    order, is_first = _places(records)
-    places = np.empty_like(order)
-    places[order] = is_first.cumsum()
-    return places
-
-
-def _disagreement(calls: Calls, groups: Ints) -> float:
-    """Give the chance that two molecules of one group differ at a CpG."""
-    cells = np.repeat(groups, np.diff(calls.offsets)) << 32 | calls.sites
-    _, own = np.unique(cells, return_inverse=True)
-    methylated, unmethylated = (
-        np.bincount(own, calls.states == state) for state in (METHYLATED, UNMETHYLATED)
-    )
-    depths = methylated + unmethylated
-    shared = depths > 1
-    return float(
-        (2 * methylated * unmethylated)[shared]
-        @ (1 / (depths[shared] - 1))
-        / max(depths[shared].sum(), 1)
-    )
-
-
-def _have_mixed_patterns(stacks: CalledMolecules) -> bool:
-    """Tell whether many stacks repeat a pattern of both states, as hardly any but copies do."""
-    order, is_first = _places(stacks.molecules.records)
-    repeated = order[:-1][is_first[:-1] & ~is_first[1:]]
-    calls = stacks.take(repeated, rows=False).calls
-    seen = np.full(len(repeated), NO_CALL, np.uint8)
-    np.bitwise_or.at(seen, np.repeat(np.arange(len(seen)), np.diff(calls.offsets)), calls.states)
-    mixed = np.count_nonzero(seen == METHYLATED | UNMETHYLATED)
-    starts = stacks.molecules.records["start"][repeated]
-    stacks_apart = len(np.unique(starts // _RING_REACH))
-    return bool(stacks_apart >= _FEW_PLACES and mixed > 0.2 * len(seen))
-
-
-def _starts_at_cut_sites(records: Records, panel: Bytes) -> bool:
-    """Tell whether most reads start at one distance from MspI or TaqI sites, and at many."""
-    cuts = np.zeros((len(records), _CUT_OFFSETS), np.int64)
-    _find_cut_sites(records, panel, cuts)
-    found = np.convolve(np.count_nonzero(cuts, axis=0), np.ones(_SPACER_LENGTHS), "valid")
-    best = cuts[:, found.argmax() :][:, :_SPACER_LENGTHS].max(axis=1)
-    return bool(np.mean(best > 0) > 0.5 and len(np.unique(best)) > _LEAST_CUT_SITES)
-
-
-@kernel
-def _find_cut_sites(molecules: Records, panel: Bytes, cuts: Ints) -> None:
-    """Write the position of each cut site's CpG, by how far into read 1 it lies."""
-    for m, molecule in enumerate(molecules):
-        for column in range(cuts.shape[1]):
-            offset = _FIRST_CUT_OFFSET + column
-            cpg = (
-                molecule["right"] - 2 - offset if molecule["reverse"] else molecule["left"] + offset
-            )
-            if 0 < cpg < len(panel) - 2 and is_cut_site(panel, cpg):
-                cuts[m, column] = cpg
 
 
 def _read_lengths(lengths: Ints, kind: LibraryKind) -> ReadLengths:
@@ -466,7 +288,7 @@ def _read_lengths(lengths: Ints, kind: LibraryKind) -> ReadLengths:
     if len(mates) == 2:
         return ReadLengths.TRIMMED
     # Single reads of other instruments differ in length too, but few are near the longest.
-    by_cycles = len(lengths) >= _LEAST_MOLECULES and np.mean(mates[0] > mates[0].max() - 5) > 0.1
+    by_cycles = len(lengths) >= LEAST_MOLECULES and np.mean(mates[0] > mates[0].max() - 5) > 0.1
     return ReadLengths.TRIMMED if by_cycles else ReadLengths.VARIED
 
 
@@ -474,4 +296,4 @@ def _keeps_last_bases(lengths: Ints) -> bool:
     """Tell whether far fewer random reads lack one or two bases than end as an adapter starts."""
     whole = np.count_nonzero(lengths == lengths.max())
     nearly = np.count_nonzero(lengths >= lengths.max() - 2) - whole
-    return bool(whole >= _LEAST_MOLECULES and 30 * nearly < whole)
+    return bool(whole >= LEAST_MOLECULES and 30 * nearly < whole)

@@ -36,7 +36,7 @@ def find_products(molecules: Records) -> tuple[tuple[int, int], ...]:
 def are_by_products(
     alignments: Alignments, molecules: Records, products: tuple[tuple[int, int], ...]
 ) -> Bools:
-    """Tell which molecules are whole inserts, under half of a product, and no product themselves."""
+    """Tell which molecules are whole inserts, under half of a product and none themselves."""
     found = np.zeros(len(molecules), bool)
     if not products:
         return found
