@@ -23,7 +23,8 @@ def describe_calls(tables: Mapping[Table, Rows], called_cpgs: int) -> list[str]:
     samples = whole(tables[SAMPLES])
     lines = [_fates(samples), *_libraries(samples), _depth(called_cpgs, samples)]
     lines += _other_contexts(samples) if CYTOSINES in tables else []
-    lines += describe_alleles(tables.get(ALLELES), len(samples))
+    failed = samples.filter(status=FAIL)["sample"].to_list()
+    lines += describe_alleles(tables.get(ALLELES), len(samples), failed)
     lines += describe_assessment(tables)
     if POOLS in tables:
         pool = whole(tables[POOLS]).drop("pool").sum().row(0, named=True)
@@ -98,14 +99,17 @@ def _depth(called: int, samples: pl.DataFrame) -> str:
 
 
 def _other_contexts(samples: pl.DataFrame) -> list[str]:
-    """Give the samples' median levels, and GpC's highest: footprinted samples have controls."""
-    chg, chh, conversion = samples.select(pl.median("chg_level", "chh_level", "conversion")).row(0)
+    """Give the median levels, and GpC's highest: footprinted samples have controls."""
+    measured = samples["conversion"].count() + samples["false_conversion"].count()
+    # Poor conversion would pass for methylation.
+    samples = samples.filter(pl.col("status") != FAIL)
+    chg, chh = samples.select(pl.median("chg_level", "chh_level")).row(0)
     levels = {"CHG": chg, "CHH": chh}
     if chg is None and chh is None:
         levels = {"GpC up to" if len(samples) > 1 else "GpC": samples["gpc_level"].max()}
     shown = [f"{name} {level:.1%}" for name, level in levels.items() if level is not None]
     lines = [f"Other cytosines: {', '.join(shown)} methylated."] if shown else []
-    if len(shown) == 2 and conversion is None:
+    if len(shown) == 2 and not measured:
         lines.append(
             "Conversion is not measured, as no context is left for it. Name an unmethylated "
             "sequence, such as lambda or the chloroplast, with --conversion-control."

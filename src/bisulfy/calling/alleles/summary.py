@@ -1,6 +1,6 @@
 """Names the regions whose alleles differ in methylation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import polars as pl
@@ -51,13 +51,17 @@ def allelic_differences(alleles: Rows) -> pl.DataFrame:
     )
 
 
-def describe_alleles(alleles: Rows | None, samples: int) -> list[str]:
-    """Count the heterozygous variants, if there are any, and name the regions that differ."""
+def describe_alleles(alleles: Rows | None, samples: int, failed: Collection[str]) -> list[str]:
+    """Count the heterozygous variants of the sound samples, and name the regions that differ."""
     if alleles is None or not len(alleles):
         return []
-    variants = sum(piece["pos"].null_count() for piece in in_pieces(alleles)) // 2
+    is_sound = ~pl.col("sample").cast(pl.String).is_in(failed)
+    variants = sum(piece.filter(is_sound)["pos"].null_count() for piece in in_pieces(alleles)) // 2
+    if not variants:
+        return []
     regions = (
         allelic_differences(alleles)
+        .filter(is_sound)
         .group_by("region", maintain_order=True)
         .agg(pl.all().first(), pl.len())
     )
