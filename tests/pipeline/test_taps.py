@@ -145,6 +145,35 @@ def test_a_c_to_t_variant_is_not_taken_for_methylation(call):
     assert site.unmethylated > 5
 
 
+@pytest.mark.parametrize("state", [0, 0.5, 1])
+@pytest.mark.parametrize(("offset", "base"), [(-1, "T"), (0, "A")])
+def test_a_transition_at_a_cpg_of_a_pcr_product_is_flagged(call, state, offset, base):
+    pos = cpgs(AMPLICON)[8]
+    reads = products(AMPLICON, state) + products(substituted(AMPLICON, pos + offset, base), state)
+    reads += map(reverse_complement, reads[::3])
+    sites = call(AMPLICON, reads, chemistry="taps").sites
+    assert sites.pos[sites["flags"] == "variant"].tolist() == [pos]
+
+
+def test_a_lone_methylated_cpg_and_the_copies_of_few_templates_are_no_variants(call):
+    pos = cpgs(AMPLICON)[8]
+    lone = [substituted(AMPLICON, pos - 1, "T"), substituted(AMPLICON, pos, "A")] * 50
+    for reads in (lone, products(AMPLICON, 0.5, 4) * 50, products(AMPLICON, 0.7)[:50]):
+        assert "variant" not in set(call(AMPLICON, reads, chemistry="taps").sites["flags"])
+
+
+@pytest.mark.parametrize(("context", "base"), [("GTCTATCTAA", "G"), ("GCTTTCCAGC", "A")])
+def test_a_snp_that_makes_a_ca_is_not_aligned_as_two_gaps(call, context, base):
+    left = island(70, 3) + context[:6]
+    amplicon, allele = (
+        between_primers(left + own + context[7:] + island(70, 4)) for own in (context[6], base)
+    )
+    reads = products(amplicon, 1, 40) + products(allele, 0, 40)
+    alleles = call(amplicon, [*reads, *map(reverse_complement, reads)], chemistry="taps").alleles
+    wholes = alleles[alleles.pos.isna()][["allele", "molecules", "level"]]
+    assert wholes.to_numpy().tolist() == [[context[6], 80, 1], [base, 80, 0]]
+
+
 def test_an_allele_without_the_c_of_tcg_is_not_taken_for_methylation(call):
     genome = GENOME[:3000] + "AGGATCGAGGA" + GENOME[3000:]
     allele = genome.replace("AGGATCGAGGA", "AGGATGAGGA")

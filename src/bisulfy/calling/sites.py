@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from bisulfy.calling.sidedness import are_one_sided
 from bisulfy.calling.site_counts import SiteCounts
 from bisulfy.core.arrays import Bools, Bytes, Ints, Records
 from bisulfy.core.chemistry import LETTERS, METHYLATED, Chemistry
@@ -19,6 +20,8 @@ from bisulfy.targets.sites import SiteIndex
 _COUNTS = ["methylated", "unmethylated", "methylated_minus", "unmethylated_minus"]
 _Z_95 = 1.959963984540054
 _LEAST_VARIANT_READS, _LEAST_VARIANT_SHARE, _LEAST_SHARE_OF_CALLS = 3, 0.2, 0.04
+# A site may have this many times the usual errors, and a variant stands that far above them.
+_UNEVEN_ERRORS, _LEAST_Z = 1.5, 3
 # PCR and some instruments miscount a run of this many Ts too often for a gap in it to be an allele.
 _SLIPPERY_RUN = 4
 # A CpG lies under a primer if this share of its calls do. Another product reads it if that share
@@ -58,16 +61,22 @@ def count_sites(
     rows = np.arange(len(counts.sites)) if all_sites else _rows_with_reads(counts.sites)
     samples, sites = np.divmod(first + rows, max(len(index.cpgs), 1))
     # Each of these has a row for each strand.
-    strands, variants, ends = (
+    strands, variants, ends, sides = (
         (pairs if all_sites else pairs.take(rows, axis=0)).T for pairs in by_site
     )
     columns = index.cpgs[sites]
 
-    resized = _has_lost_its_cytosine(strands, variants, index.panel.bases, columns, chemistry)
+    destroyed, transition, gapped = (
+        _is_common(variants[name], strands, samples)
+        for name in ("destroyed", "transition", "resized")
+    )
+    resized = _has_lost_its_cytosine(
+        gapped, strands, variants, index.panel.bases, columns, chemistry
+    )
     depth, near_ends = ((a["methylated"] + a["unmethylated"]).sum(axis=0) for a in (strands, ends))
     primed, read_within = under_primer(depth, near_ends, ends["primed"].sum(axis=0))
     # A strand that shows a transition is the only one that can tell it from conversion.
-    misled = _is_common(variants["transition"], strands)[::-1]
+    misled = transition[::-1]
     methylated, unmethylated = (
         (strands[name].astype(np.int64) - variants[name] * resized - ends[name] * read_within).clip(
             0
@@ -75,7 +84,10 @@ def count_sites(
         * ~misled
         for name in ("methylated", "unmethylated")
     )
-    flags = Flag.VARIANT * (_is_common(variants["destroyed"], strands) | resized).any(axis=0)
+    flags = Flag.VARIANT * (destroyed | resized).any(axis=0)
+    if sides["converted"].any():
+        molecules = depth + variants["transition"].sum(axis=0)
+        flags |= Flag.VARIANT * are_one_sided(sides["converted"], molecules, samples)
     flags |= Flag.PRIMER * (primed & ~read_within)
     if footprinted.any():
         exposed = _is_footprinted(methylated + unmethylated, index.panel.bases, columns)
@@ -180,8 +192,18 @@ def _rows_with_reads(pairs: Records) -> Ints:
     return np.flatnonzero(seen[:, 0] | seen[:, 1])
 
 
-def _is_common(reads: Records, strands: Records) -> Bools:
-    return are_many(reads, strands["clear"], strands["methylated"] + strands["unmethylated"])
+def _is_common(reads: Records, strands: Records, samples: Ints) -> Bools:
+    """Tell where these reads are many, and more than the errors at the sample's other sites."""
+    clear = strands["clear"]
+    many = are_many(reads, clear, strands["methylated"] + strands["unmethylated"])
+    _, sites = found = np.nonzero(many)
+    for sample in np.unique(samples[sites]):
+        own, chosen = slice(*samples.searchsorted([sample, sample + 1])), samples[sites] == sample
+        cells = found[0][chosen], sites[chosen]
+        errors, others = (a[:, own].sum() - a[cells].sum() for a in (reads, clear))
+        due = _UNEVEN_ERRORS * errors / max(others, 1) * clear[cells]
+        many[cells] = reads[cells] > due + _LEAST_Z * np.sqrt(due)
+    return many
 
 
 def are_many(reads: Records, clear: Records, calls: Records) -> Bools:
@@ -191,12 +213,16 @@ def are_many(reads: Records, clear: Records, calls: Records) -> Bools:
 
 
 def _has_lost_its_cytosine(
-    strands: Records, variants: Records, panel: Bytes, columns: Ints, chemistry: Chemistry
+    gapped: Bools,
+    strands: Records,
+    variants: Records,
+    panel: Bytes,
+    columns: Ints,
+    chemistry: Chemistry,
 ) -> Bools:
-    """Tell, by strand, where many molecules have a gap in the Ts before a CpG, and none its C."""
-    lost = _is_common(variants["resized"], strands)
+    """Tell, by strand, where the many molecules that are `gapped` before a CpG all lack its C."""
     kept, converted = _COUNTS[:2] if chemistry.kept == METHYLATED else _COUNTS[1::-1]
-    lost &= 20 * variants[kept].astype(np.int64) < variants[converted]
+    lost: Bools = gapped & (20 * variants[kept].astype(np.int64) < variants[converted])
     for strand, site in zip(*np.nonzero(lost), strict=True):
         before = panel[columns[site] + strand + (2 * strand - 1) * np.arange(1, _SLIPPERY_RUN + 1)]
         if np.isin(before, LETTERS[strand][:2]).all():
