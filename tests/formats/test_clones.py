@@ -31,6 +31,10 @@ def joined(*names):
         ("c1-M13F_A01", "c1-M13R_B01"),
         ("A01_c1_M13F", "B01_c1_M13R"),
         ("liver_F_1", "liver_R_1"),
+        ("12F", "12R"),
+        ("liver3fwd_A01", "liver3rev_B01"),
+        ("c1M13F", "c1M13R"),
+        ("c1F_M13F", "c1F_M13R"),
         ("F_mouse_F1_c1_F", "F_mouse_F1_c1_R"),
     ],
 )
@@ -43,6 +47,8 @@ def test_names_that_say_so_are_one_clone(forward, reverse):
     [
         ["c1_F", "c2_R"],
         ["c_R1", "c_R2"],
+        ["1F", "11R"],
+        ["leaf", "lear"],
         ["c_F1", "c_R2"],
         ["liver_F_1", "liver_R_2"],
         ["A01_M13F", "B01_M13R"],

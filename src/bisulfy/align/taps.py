@@ -28,7 +28,9 @@ _LEAST_TELLING, _CPGS_PER_TELLING = 2, 4
 _MISMATCH, _LEAST_EXTENSION = 4, 8
 
 
-def onto_own_strand(alignments: Alignments, panel: Panel, *, hide: bool = True) -> Alignments:
+def onto_own_strand(
+    alignments: Alignments, panel: Panel, *, hide: bool = True
+) -> tuple[Alignments, Ints]:
     """Move the conversions of each fragment that has most of them on the other strand to its own.
 
         reference   C G . C G . C G . C
@@ -37,12 +39,15 @@ def onto_own_strand(alignments: Alignments, panel: Panel, *, hide: bool = True) 
 
     Either base of a CpG may be the converted one. So both get the worse of their qualities, and
     we `hide` a cytosine whose read stops short of the other base.
+
+    Also give the strand on which each fragment had most of them.
     """
     moved = alignments._replace(
         bases=alignments.bases.copy(), qualities=alignments.qualities.copy()
     )
-    _move_conversions(moved, panel, hide, _room_for_cytosines(alignments))
-    return moved
+    strands = np.empty(len(alignments.strands), np.int64)
+    _move_conversions(moved, panel, hide, _room_for_cytosines(alignments), strands)
+    return moved, strands
 
 
 def read_signs(alignments: Alignments, panel: Panel) -> Records:
@@ -56,10 +61,23 @@ def read_signs(alignments: Alignments, panel: Panel) -> Records:
     return signs
 
 
+def without_false_gaps(alignments: Alignments, panel: Panel) -> Alignments:
+    """Turn back into a SNP the two gaps that the aligner has made of one.
+
+        reference   T A G A T       T A - G A T
+        read        T A C A T       T A t g - T        CA is aligned as TG
+
+    In those letters a SNP that makes or breaks a CA is two mismatches, which cost more than gaps.
+    """
+    _close_false_gaps(alignments, panel)
+    return alignments._replace(blocks=alignments.blocks[: alignments.first_block[-1]])
+
+
 def realign_taps(alignments: Alignments, panel: Panel) -> Alignments:
     """Do as `realign`, for an aligner that took each methylated cytosine for a mismatch."""
     _extend_clipped_ends(alignments, panel)
-    realigned = realign(onto_own_strand(alignments, panel, hide=False), panel)
+    moved, _ = onto_own_strand(alignments, panel, hide=False)
+    realigned = realign(moved, panel)
     return realigned._replace(bases=alignments.bases, qualities=alignments.qualities)
 
 
@@ -104,7 +122,9 @@ def _converted_side(alignments: Alignments, read: int, at: int) -> int:
 
 
 @kernel
-def _move_conversions(alignments: Alignments, panel: Panel, hide: bool, cytosines: Ints) -> None:
+def _move_conversions(
+    alignments: Alignments, panel: Panel, hide: bool, cytosines: Ints, converted_strands: Ints
+) -> None:
     bases, qualities = alignments.bases, alignments.qualities
     for fragment, strand in enumerate(alignments.strands):
         letters, votes, counts = LETTERS[strand], 0, (0, 0)
@@ -114,6 +134,7 @@ def _move_conversions(alignments: Alignments, panel: Panel, hide: bool, cytosine
             counts = (counts[0], count) if mate else (count, 0)
             for at in cytosines[mate, :count]:
                 votes += _converted_side(alignments, read, at)
+        converted_strands[fragment] = strand != (votes < 0)
         for mate in range(alignments.mates):
             read = fragment * alignments.mates + mate
             for at in cytosines[mate, : counts[mate]]:
@@ -141,6 +162,43 @@ def _read_signs(alignments: Alignments, panel: Panel, cytosines: Ints, signs: Re
             own["leaning"] = 1 if votes > 0 else -1
         strays = stray_cytosines(alignments.bases[alignments.starts[read] : alignments.ends[read]])
         own["lacks_cytosines"] |= 4 * min(strays) + 2 < max(strays)
+
+
+@kernel
+def _close_false_gaps(alignments: Alignments, panel: Panel) -> None:
+    """Join blocks in place, and move up those that follow."""
+    blocks, count, end = alignments.blocks, 0, 0
+    for read in range(len(alignments.starts)):
+        first, start, end = count, end, alignments.first_block[read + 1]
+        for block in range(start, end):
+            for column in range(3):
+                blocks[count, column] = blocks[block, column]
+            count += 1
+            if count - first >= 3 and _lie_around_a_snp(alignments, panel, read, count - 1):
+                count -= 2
+                blocks[count - 1, 2] = blocks[block, 0] + blocks[block, 2] - blocks[count - 1, 0]
+        alignments.first_block[read + 1] = count
+
+
+@inlined_step
+def _lie_around_a_snp(alignments: Alignments, panel: Panel, read: int, last: int) -> bool:
+    """Tell whether the three blocks up to `last` fit as one, but for conversions and a SNP."""
+    before, after = alignments.blocks[last - 2], alignments.blocks[last]
+    if before[1] - before[0] != after[1] - after[0]:
+        return False
+    bases = alignments.bases[alignments.starts[read] :]
+    shift = panel.starts[alignments.loci[read // alignments.mates]] + after[1] - after[0]
+    mismatches = 0
+    for row in range(before[0] + before[2], after[0]):
+        fits = bases[row] == panel.bases[row + shift]
+        for strand, letters in enumerate(LETTERS):
+            # The SNP itself may make or break the CpG.
+            partner = row + 1 - 2 * strand
+            if letters.guanine in (bases[partner], panel.bases[partner + shift]):
+                is_cytosine = panel.bases[row + shift] == letters.cytosine
+                fits |= is_cytosine and bases[row] == letters.converted
+        mismatches += not fits
+    return mismatches <= 1
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 A cell is a sample's CpG, numbered `sample * cpgs + site`. Each call becomes one number, its key:
 
-    | cell ... | strand: 1 bit | state: 2 bits | evidence: 6 bits |
+    | cell ... | strand: 1 bit | state: 2 bits | evidence: 8 bits |
 
 A panel's keys are counted at once. A genome's are sorted in runs and filed by their stretch of
 cells, at four bytes each. Each stretch is later counted by itself, as if it were a small panel.
@@ -17,12 +17,13 @@ import numpy as np
 
 from bisulfy.calling.calls import CLEAR, DESTROYED, NEAR_END, PRIMED, RESIZED, TRANSITION, Calls
 from bisulfy.calling.filing import FiledRun, StretchFile
+from bisulfy.calling.sidedness import AS_CA, AS_TG
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import Fate
 from bisulfy.core.chemistry import METHYLATED, NO_CALL, UNMETHYLATED
 from bisulfy.core.jit import kernel, step
 
-_STATE_SHIFT, _STRAND_SHIFT, _CELL_SHIFT = 6, 8, 9
+_STATE_SHIFT, _STRAND_SHIFT, _CELL_SHIFT = 8, 10, 11
 _STRETCH_BITS = 16
 # The most cells that are counted in memory, and the keys that are sorted and filed together.
 _PANEL_CELLS, _RUN_KEYS = 1 << 22, 1 << 19
@@ -33,13 +34,15 @@ class SiteCounts(NamedTuple):
     """The counts of the cells from `first` on, by cell and strand.
 
     `sites` has the calls, and the molecules that are `clear` there. `variants` and `ends` have
-    those with other `Calls.evidence`.
+    those with other `Calls.evidence`. `sides` goes by the strand that a TAPS PCR product shows
+    converted, whichever the molecule is named after.
     """
 
     first: int
     sites: Records
     variants: Records
     ends: Records
+    sides: Records
 
     @classmethod
     def zeros(cls, first: int, cells: int) -> Self:
@@ -49,6 +52,7 @@ class SiteCounts(NamedTuple):
             records((cells, 2), f"{calls} clear", np.uint32),
             records((cells, 2), f"destroyed transition resized {calls}", np.uint32),
             records((cells, 2), f"primed {calls}", np.uint32),
+            records((cells, 2), "converted", np.uint32),
         )
 
 
@@ -138,7 +142,7 @@ def _write_keys(molecules: Records, calls: Calls, cpgs: int, keys: Ints) -> int:
 @kernel
 def _count_keys(keys: Ints, counts: SiteCounts) -> None:
     """Count keys whose cells are numbered from the first of `counts`."""
-    _, sites, variants, ends = counts
+    _, sites, variants, ends, sides = counts
     for key in keys:
         cell, strand = np.uint64(key >> _CELL_SHIFT), np.uint64(key >> _STRAND_SHIFT & 1)
         state = key >> _STATE_SHIFT & 3
@@ -153,6 +157,8 @@ def _count_keys(keys: Ints, counts: SiteCounts) -> None:
         if key & NEAR_END and state != NO_CALL:
             ends[cell, strand]["primed"] += key & PRIMED != 0
             _count_call(ends[cell], strand, state)
+        if key & (AS_TG | AS_CA):
+            sides[cell, int(key & AS_CA != 0)]["converted"] += 1
 
 
 @step

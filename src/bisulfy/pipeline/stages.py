@@ -10,11 +10,12 @@ import numpy as np
 from bisulfy.align.adapters import without_read_through
 from bisulfy.align.aligner import AlignmentIndex, align, build_index
 from bisulfy.align.realign import realign
-from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps
+from bisulfy.align.taps import onto_own_strand, read_signs, realign_taps, without_false_gaps
 from bisulfy.calling.alleles.haplotypes import find_differences
 from bisulfy.calling.bam_rows import bam_rows, complete_pairs
 from bisulfy.calling.calls import call_molecules
 from bisulfy.calling.cytosine_calls import call_cytosines
+from bisulfy.calling.sidedness import mark_sides
 from bisulfy.calling.tally import Tally
 from bisulfy.core.arrays import Ints, Records, records
 from bisulfy.core.batches import NO_STRINGS, Alignments, Reads, Strings
@@ -132,6 +133,8 @@ class Stages:
             first, second = map(len, self.options.umi_layouts or ("", ""))
             reads = without_read_through(content, (second, first))
             content = align(reads, self.seed_index())
+            if self.chemistry == TAPS:
+                content = without_false_gaps(content, self.index.panel)
             if self.bams:
                 complete_pairs(reads, content)
         elif isinstance(given, Alignments) and is_ours:
@@ -162,28 +165,29 @@ class Stages:
     def _glimpse(self, aligned: AlignedBatch) -> Glimpse:
         # Taken for sheared DNA, molecules keep the ends that tell what they are.
         profile = Profile(LibraryKind.SHOTGUN, either_strand=self.chemistry == TAPS)
-        called = self._molecules(self._on_own_strands(aligned, profile), profile)
+        _, called = self._molecules(aligned, profile)
         signs = read_signs(aligned.alignments, self.index.panel) if profile.either_strand else None
         return Glimpse(called, aligned.lengths, aligned.umis, signs)
 
-    def _on_own_strands(self, aligned: AlignedBatch, profile: Profile) -> AlignedBatch:
-        if not profile.either_strand:
-            return aligned
-        return aligned._replace(alignments=onto_own_strand(aligned.alignments, self.index.panel))
-
-    def _molecules(self, aligned: AlignedBatch, profile: Profile) -> CalledMolecules:
-        molecules = build_molecules(
-            aligned.alignments, aligned.origins, self.index, profile, self.options
-        )
-        return CalledMolecules(molecules, call_molecules(molecules, self.index, self.chemistry))
+    def _molecules(
+        self, aligned: AlignedBatch, profile: Profile
+    ) -> tuple[Alignments, CalledMolecules]:
+        """Give the alignments with their conversions on their own strands, and their molecules."""
+        turned, strands = aligned.alignments, None
+        if profile.either_strand:
+            turned, strands = onto_own_strand(turned, self.index.panel)
+        molecules = build_molecules(turned, aligned.origins, self.index, profile, self.options)
+        calls = call_molecules(molecules, self.index, self.chemistry)
+        if strands is not None:
+            mark_sides(calls, strands)
+        return turned, CalledMolecules(molecules, calls)
 
     def _call(self, aligned: AlignedBatch, profile: Profile, totals: Totals) -> None:
         aligned.origins["umi"] = aligned.umis.codes if profile.umis else NO_UMI
-        turned = self._on_own_strands(aligned, profile)
-        called = self._molecules(turned, profile)
-        called = self._with_cytosines(turned.alignments, called, profile, totals.tally)
-        called = self._with_differences(turned.alignments, called, totals.tally)
-        totals.tally.add_reads(turned.alignments, called.molecules, called.calls)
+        turned, called = self._molecules(aligned, profile)
+        called = self._with_cytosines(turned, called, profile, totals.tally)
+        called = self._with_differences(turned, called, totals.tally)
+        totals.tally.add_reads(turned, called.molecules, called.calls)
         self._write_bam(aligned, called)
         totals.add(called, profile)
 

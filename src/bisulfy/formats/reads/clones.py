@@ -1,6 +1,6 @@
 """Joins the forward and the reverse read of each Sanger clone, where their names say so.
 
-c7_F   c7_R        c7.fwd   c7.rev        c7-T7   c7-SP6        c7-M13F_A01   c7-M13R_B01
+c7_F   c7_R        c7F   c7R        c7-T7   c7-SP6        c7-M13F_A01   c7-M13R_B01
 """
 
 import re
@@ -18,11 +18,15 @@ MOST_CLONE_READS = 10_000
 _FORWARD = r"(?:m13|puc)?[_-]?(?:f|fw|fwd|for|forward|uni)p?|t7(?:p|pro|prom|promoter)?"
 _REVERSE = r"(?:m13|puc)?[_-]?(?:r|rv|rev|reverse)p?|sp6|t3|t7[_-]?(?:t|ter|term)|bghr?"
 # The last word that names a primer, with any variant of it such as (-21) or -pUC.
-_PRIMER = re.compile(
-    rf"(?P<before>.+)(?<!m13)(?<!puc)[\s._-](?:(?P<reverse>{_REVERSE})|{_FORWARD})"
-    r"(?:(?<=[a-z])(?P<number>\d)|\(-\d\d\)|-puc|(?<=m13[fr])-?\d\d|(?<=m13rev|m13uni)-\d\d)?"
-    r"(?P<after>(?:[\s._-].*)?)",
-    re.IGNORECASE,
+# Only where no word does so may a primer follow the clone's number directly.
+_PRIMER, _PRIMER_AFTER_NUMBER = (
+    re.compile(
+        rf"(?P<before>.+)(?<!m13)(?<!puc){separator}(?:(?P<reverse>{_REVERSE})|{_FORWARD})"
+        r"(?:(?<=[a-z])(?P<number>\d)|\(-\d\d\)|-puc|(?<=m13[fr])-?\d\d|(?<=m13rev|m13uni)-\d\d)?"
+        r"(?P<after>(?:[\s._-].*)?)",
+        re.IGNORECASE,
+    )
+    for separator in (r"[\s._-]", r"(?<=\d)")
 )
 _FIRST_WELL = re.compile(r"^[A-P]\d\d?[._-](?=.*\d)")
 _LAST_WELL = re.compile(r"[._-][A-P]\d\d?(?:[._-]\d+)?$")
@@ -39,7 +43,7 @@ class _Name(NamedTuple):
 
 def name_primers(records: Sequence[SequenceRecord]) -> bool:
     """Tell whether most reads are named after a primer, as names that only look so are few."""
-    return 2 * sum(_PRIMER.fullmatch(record.name) is not None for record in records) > len(records)
+    return 2 * sum(_find_primer(record.name) is not None for record in records) > len(records)
 
 
 def join_clone_reads(records: Sequence[SequenceRecord]) -> list[SequenceRecord] | None:
@@ -60,9 +64,13 @@ def join_clone_reads(records: Sequence[SequenceRecord]) -> list[SequenceRecord] 
     return joined
 
 
+def _find_primer(name: str) -> re.Match[str] | None:
+    return _PRIMER.fullmatch(name) or _PRIMER_AFTER_NUMBER.fullmatch(name)
+
+
 def _parse(record: SequenceRecord) -> _Name | None:
     # A mixed trace keeps a row of its own, which says why it was left out.
-    if isinstance(record, MixedTrace) or not (match := _PRIMER.fullmatch(record.name)):
+    if isinstance(record, MixedTrace) or not (match := _find_primer(record.name)):
         return None
     return _Name(match["before"], match["after"], match["number"], bool(match["reverse"]))
 
