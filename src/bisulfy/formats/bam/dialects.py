@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from bisulfy.core.errors import InputError
 from bisulfy.formats.bam import hts
 from bisulfy.formats.bam.records import BamRecords
 from bisulfy.formats.keys import Vocabulary
-
-if TYPE_CHECKING:
-    from pysam import AlignmentFile
 
 UNKNOWN_STRAND = 2
 # Where MAPQ is a Phred score, this is one chance in ten that the read lies elsewhere.
@@ -71,7 +68,7 @@ class Dialect:
     """Reads one file's records as their aligner meant them. A `min_mapq` holds for any aligner."""
 
     def __init__(
-        self, file: "AlignmentFile", min_mapq: int | None, chemistry: Chemistry = BISULFITE
+        self, file: hts.HtsFile, min_mapq: int | None, chemistry: Chemistry = BISULFITE
     ) -> None:
         self.chemistry = chemistry
         programs = [
@@ -151,7 +148,7 @@ def refuse_untreated_with_calls(path: Path, reference: Path | None = None) -> No
         raise InputError(path, f"{problem}; count those with modkit")
 
 
-def _header_lines(file: "AlignmentFile", kind: str) -> list[dict[str, str]]:
+def _header_lines(file: hts.HtsFile, kind: str) -> list[dict[str, str]]:
     """Give the fields of each line of one kind. pysam's own parser refuses many real headers."""
     lines = re.findall(rf"^{kind}\t(.*)", str(file.header), re.MULTILINE)
     return [{field[:2]: field[3:] for field in line.split("\t")} for line in lines]

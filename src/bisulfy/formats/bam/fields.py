@@ -16,6 +16,7 @@ from bisulfy.formats.bam.records import BamRecords, read_u32
 # Bit `n` is set for the CIGAR operations, numbered as in MIDNSHP=X, that move along each sequence.
 _ALONG_READ = 0b110010011
 _ALONG_REFERENCE = 0b110001101
+_SKIP, _CLIP = 3, 4
 
 # Stands for the reference's base, as after `samtools calmd -e`.
 SAME = ord("=")
@@ -23,6 +24,8 @@ _NIBBLES = as_array(b"=ACNGNNNTNNNNNNN")
 _BASE_PAIRS = np.column_stack([_NIBBLES.repeat(16), np.tile(_NIBBLES, 16)]).view(np.uint16).ravel()
 
 _TAG_BYTES = 3
+# An array begins with the type and the number of its values.
+_ARRAY_HEAD_BYTES = 5
 _VALUE_BYTES = np.zeros(256, np.int64)
 _VALUE_BYTES[list(b"AcCsSiIfd")] = [1, 1, 1, 2, 2, 4, 4, 4, 8]
 _CHARACTER, _TEXT, _HEX, _ARRAY = b"AZHB"
@@ -40,7 +43,7 @@ class Sequences(NamedTuple):
 def cigar_lengths(records: BamRecords) -> Ints:
     """Give two rows: how many bases of its read, and of the reference, each CIGAR spans."""
     lengths = np.zeros((2, len(records)), np.int64)
-    _measure(records.data, records.cigars, records.bases, lengths)
+    _measure(records.data, *_cigar_spans(records, np.arange(len(records))), lengths)
     return lengths
 
 
@@ -50,7 +53,7 @@ def record_names(records: BamRecords) -> Strings:
 
 
 def tag_values(records: BamRecords, names: Sequence[str]) -> dict[str, Strings]:
-    """Give each tag's text in each record, uncopied. It is empty where it is absent or a number."""
+    """Give each tag's text or array in each record, uncopied. It is empty if absent or a number."""
     starts, ends = np.zeros((2, len(names), len(records)), np.int64)
     wanted = np.frombuffer("".join(names).encode(), ">u2").astype(np.int64)
     _find_tags(records.data, records.tags, records.ends, wanted, starts, ends)
@@ -73,8 +76,8 @@ def cigar_blocks(
     records: BamRecords, reads: Ints, offsets: Ints, limits: Ints
 ) -> tuple[Ints, Ints]:
     """Give `Alignments.first_block` and `blocks`, for reads at `offsets` in loci `limits` long."""
-    starts = records.cigars[reads]
-    ends = np.where(reads >= 0, records.bases[reads], starts)
+    starts, ends = _cigar_spans(records, reads)
+    ends = np.where(reads >= 0, ends, starts)
     first_block = np.zeros(len(reads) + 1, np.int64)
     # An operation takes four bytes, and begins at most one block.
     blocks = np.empty(((ends - starts).sum() // 4, 3), np.int64)
@@ -94,6 +97,24 @@ def with_unaligned_ends(
     _join_ends(Sequences(*batch[:4]), left.select(reads), right.select(reads), whole)
     batch.blocks[:, 0] += before.repeat(np.diff(batch.first_block))
     return batch._replace(**whole._asdict())
+
+
+def _cigar_spans(records: BamRecords, reads: Ints) -> tuple[Ints, Ints]:
+    """Give where some records' CIGARs begin and end.
+
+    One of over 65,535 operations stands in the CG tag, and in its place a clip and a skip
+    (SAM specification, section 4.2.2).
+    """
+    data, starts, ends = records.data, records.cigars[reads], records.bases[reads]
+    moved = np.flatnonzero(ends - starts == 8)
+    moved = moved[(data[starts[moved]] & 15 == _CLIP) & (data[starts[moved] + 4] & 15 == _SKIP)]
+    if len(moved):
+        tag = tag_values(records, ["CG"])["CG"].select(reads[moved])
+        size = tag.ends - tag.starts - _ARRAY_HEAD_BYTES
+        is_there = (size > 0) & (size % 4 == 0)
+        starts[moved[is_there]] = tag.starts[is_there] + _ARRAY_HEAD_BYTES
+        ends[moved[is_there]] = tag.ends[is_there]
+    return starts, ends
 
 
 def _text_of(records: BamRecords) -> Bytes:
@@ -212,8 +233,9 @@ def _find_tags(
         while len(tags) > _TAG_BYTES:
             kind, value = tags[2], tags[_TAG_BYTES:]
             size = _value_bytes(kind, value)
+            has_bytes = kind in (_CHARACTER, _TEXT, _ARRAY) and 0 < size <= len(value)
             for row in range(len(wanted)):
-                if wanted[row] == tags[0] << 8 | tags[1] and kind in (_CHARACTER, _TEXT) and size:
+                if wanted[row] == tags[0] << 8 | tags[1] and has_bytes:
                     starts[row, record] = limits[record] - len(value)
                     ends[row, record] = starts[row, record] + size - (kind == _TEXT)
             tags = value[size:]
@@ -225,6 +247,6 @@ def _value_bytes(kind: int, value: Bytes) -> int:
         for place in range(len(value)):
             if value[place] == 0:
                 return place + 1
-    if kind == _ARRAY and len(value) >= 5:
-        return 5 + _VALUE_BYTES[value[0]] * read_u32(value, 1)  # type: ignore[no-any-return]
+    if kind == _ARRAY and len(value) >= _ARRAY_HEAD_BYTES:
+        return _ARRAY_HEAD_BYTES + _VALUE_BYTES[value[0]] * read_u32(value, 1)  # type: ignore[no-any-return]
     return _VALUE_BYTES[kind]  # type: ignore[no-any-return]

@@ -2,18 +2,23 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from bisulfy.core.errors import InputError
+from bisulfy.formats import bgzf, text
+from bisulfy.formats.bam.cram import undecodable_contig
+from bisulfy.formats.bam.sam import SamText
 from bisulfy.formats.pipes import pipe_at
 
 if TYPE_CHECKING:
     from pysam import AlignedSegment, AlignmentFile
+
+HtsFile: TypeAlias = "AlignmentFile | SamText"
 
 # Our name in the @PG line of the files that we write.
 PROGRAM = "bisulfy"
@@ -56,8 +61,7 @@ FIXED_FIELDS = np.dtype(
     ]
 )
 
-# The empty block that closes a BAM file.
-_BGZF_ENDING = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_BINARY_MAGIC = (b"BAM\1", b"CRAM")
 # The ends of the containers that close a file in CRAM 2.1 and in CRAM 3.
 _CRAM_ENDINGS = (bytes.fromhex("0606010001000100"), bytes.fromhex("01000100ee63014b"))
 
@@ -97,8 +101,25 @@ quiet_and_offline = _Settings()
 
 
 @contextmanager
-def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFile"]:
-    """Open a file that is whole. Read its records with `records_of`."""
+def open_hts(
+    path: Path, reference: Path | None = None, contig_lengths: Mapping[str, int] = {}
+) -> Iterator[HtsFile]:
+    """Open a file that is whole. Read its records with `records_of`.
+
+    CRAM needs a `reference` from `cram_reference`, and SAM without a header `contig_lengths`.
+    """
+    with text.open_binary(path) as stream:
+        is_binary = stream.read(len(_BINARY_MAGIC[0])) in _BINARY_MAGIC
+    if is_binary:
+        with _open_binary(path, reference) as file:
+            yield file
+    else:
+        with quiet_and_offline, text.open_text(path) as lines:
+            yield SamText(lines, path, contig_lengths)
+
+
+@contextmanager
+def _open_binary(path: Path, reference: Path | None) -> Iterator["AlignmentFile"]:
     import pysam
 
     pipe = pipe_at(path)
@@ -116,7 +137,7 @@ def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFi
                 raise damaged(path)
             yield file
             # Of a file, htslib checks the end at once.
-            if pipe and pipe.ending and file.is_bam and not pipe.ending.endswith(_BGZF_ENDING):
+            if pipe and pipe.ending and file.is_bam and not pipe.ending.endswith(bgzf.END_OF_FILE):
                 raise damaged(path)
         finally:
             # Closing repeats an error that reading has already raised.
@@ -124,25 +145,27 @@ def open_hts(path: Path, reference: Path | None = None) -> Iterator["AlignmentFi
                 file.close()
 
 
-def records_of(file: "AlignmentFile", path: Path) -> Iterator["AlignedSegment"]:
+def records_of(file: HtsFile, path: Path) -> Iterator["AlignedSegment"]:
     """Give a file's records, and name it if they cannot be read."""
+    if isinstance(file, SamText):
+        yield from file.records()
+        return
     try:
         yield from file.fetch(until_eof=True)
     except (OSError, ValueError) as error:
-        if file.is_cram:
-            problem = "cannot be decoded; give the very reference that it was aligned to"
-            raise InputError(path, problem) from error
+        if file.is_cram and (fault := undecodable_contig(file)):
+            remedy = "give the very reference that it was aligned to"
+            raise InputError(path, f"cannot be decoded, as {fault}; {remedy}") from error
         raise damaged(path) from error
 
 
-def share_read(file: "AlignmentFile") -> float:
-    """Give the share of a file that has been read, or 0 where htslib cannot tell."""
+def share_read(file: HtsFile) -> float:
+    """Give the share of a file that has been read: 0 for a pipe."""
+    if isinstance(file, SamText):
+        return text.share_read(file.text)
     size = Path(os.fsdecode(file.filename)).stat().st_size
-    if not size or (file.compression not in ("BGZF", "NONE") and not file.is_cram):
-        return 0.0
     # In BGZF, the low 16 bits of a position count within a block.
-    position = file.tell() >> 16 * (file.compression == "BGZF")
-    return min(position / size, 1.0)
+    return min((file.tell() >> 16 * file.is_bam) / size, 1.0) if size else 0.0
 
 
 def damaged(path: Path) -> InputError:

@@ -3,30 +3,23 @@
 Through pysam, each record would cost several times as much as calling it, and hold the GIL.
 """
 
-import hashlib
 import struct
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from bisulfy.core.arrays import Bytes, Ints
-from bisulfy.core.guards import file_state
 from bisulfy.core.indexing import gather
 from bisulfy.core.jit import kernel, step
 from bisulfy.formats.bam import hts
+from bisulfy.formats.bam.cram import copy_of_reference
 from bisulfy.formats.bam.hts import FIXED_FIELDS
-from bisulfy.formats.contigs import contig_key
-from bisulfy.formats.reference import read_records as read_fasta
 from bisulfy.formats.text import open_binary, share_read
-
-if TYPE_CHECKING:
-    from pysam import AlignmentFile
 
 CHUNK_BYTES = 1 << 23
 SIZE_BYTES = 4
@@ -108,7 +101,7 @@ def _find_starts(data: Bytes, starts: Ints) -> tuple[int, int]:
 class RecordStream:
     """The records of an open file, and how much of the file they make up."""
 
-    def __init__(self, file: "AlignmentFile", path: Path, scratch: Path) -> None:
+    def __init__(self, file: hts.HtsFile, path: Path, scratch: Path) -> None:
         self._file, self._path, self._scratch = file, path, scratch
         self._records_read = 0
         self._share_read = 0.0
@@ -135,7 +128,7 @@ class RecordStream:
         piece = self._scratch / "piece.bam"
         records = hts.records_of(self._file, self._path)
         while some := list(islice(records, CONVERTED_RECORDS)):
-            with AlignmentFile(str(piece), "wb0", template=self._file) as writer:
+            with AlignmentFile(str(piece), "wb0", header=some[0].header) as writer:
                 for record in some:
                     writer.write(record)
             with open_binary(piece) as stream:
@@ -154,41 +147,6 @@ def _read_bam(stream: BinaryIO) -> Iterator[BamRecords]:
 
 
 def cram_reference(path: Path, reference: Path | None, scratch: Path) -> Path | None:
-    """Give a FASTA file with the contigs of `path`, if that is CRAM.
-
-    It is a copy, as htslib takes fewer forms than we do, and needs an index beside the file. Files
-    with the same contigs share one, which stays in `scratch`.
-    """
+    """Give a FASTA file with the contigs of `path`, if that is CRAM."""
     with hts.open_hts(path) as file:
-        if not file.is_cram:
-            return None
-        names = sorted(file.references)
-    key = repr((names, reference and file_state(reference)))
-    folder = scratch / f"reference-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    copy = folder / "reference.fa"
-    if not copy.exists():
-        with TemporaryDirectory(dir=scratch) as own:
-            unfinished = Path(own, "unfinished")
-            unfinished.mkdir()
-            _copy_reference(reference, names, unfinished / copy.name)
-            try:
-                unfinished.rename(folder)
-            except OSError:
-                # Another worker may have been quicker.
-                if not copy.exists():
-                    raise
-    return copy
-
-
-def _copy_reference(reference: Path | None, names: list[str], copy: Path) -> None:
-    """Write each contig on one line, under the spelling that `names` has, and index them."""
-    known, spellings = set(names), {contig_key(name): name for name in names}
-    with copy.open("wb") as fasta, Path(f"{copy}.fai").open("w", encoding="utf-8") as index:
-        for ours, pieces in read_fasta(reference) if reference else ():
-            name = ours if ours in known else spellings.get(contig_key(ours), ours)
-            fasta.write(f">{name}\n".encode())
-            start = fasta.tell()
-            fasta.writelines(pieces)
-            length = fasta.tell() - start
-            fasta.write(b"\n")
-            print(name, length, start, length, length + 1, sep="\t", file=index)
+        return copy_of_reference(reference, file.references, scratch) if file.is_cram else None

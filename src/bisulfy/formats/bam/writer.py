@@ -4,7 +4,6 @@ Each batch leaves its records in a sorted part. Which fragments are copies is kn
 batches, and is noted apart. The end merges the parts, flags the copies, and compresses.
 """
 
-import struct
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +12,6 @@ from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-from isal import isal_zlib
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bisulfy.core.arrays import Bools, Ints
@@ -22,6 +20,7 @@ from bisulfy.core.indexing import gather
 from bisulfy.core.profile import Profile
 from bisulfy.core.samples import Run
 from bisulfy.core.threads import ThreadPool
+from bisulfy.formats import bgzf
 from bisulfy.formats.bam import hts
 from bisulfy.formats.bam.encoding import BamRows, encode
 from bisulfy.formats.bam.header import encode_header, read_groups_of
@@ -30,12 +29,6 @@ from bisulfy.formats.names import safe_file_names
 
 MAX_CONTIG_LENGTH = (1 << 31) - 1
 _BAI_REACH = 1 << 29
-# BGZF is gzip in blocks, each of which says how long it is (SAM specification, section 4.1).
-_BLOCK_BYTES = 0xFF00
-_BLOCK_OPENING = bytes.fromhex("1f8b08040000000000ff060042430200")
-_END_OF_FILE = _BLOCK_OPENING + bytes.fromhex("1b0003000000000000000000")
-# Level 1 is no faster, and its bytes differ from one thread to another.
-_COMPRESSION_LEVEL = 2
 _FLAG_HIGH_BYTE = hts.FIXED_FIELDS.fields["flag"][1] + 1  # type: ignore[index]
 _PAGE_BITS = 16
 
@@ -76,7 +69,7 @@ class BamWriter:
         names = [f"bam/{file_names[name]}.bam" for name in self._names]
         paths = [stage(name).absolute() for name in names]
         for path, groups in zip(paths, self._groups, strict=True):
-            path.write_bytes(_compress(encode_header(self._contig_lengths, groups, profiles)))
+            path.write_bytes(bgzf.compress(encode_header(self._contig_lengths, groups, profiles)))
 
         finish_piece = partial(_finish_piece, _Copies(list(self._scratch.glob("copies-*.part"))))
         pieces = merge_parts(list(self._scratch.glob("bam-*.part")))
@@ -88,7 +81,7 @@ class BamWriter:
         kind = "bai" if max(self._contig_lengths.values()) <= _BAI_REACH else "csi"
         for name, path in zip(names, paths, strict=True):
             with path.open("ab") as file:
-                file.write(_END_OF_FILE)
+                file.write(bgzf.END_OF_FILE)
             _index(path, stage(f"{name}.{kind}").absolute(), kind, threads)
 
 
@@ -125,19 +118,7 @@ def _finish_piece(copies: _Copies, piece: Piece) -> tuple[int, bytes]:
     content = np.empty(offsets[-1], np.uint8)
     gather(piece.data, starts + KEY.itemsize, offsets, content)
     content[offsets[:-1][copies.holds(keys["fragment"])] + _FLAG_HIGH_BYTE] |= hts.DUPLICATE >> 8
-    return piece.sample, _compress(content.data)
-
-
-def _compress(content: bytes | memoryview) -> bytes:
-    """Give BGZF blocks. Records compress, so a block stays under the 64 KB that it can state."""
-    blocks = []
-    for start in range(0, len(content), _BLOCK_BYTES):
-        plain = content[start : start + _BLOCK_BYTES]
-        deflated = isal_zlib.compress(plain, _COMPRESSION_LEVEL, -isal_zlib.MAX_WBITS)
-        ending = struct.pack("<II", isal_zlib.crc32(plain), len(plain))
-        size = len(_BLOCK_OPENING) + 2 + len(deflated) + len(ending)
-        blocks += [_BLOCK_OPENING, struct.pack("<H", size - 1), deflated, ending]
-    return b"".join(blocks)
+    return piece.sample, bgzf.compress(content.data)
 
 
 def _index(path: Path, index: Path, kind: str, threads: int) -> None:

@@ -62,7 +62,7 @@ class Kind(Enum):
     ZIP = r"PK\x03\x04|PK\x05\x06"
     BAM = r"BAM\x01"
     CRAM = r"CRAM[\x01-\x04]"
-    SAM = r"@(HD|SQ|RG|PG)\t\w\w:|@CO\t"
+    SAM = r"@(HD|SQ|RG|PG)\t\w\w:|@CO\t|\s*[^\t\n@>]+\t\d+\t[^\t\n]+\t\d+\t\d+\t(\*|\d+[MIDNSHP=X])"
     FASTQ = r"\s*@"
     FASTA = r"\s*+([;#].*+\s*+)*+>"
     BARE = r"(?i)[\s\d]*+([ACGTUN][ACGTUNRYSWKMBDHV\s\d*-]*+)?\Z"
@@ -123,7 +123,7 @@ class ReadsSource:
         elif path.is_dir():
             yield from _read_clones(path, path)
         else:
-            problem = "does not hold reads; give FASTQ, FASTA, SFF, AB1, BAM, CRAM or headed SAM"
+            problem = "does not hold reads; give FASTQ, FASTA, SFF, AB1, BAM, CRAM or SAM"
             raise InputError(path, problem)
         self.share_read = lambda: 1.0
 
