@@ -13,6 +13,7 @@ from benchmarks import (
     commands,
     comparing,
     contexts,
+    exports,
     genomes,
     merging,
     models,
@@ -39,6 +40,7 @@ CASES = {
         *merging.CASES,
         *taps.CASES,
         *alleles.CASES,
+        *exports.CASES,
     )
 }
 _CASE_LIST = "\n".join(f"  {name:<16}{inspect.getdoc(case)}" for name, case in CASES.items())

@@ -73,9 +73,10 @@ def read_alignments(
     is `pooled`, or is our own.
     """
     own_groups = len(read_provenance(path).profiles)
+    fasta = cram_reference(path, reference, scratch)
     with (
         TemporaryDirectory(dir=scratch) as folder,
-        hts.open_hts(path, fasta := cram_reference(path, reference, scratch)) as file,
+        hts.open_hts(path, fasta, targets.contig_lengths) as file,
     ):
         refuse_untreated_with_calls(path, fasta)
         dialect = Dialect(file, min_mapq, chemistry)

@@ -42,11 +42,27 @@ def match_contigs(
             problem = f"contigs {both} could each be the reference's {known!r}"
             raise InputError(path, f"{problem}; use the reference's names")
     missing = [name for name in names if name not in matches]
+    if missing and missing_ok and not matches:
+        _refuse_other_reference(missing, reference_names, path)
     if missing and not (missing_ok and matches):
         shown = show_names(reference_names)
         problem = f"contig {missing[0]!r} is not in the reference, which has {shown}"
         raise InputError(path, f"{problem}; check its spelling and the genome build")
     return matches
+
+
+def _refuse_other_reference(names: list[str], known: Collection[str], path: StrPath) -> None:
+    """Name the cause when a file and the reference share no contig: the first is not to blame."""
+    keys = set(map(contig_key, names))
+    for excerpt in filter(None, map(_EXCERPT.fullmatch, known)):
+        if contig_key(excerpt[1]) in keys:
+            problem = f"has positions on the whole of {excerpt[1]!r}, but the reference has only"
+            remedy = "give the whole genome or chromosome, and any regions with --amplicons"
+            raise InputError(path, f"{problem} the piece {excerpt[0]!r}; {remedy}")
+    if len(names) > 1:
+        problem = f"none of its {len(names):,} contigs ({show_names(names)}) is in the reference"
+        remedy = "give the reference that it was made with, and not sequences cut out of that"
+        raise InputError(path, f"{problem}, which has {show_names(known)}; {remedy}")
 
 
 def show_names(names: Collection[str]) -> str:
