@@ -52,7 +52,7 @@ def composition(arms: Bytes) -> Iterator[Family]:
     counts = binned_counts(arms, 2, ring_of).reshape(*arms.shape[:2], -1, 4, 4)
     # Axes: base, next base, strand, ring, flank. NumPy sums fastest over the outer ones.
     rings = counts.transpose(3, 4, 0, 2, 1).copy()
-    windows = rings.sum(axis=2).cumsum(axis=2)
+    windows = _running_sums(rings.sum(axis=2))
 
     cpgs, strong = cpg_density(windows), gc_content(windows)
     decayed = (windows[T, G] + windows[C, A] + 1) / (windows[C, G] + 1)
@@ -65,9 +65,14 @@ def composition(arms: Bytes) -> Iterator[Family]:
 
     # Transcription leaves more G and T than C and A on its coding strand.
     bases = rings.sum(axis=1)
-    widest = (bases[:, 0] + bases[::-1, 1]).cumsum(axis=1)[:, -3:]
+    widest = _running_sums(bases[:, 0] + bases[::-1, 1])[:, -3:]
     skews = abs(np.tensordot(SKEWS, widest, 1)) / np.sqrt(widest.sum(axis=0) + 1)
     yield Family("strand skew", np.vstack(skews).T, 0.3, 0.3)
+
+
+def _running_sums(counts: Floats32) -> Floats32:
+    """Add up along the last axis but one, several times as fast as `cumsum` does."""
+    return np.tri(counts.shape[-2], dtype=np.float32) @ counts
 
 
 def cpg_density(pairs: Floats32) -> Floats32:
@@ -112,9 +117,11 @@ def spacing(arms: Bytes) -> Iterator[Family]:
     near = arms[:, :, : NUCLEOSOME_REACH + 1].transpose(2, 0, 1).copy()
     cpgs = (near[:-1] == C) & (near[1:] == G)
     yield Family("CpG spacing", cpgs.sum(axis=1, dtype=np.float32).T, 0.3, gated=True)
-    passed = cpgs.cumsum(axis=0, dtype=np.uint8)
-    distances = [(passed < count).sum(axis=0, dtype=np.float32) for count in NEIGHBOURS]
-    yield Family("nearest CpGs", np.log1p(unsided(np.stack(distances, axis=1))), 0.4, 0.4)
+    passed = _running_sums(cpgs.swapaxes(0, 1).astype(np.float32))
+    distances = [(passed < count).sum(axis=1, dtype=np.uint8) for count in NEIGHBOURS]
+    yield Family(
+        "nearest CpGs", np.log1p(unsided(np.stack(distances, axis=1, dtype=np.float32))), 0.4, 0.4
+    )
 
 
 def words(codes: Bytes, fourmers: Floats32) -> Iterator[Family]:
