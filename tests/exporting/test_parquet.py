@@ -63,10 +63,11 @@ def assert_pooled(table, study, voters):
 
 @pytest.mark.parametrize("in_pieces", [False, True])
 def test_sites_have_their_voters_reads_and_folds_that_do_not_leak(
-    study, tmp_path, small_pieces, in_pieces
+    study, tmp_path, small_pieces, in_pieces, monkeypatch
 ):
     folder = labelled(tmp_path, list(as_cov(tmp_path, study)), samples=tmp_path / "sheet.csv")
     if in_pieces:
+        monkeypatch.setattr("bisulfy.exporting.flanks._GROUP_BASES", 70_000)
         small_pieces(rows=1000, block_bytes=50_000)
     result = export(folder, "parquet")
     table, flanks = pd.read_parquet(result.files[0]), pd.read_table(folder / "flanks.tsv")

@@ -1,3 +1,5 @@
+import zipfile
+
 import openpyxl
 import pandas as pd
 import polars as pl
@@ -48,6 +50,13 @@ def test_a_workbook_has_verdicts_levels_and_comparisons_and_names_stay_text(fold
     assert found["depths"][1] == ["1e5", 10, 4, 5, 6, 7, 8, 0]
     compared = dict(zip(*found["comparison"], strict=True))
     assert (compared["group"], compared["pos"], compared["p"]) == ("+x", 10, 1e-30)
+
+
+def test_a_workbook_does_not_record_the_time(folder):
+    (path,) = export(folder, "xlsx").files
+    with zipfile.ZipFile(path) as archive:
+        assert {member.date_time[0] for member in archive.infolist()} == {1980}
+    assert openpyxl.load_workbook(path).properties.modified.year == 1980
 
 
 def test_a_run_that_failed_throughout_still_has_its_verdicts(folder):

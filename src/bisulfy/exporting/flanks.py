@@ -15,6 +15,9 @@ from bisulfy.options.models import EvaluateOptions
 from bisulfy.results.long_table import LongTable
 from bisulfy.results.tables import FLANKS
 
+# About so much of the flanks makes a row group of Parquet.
+_GROUP_BASES = 1 << 25
+
 
 class FolderFlanks:
     """The rows of flanks.tsv, which wait on disk, with the files that their exports come from."""
@@ -36,7 +39,8 @@ class FolderFlanks:
             return export_flanks(self._flanks.pieces, CLASSES, format)
         sites = self._with_folds()
         added = self._levels(sites).hstack(sites.select("region", "fold", "buffer"))
-        return [Export("flanks", partial(write_parquet, self._rows(added)))]
+        group_rows = _GROUP_BASES // max(len(next(self._flanks.pieces())["flank"][0]), 100)
+        return [Export("flanks", partial(write_parquet, self._rows(added), group_rows))]
 
     def _with_folds(self) -> pl.DataFrame:
         """Give every site's place and fold, holding only the flanks that the folds depend on."""

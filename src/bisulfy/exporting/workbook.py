@@ -49,7 +49,7 @@ class FolderWorkbook:
 
     def _add_table(self, table: Table) -> None:
         self.inputs.append(path := self._folder / table.file_name)
-        most = min(MOST_ROWS, MOST_CELLS // len(table.columns))
+        most = MOST_ROWS if table is SAMPLES else min(MOST_ROWS, MOST_CELLS // len(table.columns))
         if (rows := _at_most(most, read_result_blocks(self._folder, table))) is None:
             self.summary.append(f"Left out {path.name}, which is too long for a sheet.")
         elif len(rows) or table is SAMPLES:

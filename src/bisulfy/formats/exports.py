@@ -197,15 +197,26 @@ def export_matrix(matrix: Matrix, format: str, context: str) -> Export:
     return _text_export(format + context_suffix(context), _header(matrix.headings), rows)
 
 
-def write_parquet(pieces: Iterator[pl.DataFrame], path: Path) -> None:
-    """Write one or more pieces, each as a row group that a reader can take by itself."""
+def write_parquet(pieces: Iterable[pl.DataFrame], group_rows: int, path: Path) -> None:
+    """Write one or more pieces in row groups of one size, which a reader can take one by one."""
     from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
 
-    tables = (piece.to_arrow(compat_level=pl.CompatLevel.oldest()) for piece in pieces)
+    groups = _regrouped(pieces, group_rows)
+    tables = (rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()) for rows in groups)
     first = next(tables)
     with path.open("wb") as file, ParquetWriter(file, first.schema, compression="zstd") as writer:
         for table in chain([first], tables):
             writer.write_table(table)
+
+
+def _regrouped(pieces: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    rest: list[pl.DataFrame] = []
+    for piece in pieces:
+        joined = pl.concat([*rest, piece])
+        *whole, last = [*joined.iter_slices(rows)] or [joined]
+        yield from whole
+        rest = [last]
+    yield from rest
 
 
 def export_flanks(

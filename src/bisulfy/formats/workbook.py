@@ -1,15 +1,19 @@
 """Writes tables as the sheets of an Excel workbook, in which text stays text."""
 
 import re
+import shutil
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import polars as pl
 
 # Excel's own limits, less the row of headings.
 MOST_ROWS, MOST_COLUMNS = 1_048_575, 16_384
 _NARROWEST, _WIDEST = 9, 60
+_NO_TIME = datetime(1980, 1, 1)
 # XML cannot hold these characters. Excel spells them as _x0001_, and so the _ of a look-alike too.
 _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 # openpyxl would store these as a formula or an error, and Excel turn 007 into 7 at the first edit.
@@ -28,6 +32,7 @@ def write_workbook(sheets: Iterable[Sheet], path: Path) -> None:
     """Write each sheet with its headings and first column held in view."""
     from openpyxl import Workbook
     from openpyxl.utils import get_column_letter
+    from openpyxl.writer.excel import ExcelWriter
 
     book = Workbook(write_only=True)
     for name, headings, rows in sheets:
@@ -38,7 +43,20 @@ def write_workbook(sheets: Iterable[Sheet], path: Path) -> None:
         page.append([_text_cell(page, heading) for heading in headings])
         for row in rows.iter_rows():
             page.append([_text_cell(page, cell) if type(cell) is str else cell for cell in row])
-    book.save(path)
+    # `save` would stamp the time, and the same tables should give the same bytes.
+    book.properties.created = book.properties.modified = _NO_TIME
+    ExcelWriter(book, _TimelessZip(path, "w", ZIP_DEFLATED)).save()
+
+
+class _TimelessZip(ZipFile):
+    """An archive whose members all have zip's earliest date, as `open` gives them."""
+
+    def write(self, filename: Any, arcname: Any = None, *_: Any, **__: Any) -> None:
+        with Path(filename).open("rb") as source, self.open(arcname, "w") as member:
+            shutil.copyfileobj(source, member)
+
+    def writestr(self, zinfo_or_arcname: Any, data: Any, *_: Any, **__: Any) -> None:
+        super().writestr(ZipInfo(zinfo_or_arcname), data, self.compression)
 
 
 def _width(heading: str, column: pl.Series) -> int:
