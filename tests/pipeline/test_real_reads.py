@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pysam
 import pytest
@@ -124,8 +126,14 @@ def test_mouse_rrbs_gives_no_call_that_its_making_decided(reads, tmp_path, trimm
     profile = result.samples.iloc[0]
     assert (profile.library, profile.pretrimmed) == ("rrbs", "yes" if trimmed else "no")
     assert (profile.umis == "name") == trimmed
-    # Bismark's calls give 0.345, from the reads that it placed on the whole genome.
-    assert pooled_levels(result) == pytest.approx([0.345], abs=0.02)
+    # Bismark's calls give 0.345, from the reads that it placed on the whole genome. Here, without
+    # their other copies, reads of methylated repeats find a place too.
+    rows, number = result.molecules, r"SRR\d+\.\d+"
+    placed = re.findall(number, pysam.view(str(folder / "trimmed_bismark.bam")))
+    rows = rows[(rows.fate == "used") & rows.name.str.extract(f"({number})")[0].isin(placed)]
+    methylated, unmethylated = rows.methylated.sum(), rows.unmethylated.sum()
+    assert len(rows) > 6_400
+    assert methylated / (methylated + unmethylated) == pytest.approx(0.345, abs=0.003)
     # Taken for sheared DNA, the raw reads give over 3,000 calls there. A few run through the site.
     assert filled_in_calls(result, folder) < 15
 
