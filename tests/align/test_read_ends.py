@@ -59,3 +59,19 @@ def test_the_other_mates_umi_is_cut_with_the_adapter(call):
     result = call(reference, reads, mates, umi="N" * 8, umi2="N" * 8, keep_duplicates=True)
     assert fates(result) == {"used": 40}
     assert max(counts(result)) < len(LEFT) + len(insert)
+
+
+@pytest.mark.parametrize("run", [40, 90])
+def test_an_adapter_is_cut_though_the_poly_g_after_it_aligns_to_a_run_of_ts(call, run):
+    adapter, insert = "AGATCGGAAGAGCGTCGTGTAGGGAAAGAGTGT", random_dna(150, 76)
+    lookalike = substituted(reverse_complement(adapter), 15, "A")
+    reference = random_dna(100, 77) + "T" * run + lookalike + insert + random_dna(40, 74)
+    read = reverse_complement(converted(insert, 0)) + adapter + "G" * 60
+    result = call(reference, [read] * 5)
+    assert min(counts(result)) > reference.index(insert)
+
+
+def test_a_read_across_the_origin_of_a_circle_is_used(call):
+    circle = random_dna(3_000, 75)
+    reads = [converted(circle[-before:] + circle[: 120 - before]) for before in range(10, 120, 10)]
+    assert fates(call(circle, reads)) == {"used": len(reads)}

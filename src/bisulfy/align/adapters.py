@@ -86,6 +86,9 @@ def find_adapter(
              |<- searched ->|
         5' ==========x==x====  3'             Aligned to the end: it starts by the last error.
              |<searched>|
+
+    Read backwards, the poly-G after an adapter looks like Ts, and may align to a long run of them.
+    So where it is found, the search goes further back.
     """
     unaligned = _unaligned_3p(len(letters), blocks, flipped)
     aligned_end = len(sequenced) - unaligned
@@ -93,10 +96,19 @@ def find_adapter(
         latest = aligned_end + _LONGEST_ERROR_TAIL
     else:
         matching = _matching_3p(letters, reference, blocks, flipped)
-        if matching == _LONGEST_CHANCE_MATCH:
+        may_be_poly_g = flipped and _is_g(sequenced[-1]) and _is_g(sequenced[-2])
+        if matching == _LONGEST_CHANCE_MATCH and not may_be_poly_g:
             return 0
         latest = aligned_end - matching - 1
-    return adapter_length(sequenced, aligned_end - _ADAPTER_REACH, latest, LEAST_ADAPTER)
+    found = adapter_length(sequenced, aligned_end - _ADAPTER_REACH, latest, LEAST_ADAPTER)
+    if found and _is_g(sequenced[-found]):
+        return max(found, adapter_length(sequenced, 0, len(sequenced) - found, LEAST_ADAPTER))
+    return found
+
+
+@step
+def _is_g(base: int) -> bool:
+    return base & _LETTER_MASK == G & _LETTER_MASK
 
 
 @step

@@ -1,7 +1,8 @@
 """Finds amplicons in which many reads share several substitutions, as those of a pseudogene do.
 
-Each run of four neighbouring substitutions in a molecule is counted. Sequencing errors make each
-such run once, while another sequence makes the same ones again and again.
+Each run of four neighbouring substitutions in a molecule is counted, or of three that lie close
+together, as a short read may show no more. Sequencing errors make each such run once, while another
+sequence makes the same ones again and again.
 """
 
 import numpy as np
@@ -13,13 +14,13 @@ from bisulfy.core.indexing import mix
 from bisulfy.core.jit import kernel
 from bisulfy.molecules.records import MISMATCH, Molecules
 
-_SEVERAL = 4
+_SEVERAL, _FEW, _CLOSE = 4, 3, 50
 
 
 def difference_keys(molecules: Molecules, amplicons: int) -> Keys:
     """Give a key for each run: its group, `sample * amplicons + amplicon`, and its hash."""
     records = molecules.records
-    chosen = np.flatnonzero((records["mismatches"] >= _SEVERAL) & (records["fate"] == Fate.USED))
+    chosen = np.flatnonzero((records["mismatches"] >= _FEW) & (records["fate"] == Fate.USED))
     # A molecule has fewer runs than mismatches.
     keys = np.zeros((records["mismatches"][chosen].sum(), 2), np.uint64)
     recent = np.empty(_SEVERAL, np.int64)
@@ -53,9 +54,13 @@ def _write_runs(
             if not bits & MISMATCH:
                 continue
             recent[seen % _SEVERAL], seen = molecule["start"] + column, seen + 1
-            if seen >= _SEVERAL:
+            are_close = seen >= _FEW and (
+                molecule["start"] + column - recent[(seen - _FEW) % _SEVERAL] < _CLOSE
+            )
+            length = _FEW if are_close else _SEVERAL
+            if seen >= length:
                 keys[count, 0] = molecule["sample"] * amplicons + molecule["amplicon"]
-                for i in range(seen, seen + _SEVERAL):
+                for i in range(seen - length, seen):
                     keys[count, 1] = mix(keys[count, 1], np.uint64(recent[i % _SEVERAL]))
                 count += 1
     return count

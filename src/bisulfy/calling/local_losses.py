@@ -7,12 +7,15 @@ may all come from one place. The molecules that are left need not be like the ot
     allele 1         ==========================================
     allele 2         ====================.................       unaligned, but converted DNA
                                BESIDE_BREAK|PAST_BREAK
+
+Among the units of a tandem repeat, a read may also go to the wrong one, or to none.
 """
 
 import numpy as np
 import polars as pl
 
 from bisulfy.align.adapters import is_well_read
+from bisulfy.align.blocks import extent, gap_before
 from bisulfy.calling.calls import Calls
 from bisulfy.calling.patterns import Keys, PatternCounter
 from bisulfy.calling.sites import Flag
@@ -25,6 +28,7 @@ from bisulfy.core.jit import inlined_step, kernel, step
 from bisulfy.core.profile import LibraryKind
 from bisulfy.molecules.masks import adapter_follows
 from bisulfy.molecules.records import LEFT_START, NO_AMPLICON
+from bisulfy.targets.panel import Panel
 from bisulfy.targets.sites import SiteIndex
 
 # Lost reads bias a level that they would move by this much, if they differ by more than chance.
@@ -34,7 +38,8 @@ _WHOLLY_UNCONVERTED = 0.8
 
 # A key is `cell * _KINDS + kind`, where the cell is `sample * sites + site`. A lost molecule's
 # call has its state for its kind.
-_IN_CHANGED_REPEAT, _BESIDE_BREAK, _PAST_BREAK, _KINDS = 0, 3, 4, 5
+_IN_CHANGED_REPEAT, _BESIDE_BREAK, _DROPPED_BESIDE_BREAK, _PAST_BREAK = 0, 3, 4, 5
+_NEAR_LONG_GAP, _BARELY_PLACED, _KINDS = 6, 7, 8
 # An unaligned end this long tells converted DNA from other bases, by at most this many of them.
 _LEAST_BREAK, _TELLING_BASES = 18, 28
 # Or this long, if it is well read: what the aligner gives up, and enough to show any adapter.
@@ -44,6 +49,13 @@ _BREAK_REACH = 30
 _LONGEST_PERIOD, _SHORTEST_REPEAT = 6, 10
 # So many reads, and this share of a CpG's, are an allele's. With nearly all, there is no other.
 _LEAST_READS, _LEAST_SHARE, _NEARLY_ALL = 5, 0.1, 0.85
+# Sequencing hardly makes a gap this long. In a repeat, it may shift the units this far around it,
+# and this share of misplaced reads is enough to move a level.
+_LONG_GAP, _GAP_REACH, _MISPLACED_SHARE = 6, 100, 0.03
+# Under this mapping quality, a single base has decided the place.
+_SURE_MAPQ = 30
+# A CpG is in a repeat if a word of this length that holds it recurs within this many bases.
+_REPEAT_WORD, _REPEAT_REACH = 16, 500
 
 
 @inlined_step
@@ -69,26 +81,33 @@ def loss_keys(
 class LocalLosses:
     """Flags the rows of the table of sites at which too much was lost."""
 
-    def __init__(self, counter: PatternCounter, fates: Ints, sites: int) -> None:
+    def __init__(self, counter: PatternCounter, fates: Ints, index: SiteIndex) -> None:
         rows = np.concatenate([piece.astype(np.int64) for piece in counter.totals()])
-        self._sites = sites
+        self._index, sites = index, len(index.cpgs)
         self._cells, own = np.unique(rows[:, 0] // _KINDS, return_inverse=True)
         # Losses are counted in reads, which have as many copies as the used ones.
-        used, copies = fates[self._cells // max(sites, 1)][:, [Fate.USED, Fate.DUPLICATE]].T
+        own_fates = fates[self._cells // max(sites, 1)]
+        used, copies = own_fates[:, [Fate.USED, Fate.DUPLICATE]].T
+        self._ambiguous = own_fates[:, Fate.AMBIGUOUS]
         self._losses = np.zeros((len(self._cells), _KINDS))
         self._losses[own, rows[:, 0] % _KINDS] = (
             rows[:, 1] * (used / np.maximum(used + copies, 1))[own]
         )
 
     def flags(self, rows: pl.DataFrame) -> Ints:
-        cells = rows["sample"].to_numpy() * self._sites + rows["site"].to_numpy()
+        sites = rows["site"].to_numpy()
+        cells = rows["sample"].to_numpy() * len(self._index.cpgs) + sites
         methylated, unmethylated = rows["methylated"].to_numpy(), rows["unmethylated"].to_numpy()
         chosen = np.flatnonzero(np.isin(cells, self._cells) & (methylated + unmethylated > 0))
-        losses = self._losses[self._cells.searchsorted(cells[chosen])].T
+        own = self._cells.searchsorted(cells[chosen])
+        losses = self._losses[own].T
         methylated, depth = methylated[chosen], (methylated + unmethylated)[chosen]
 
-        many = losses >= np.maximum(_LEAST_READS, _LEAST_SHARE * depth)
-        beside_break = many[_BESIDE_BREAK] & (losses[_BESIDE_BREAK] < _NEARLY_ALL * depth)
+        many = np.maximum(_LEAST_READS, _LEAST_SHARE * depth)
+        other_allele = (losses[[_IN_CHANGED_REPEAT, _PAST_BREAK]] >= many).any(axis=0)
+        # Only the used reads are among the depth.
+        beside_break = losses[_BESIDE_BREAK] + losses[_DROPPED_BESIDE_BREAK] >= many
+        other_allele |= beside_break & (losses[_BESIDE_BREAK] < _NEARLY_ALL * depth)
         lost = losses[METHYLATED] + losses[UNMETHYLATED]
         pooled = (methylated + losses[METHYLATED]) / (depth + lost)
         shift = np.abs(pooled - methylated / depth)
@@ -96,10 +115,33 @@ class LocalLosses:
         variance = pooled * (1 - pooled) * lost / depth / (depth + lost)
         biased = (shift > MOST_SHIFT) & (shift**2 > LEAST_Z**2 * variance) & (lost > 1)
 
+        shifted = losses[_NEAR_LONG_GAP] >= np.maximum(_LEAST_READS, _MISPLACED_SHARE * depth)
+        # An allele that lacks the deciding base would be among the ambiguous reads.
+        unheard = (2 * losses[_BARELY_PLACED] > depth) & (self._ambiguous[own] >= many)
+        doubted = np.flatnonzero(shifted | unheard)
+        columns, each = np.unique(self._index.cpgs[sites[chosen[doubted]]], return_inverse=True)
+        in_repeat = np.zeros(len(chosen), bool)
+        in_repeat[doubted] = np.array([_recurs(self._index.panel, c) for c in columns], bool)[each]
+
         flags = np.zeros(len(rows), np.int64)
-        flags[chosen] = Flag.VARIANT * (many[_IN_CHANGED_REPEAT] | many[_PAST_BREAK] | beside_break)
-        flags[chosen] |= Flag.LOST_READS * biased
+        flags[chosen] = Flag.VARIANT * (other_allele | (shifted & in_repeat))
+        flags[chosen] |= Flag.LOST_READS * (biased | (unheard & in_repeat))
         return flags
+
+
+def _recurs(panel: Panel, cpg: int) -> bool:
+    """Tell whether the bases around a CpG occur again nearby, on either converted strand."""
+    locus = panel.starts.searchsorted(cpg, "right") - 1
+    start = max(cpg - _REPEAT_REACH, panel.starts[locus])
+    nearby = panel.bases[start : min(cpg + _REPEAT_REACH, panel.ends[locus])]
+    last = min(cpg - start, len(nearby) - _REPEAT_WORD)
+    for letters in LETTERS:
+        text = nearby.tobytes().replace(bytes([letters.cytosine]), bytes([letters.converted]))
+        for first in range(max(cpg - start + 2 - _REPEAT_WORD, 0), last + 1):
+            word = text[first : first + _REPEAT_WORD]
+            if text.find(word) != text.rfind(word):
+                return True
+    return False
 
 
 @kernel
@@ -114,21 +156,26 @@ def _write_keys(
     count, panel, cpgs = 0, index.panel, index.cpgs
     for m, molecule in enumerate(molecules):
         cell = molecule["sample"] * len(cpgs)
-        for call in range(calls.offsets[m], calls.offsets[m + 1] if is_lost(molecules, m) else 0):
-            if calls.states[call] != NO_CALL:
-                count = _put(cell + calls.sites[call], calls.states[call], keys, count)
+        is_used = molecule["fate"] == Fate.USED
+        if is_lost(molecules, m) or (is_used and alignments.mapqs[m] < _SURE_MAPQ):
+            count = _put_calls(calls, m, is_used, cell, keys, count)
         # Primers prime elsewhere too, and those products match only in part.
-        if molecule["library"] == LibraryKind.AMPLICON and molecule["fate"] != Fate.USED:
+        if molecule["library"] == LibraryKind.AMPLICON and not is_used:
             continue
         origin, limit = panel.starts[alignments.loci[m]], panel.ends[alignments.loci[m]]
         # Where mates overlap, both may show one change. It is `marked` once.
-        strand, marked = molecule["strand"], 0
+        strand, marked, near_gap = molecule["strand"], 0, (0, 0)
         for read in range(m * alignments.mates, (m + 1) * alignments.mates):
             first, last = alignments.first_block[read], alignments.first_block[read + 1]
             blocks, reverse = alignments.blocks[first:last], alignments.reverse[read] == 1
             bases = alignments.bases[alignments.starts[read] : alignments.ends[read]]
             qualities = alignments.qualities[alignments.starts[read] : alignments.ends[read]]
             for i in range(1, len(blocks)):
+                start, end = _around_gap(blocks, i, origin)
+                is_new = start >= near_gap[1] or end <= near_gap[0]
+                if is_used and is_new and max(gap_before(blocks, i)) >= _LONG_GAP:
+                    count = _put_span(start, end, cell, _NEAR_LONG_GAP, cpgs, keys, count)
+                    near_gap = start, end
                 start, end = _changed_repeat(blocks, i, panel.bases, origin, strand)
                 if start < end and start != marked:
                     count = _put_span(start, end, cell, _IN_CHANGED_REPEAT, cpgs, keys, count)
@@ -141,8 +188,8 @@ def _write_keys(
                 if taps and _may_be_foreign(alignments, read, side, at, molecules, index):
                     continue
                 if _is_break(bases, qualities, blocks, side, reverse, strand, taps):
-                    before = _BESIDE_BREAK if side else _PAST_BREAK
-                    after = _PAST_BREAK if side else _BESIDE_BREAK
+                    beside = _BESIDE_BREAK if is_used else _DROPPED_BESIDE_BREAK
+                    before, after = (beside, _PAST_BREAK) if side else (_PAST_BREAK, beside)
                     count = _put_span(at - _BREAK_REACH, at, cell, before, cpgs, keys, count)
                     count = _put_span(at, at + _BREAK_REACH, cell, after, cpgs, keys, count)
                     marked = at
@@ -154,6 +201,15 @@ def _put(cell: int, kind: int, keys: Keys, count: int) -> int:
     if count < len(keys):
         keys[count, 0] = cell * _KINDS + kind
     return count + 1
+
+
+@inlined_step
+def _put_calls(calls: Calls, m: int, is_used: bool, first_cell: int, keys: Keys, count: int) -> int:
+    for call in range(calls.offsets[m], calls.offsets[m + 1]):
+        if calls.states[call] != NO_CALL:
+            kind = _BARELY_PLACED if is_used else int(calls.states[call])
+            count = _put(first_cell + calls.sites[call], kind, keys, count)
+    return count
 
 
 @step
@@ -207,6 +263,14 @@ def _is_break(
             return False
     # Poly-G has none. Counting only Ts would pass over a methylated run of CG.
     return pyrimidines > 1
+
+
+@inlined_step
+def _around_gap(blocks: Ints, i: int, origin: int) -> tuple[int, int]:
+    """Give what a read spans within reach of the gap before block `i`."""
+    _, _, start, end = extent(blocks)
+    left, right = blocks[i - 1, 1] + blocks[i - 1, 2], blocks[i, 1]
+    return origin + max(left - _GAP_REACH, start), origin + min(right + _GAP_REACH, end)
 
 
 @inlined_step

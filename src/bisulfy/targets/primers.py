@@ -14,18 +14,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from bisulfy.core.arrays import Bytes, Ints
+from bisulfy.core.arrays import Ints
 from bisulfy.core.chemistry import LETTERS
-from bisulfy.core.dna import Strand, as_array
-from bisulfy.formats.tables.amplicons import MIN_PRIMER_BASES
+from bisulfy.core.dna import Strand
 from bisulfy.targets.panel import Locus
 
 MAX_PRODUCT_BASES = 20_000
-# A matching base scores 1, which in three letters is about the natural log of its odds.
-MISMATCH_SCORE = -2
-MIN_SCORE = MIN_PRIMER_BASES
-# Up to this many mismatches still belong to the primer, and are not the start of a tail.
-MAX_MISMATCHES = 2
 # Longer sequences are searched only where a primer's 3' end matches but for one base.
 MAX_SCANNED_BASES = 5_000
 SEED_BASES = 18
@@ -72,6 +66,9 @@ class _Sites(NamedTuple):
 
 def find_products(loci: Sequence[Locus], pairs: Sequence[Pair]) -> list[list[Product]]:
     """Give each pair's best products. With one primer, a product runs to the end of the locus."""
+    # Commands that read targets without primers need not load numba.
+    from bisulfy.targets.primer_sites import primer_sites
+
     bases = b"N".join(locus.bases for locus in loci)
     starts = np.cumsum([0, *(len(locus.bases) + 1 for locus in loci)])
     found: list[list[Product]] = [[] for _ in pairs]
@@ -80,7 +77,7 @@ def find_products(loci: Sequence[Locus], pairs: Sequence[Pair]) -> list[list[Pro
         layouts = [list(_layouts(pair, conversion)) for pair in pairs]
         primers = {primer for ways in layouts for way in ways for primer in way if primer}
         sites: dict[_Primer | None, _Sites] = {
-            primer: _match(as_array(text), primer, edges)
+            primer: _Sites._make(primer_sites(text, *primer, edges))
             for primer, edges in _candidates(text, primers).items()
         }
         for products, ways in zip(found, layouts, strict=True):
@@ -143,26 +140,12 @@ def _seeds(primer: _Primer) -> set[str]:
     return {seed[:i] + base + seed[i + 1 :] for i, base in product(range(len(seed)), "ACGT")}
 
 
-def _match(text: Bytes, primer: _Primer, edges: Ints) -> _Sites:
-    letters = as_array(primer.letters)
-    steps = np.arange(len(letters))
-    if primer.rightward:
-        letters, steps = letters[::-1], -1 - steps
-    places = edges[:, None] + steps
-    matches = (text.take(places, mode="clip") == letters) & (places >= 0) & (places < len(text))
-    running = np.where(matches, 1, MISMATCH_SCORE).cumsum(axis=1)
-    scores = running.max(axis=1, initial=0)
-    whole = (~matches).sum(axis=1) <= MAX_MISMATCHES
-    lengths = np.where(whole, len(letters), running.argmax(axis=1) + 1)
-    outer = edges - lengths if primer.rightward else edges + lengths
-    good = scores >= MIN_SCORE
-    return _Sites(edges[good], outer[good], scores[good])
-
-
 def _pair_up(
     left: _Sites | None, right: _Sites | None, loci: Sequence[Locus], starts: Ints, strand: Strand
 ) -> Iterator[Product]:
     """Join each left site with the nearest of the best right sites that lie within reach."""
+    if any(sites and not len(sites.inner) for sites in (left, right)):
+        return
     ends = starts[1:] - 1
     reach = MAX_PRODUCT_BASES if left and right else ends[-1]
     left = left or _Sites(starts[:-1], starts[:-1], np.zeros_like(ends))
