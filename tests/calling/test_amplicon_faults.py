@@ -92,10 +92,12 @@ def test_lost_reads_like_the_others_take_no_labels(call):
     assert flagged(result, "lost_reads") == []
 
 
-@pytest.mark.parametrize(("differences", "share"), [(0, 0), (2, 0), (6, 0.2)])
-def test_reads_that_share_several_differences_are_counted(call, differences, share):
+@pytest.mark.parametrize(
+    ("differences", "stride", "share"), [(0, 6, 0), (2, 6, 0), (6, 6, 0.2), (3, 3, 0.2), (3, 14, 0)]
+)
+def test_reads_that_share_several_differences_are_counted(call, differences, stride, share):
     copy = AMPLICON
-    for place in [i for i, base in enumerate(AMPLICON) if base == "A"][10::6][:differences]:
+    for place in [i for i, base in enumerate(AMPLICON) if base == "A"][10::stride][:differences]:
         copy = substituted(copy, place, "G")
     reads = misread([converted(AMPLICON)] * 400 + [converted(copy)] * 100, 0.004, 57)
     assert call(AMPLICON, reads).amplicons.divergent[0] == pytest.approx(share, abs=0.03)
@@ -177,3 +179,10 @@ def test_reads_that_are_lost_at_one_place_flag_only_its_cpgs(call):
     )
     assert abs(result.amplicons.lost_shift[0]) < 0.05
     assert 3_000 < min(flagged(result, "lost_reads")) < max(flagged(result, "lost_reads")) < 3_220
+
+
+def test_gpcs_show_an_unconverted_read_that_has_too_few_controls(call):
+    amplicon = between_primers("GGCTAGACGTAGGCATGATCATGAGGCTAGACGGATGAGTAG")
+    footprinted = converted(amplicon.replace("GC", "Gx"), 0).replace("x", "C")
+    result = call(amplicon, [converted(amplicon, 0)] * 9 + [footprinted] * 2 + [amplicon] * 4)
+    assert (sample(result).used, sample(result).unconverted) == (11, 4)

@@ -91,3 +91,13 @@ def test_an_unknown_tail_gives_no_call_where_it_happens_to_match(call):
     result = call(reference, [converted(amplicon) + "GACGTA" + "CAAACCCAAACCCAAACC"])
     assert counts(result)
     assert max(counts(result)) < len(amplicon)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("bottom", [False, True])
+@pytest.mark.parametrize(("base", "expected"), [("C", (1, 0)), ("T", (0, 1))])
+def test_a_mate_that_misreads_a_cytosine_as_a_purine_yields(call, base, expected, bottom, swapped):
+    first, second = (substituted(MOLECULE, SITE - 1, b) for b in (base + "A")[:: 1 - 2 * swapped])
+    reference = reverse_complement(REFERENCE) if bottom else REFERENCE
+    result = call(reference, [first], [reverse_complement(second)])
+    assert counts(result)[len(REFERENCE) - SITE if bottom else SITE] == expected

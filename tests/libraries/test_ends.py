@@ -220,3 +220,11 @@ def test_methylation_outside_cpg_is_told_from_a_poor_treatment(call, in_cwg, els
     reason = sample(call(GENOME, *sequenced(molecules))).reasons.split(" | ")[0]
     is_real = in_cwg > elsewhere
     assert ("CAG and CTG" in reason, "fresh reagent" in reason) == (is_real, not is_real)
+
+
+def test_an_allele_whose_reads_lose_their_mates_is_no_end_bias(call):
+    genome = GENOME[:3_000]
+    firsts, seconds = sequenced(sheared(2_000, 0.9, 81, genome))
+    lone, _ = sequenced(sheared(400, 0, 82, genome))
+    result = call(genome, firsts + lone, seconds + ["N" * 100] * len(lone))
+    assert (sample(result).hidden_5p, sample(result).hidden_3p) == (0, 0)

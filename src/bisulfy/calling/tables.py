@@ -71,7 +71,7 @@ def tabulate(
     known = known_flags(index, targets, spans, spike_in)
 
     by_amplicon = AmpliconTables(tally, targets, spike_in)
-    losses = LocalLosses(tally.losses, counts.fates, len(index.cpgs))
+    losses = LocalLosses(tally.losses, counts.fates, index)
     distributions = Distributions(counts.inserts, known)
     alleles = tally.haplotypes.wanted and AlleleTable(tally, targets, variants, tally.chemistry)
     contig_names = names(list(targets.contig_lengths))

@@ -26,6 +26,17 @@ _CONTROL_MOLECULES = 10_000
 
 def measure_end_bias(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> HiddenEnds:
     """Give the bases to hide at each kind of end. No two `distinct` molecules are copies."""
+    ends = glimpsed.molecules.records["ends"][distinct]
+    pairs = distinct[(ends & LEFT_START != 0) & (ends & RIGHT_START != 0)]
+    if 2 * len(pairs) <= len(distinct):
+        return _measure(glimpsed, distinct, cpgs)
+    # The few reads that have lost their mates may all be of one allele, whose level is no bias.
+    # They may run to their molecule's other end, and so lose as much there as pairs do.
+    hidden = _measure(glimpsed, pairs, cpgs)
+    return hidden._replace(far_5p=hidden.start_5p, far_3p=hidden.start_3p)
+
+
+def _measure(glimpsed: CalledMolecules, distinct: Ints, cpgs: Ints) -> HiddenEnds:
     chosen = glimpsed.take(distinct, rows=False)
     molecules, calls = chosen.molecules, chosen.calls
     records = molecules.records

@@ -29,7 +29,6 @@ def decide_fates(
         profile.umis or options.keep_duplicates
     )
     flags, placements = alignments.flags, alignments.placements
-    unconverted = molecules["unconverted"]
     rules = {
         Fate.SECONDARY: flags & hts.SECONDARY != 0,
         Fate.SUPPLEMENTARY: flags & hts.SUPPLEMENTARY != 0,
@@ -43,9 +42,7 @@ def decide_fates(
         Fate.PRIMER_DIMER: molecules["only_primer"] == 1,
         Fate.OFF_TARGET: molecules["amplicon"] == NO_AMPLICON,
         Fate.LOW_IDENTITY: _similar_mates(alignments, options) == 0,
-        Fate.UNCONVERTED: options.checks_conversion
-        & (unconverted >= _LEAST_UNCONVERTED)
-        & (unconverted > _MOST_UNCONVERTED_SHARE * molecules["controls"]),
+        Fate.UNCONVERTED: options.checks_conversion & _are_unconverted(molecules),
     }
     return np.select(list(rules.values()), list(map(np.uint8, rules)), np.uint8(Fate.USED))
 
@@ -53,6 +50,14 @@ def decide_fates(
 def mark_copies(molecules: Records, copies: Bools) -> None:
     """Give their fate to the used molecules that have proved to be copies of others."""
     molecules["fate"][copies] = Fate.DUPLICATE
+
+
+def _are_unconverted(molecules: Records) -> Bools:
+    """Judge by the controls. Where these are too few and all remain, GpCs make up the number."""
+    controls, unconverted, gpcs = (molecules[name] for name in ("controls", "unconverted", "gpcs"))
+    all_remain = (unconverted == controls) & (molecules["gpcs_kept"] == gpcs)
+    are_enough = unconverted + gpcs * all_remain >= _LEAST_UNCONVERTED
+    return np.asarray(are_enough & (unconverted > _MOST_UNCONVERTED_SHARE * controls))
 
 
 def _similar_mates(alignments: Alignments, options: CallOptions) -> Bytes:

@@ -99,13 +99,13 @@ def _project(
         first, last = molecules.offsets[m], molecules.offsets[m + 1]
         if first == last:
             continue
-        # The reference is needed last, and comes from memory while the mates are merged.
+        # The reference comes from memory while the first mate is masked.
         for line in range(0, last - first + _CACHE_LINE if is_large else 0, _CACHE_LINE):
             prefetch(index.panel.bases, molecule["start"] + line)
         row, row_qualities = molecules.bases[first:last], molecules.qualities[first:last]
         classes, strand = molecules.classes[first:last], molecule["strand"]
         origin = index.panel.starts[alignments.loci[m]]
-        shift = origin - molecule["start"]
+        shift, expected = origin - molecule["start"], index.panel.bases[molecule["start"] :]
         may_hold_adapter = _may_hold_adapter(molecules.records, m, index.amplicons)
         for mate in range(alignments.mates):
             if molecule["mates"] >> mate & 1:
@@ -122,7 +122,7 @@ def _project(
                 mask_read(given, qualities, blocks, orientation, may_hold_adapter, masks, bases)
                 if masks.cut_sites:
                     hide_filled_in(bases, blocks, strand, index.panel.bases, origin)
-                _add_blocks(bases, qualities, blocks, strand, shift, row, row_qualities)
+                _add_blocks(bases, qualities, blocks, strand, shift, row, row_qualities, expected)
                 if len(blocks) > 1:
                     molecule["gapped"] = True
                     _add_gaps(qualities, blocks, shift, row, row_qualities, classes)
@@ -157,6 +157,7 @@ def _add_blocks(
     shift: int,
     row: Bytes,
     row_qualities: Bytes,
+    reference: Bytes,
 ) -> None:
     """Add one mate to a row, in which its locus starts at `shift`."""
     for i in range(len(blocks)):
@@ -166,8 +167,8 @@ def _add_blocks(
             left, right = left + bottom, right - 1 + bottom
         left, right = max(left, 0), min(right, len(row))
         if left < right:
-            source = left + to_read
-            _merge(bases[source:], qualities[source:], row[left:right], row_qualities[left:])
+            mate = bases[left + to_read :], qualities[left + to_read :]
+            _merge(mate, reference[left:], bottom, row[left:right], row_qualities[left:])
 
 
 @step
@@ -222,13 +223,24 @@ def _ends_in_doubtful_cytosine(
 
 
 @inlined_step
-def _merge(bases: Bytes, qualities: Bytes, row: Bytes, row_qualities: Bytes) -> None:
-    """Add a mate to a row. The better quality wins a disagreement, and a tie leaves N."""
+def _merge(
+    mate: tuple[Bytes, Bytes], reference: Bytes, bottom: int, row: Bytes, row_qualities: Bytes
+) -> None:
+    """Add a mate's bases and qualities to a row. The better quality wins a disagreement.
+
+    A tie leaves N, unless only one mate has a C or T at a cytosine: the other is then misread.
+    """
+    bases, qualities = mate
+    cytosine, thymine, _, _ = byte_letters(bottom)
     for i in range(len(row)):
         new, old = bases[i], row[i]
         quality, old_quality = qualities[i], row_qualities[i]
-        wins = (new != N) & ((old == N) | (old == DELETED) | (quality > old_quality))
+        new_fits = (new == cytosine) | (new == thymine)
+        old_fits = (old == cytosine) | (old == thymine)
         ties = (new != N) & (new != old) & (quality == old_quality)
+        settled = ties & (reference[i] == cytosine) & (new_fits != old_fits)
+        wins = (new != N) & ((old == N) | (old == DELETED) | (quality > old_quality))
+        wins, ties = wins | (settled & new_fits), ties & ~settled
         row[i] = new if wins else np.uint8(N) if ties else old
         row_qualities[i] = quality if wins else old_quality
 
