@@ -94,6 +94,10 @@ def test_ages_give_a_slope(by):
         ({"dose": "0 0 1 1 2 2"}, {"by": "Dose"}, [("dose", None)]),
         ({"batch": "5 5 9 9"}, {"by": "batch"}, [("9", "5")]),
         ({"drug": "none none x x NA"}, {"by": "drug"}, [("x", "none")]),
+        ({"group": "a a NA b b #N/A"}, {}, [("b", "a")]),
+        ({"group": "73y 20y 35y NA 41y 58y"}, {}, [("group", None)]),
+        ({"group": "0h 0h 24h 24h"}, {}, [("24h", "0h")]),
+        ({"batch": "1 01 2.0 2"}, {"by": "batch"}, [("2.0", "1")]),
         ({"group": "_ _"}, {"by": "sample"}, [("s1", "s0")]),
     ],
 )
@@ -103,11 +107,64 @@ def test_numbers_are_told_from_labels(columns, options, contrasts):
 
 @pytest.mark.parametrize(
     ("cells", "reading"),
-    [("4 9 2 4 9 2 4 9", "3 categories"), ("61 45 70 33 61 58 49 52", "as a number")],
+    [
+        ("4 9 2 4 9 2 4 9", "3 categories"),
+        ("61 45 70 33 61 58 49 52", "as a number"),
+        ("61y 45y 70y 33y 61y 58y 49y 52y", "as a number"),
+    ],
 )
 def test_a_covariate_is_said_to_be_a_line_or_categories(cells, reading):
     design = planned(sheet(group="a a a a b b b b", x=cells), adjust="x")
     assert design.notes == [f"Adjusted for x ({reading})."]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        ("1,200 900 12,000", [1200, 900, 12000]),
+        ("1,200,000 5,000 70", [1_200_000, 5000, 70]),
+        ("1,200 900 0,5", [1.2, 900, 0.5]),
+        ("1,125 2 3,375", [1.125, 2, 3.375]),
+    ],
+)
+def test_thousands_are_told_from_decimal_commas(cells, numbers):
+    assert planned(sheet(cells=cells), by="cells").by.numbers.tolist() == numbers
+
+
+def test_the_unit_of_a_slope_changes_no_p_value():
+    ages, levels = [73, 20, 35, 41, 58, 66], [0.5, 0.2, 0.4, 0.3, 0.35, 0.6]
+    years, tiny = (
+        compared(study(levels, sheet(age=" ".join(str(age * unit) for age in ages))), by="age")[0]
+        for unit in (1, 10**9)
+    )
+    assert tiny.p == pytest.approx(years.p, 1e-5)
+    assert tiny.ci_high * 1e9 == pytest.approx(years.ci_high, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "said"),
+    [
+        ("Age, years", "61 45 70 33 61 58 49 52", "Adjusted for Age, years (as a number)."),
+        ("chip", "1 2 3 1 2 3 1 4", "Adjusted for chip (4 categories)."),
+        ("donor", "P1 P2 P3 P4 p1 p2 P3 p4", "Adjusted for donor (4 pairs)."),
+        ("sex", "m M f f m M f f", "has both 'm' and 'M'"),
+        ("batch", "1 1 1 1 1 1 1 1", "No need to adjust for batch"),
+        ("batch", "1 1 2 2 2 2 2 2", "only group in their batch, and so of no weight: s0, s1."),
+    ],
+)
+def test_what_became_of_a_covariate_is_said(name, cells, said):
+    design = planned(sheet(group="a a a a b b b b", **{name: cells}), adjust=name)
+    assert said in " ".join(design.notes)
+
+
+def test_a_few_pairs_do_not_silence_the_other_samples():
+    patients = "1 2 3 4 5 6 7 8 1 2 13 14 15 16 17 18"
+    table = sheet(group="a " * 8 + "b " * 8, **{"Patient ID": patients})
+    levels = np.repeat([0.3, 0.4], 8) + np.random.default_rng(1).normal(0, 0.03, 16)
+    row, said = compared(study(levels, table))
+    assert row.difference == pytest.approx(levels[8:].mean() - levels[:8].mean(), abs=0.001)
+    assert row.p < 0.001
+    assert "only 4 of 16 samples are paired; --adjust 'Patient ID' compares those alone" in said
 
 
 def test_a_third_group_links_batches_and_a_number_is_adjusted_for():

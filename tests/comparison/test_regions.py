@@ -9,8 +9,8 @@ from bisulfy.pipeline.compare import compare_tables
 from bisulfy.results.tables import REGIONS
 
 
-def found(study):
-    return compare_tables(study.tables(), bisulfy.CompareOptions(adjust="none"), None)
+def found(study, contigs=1):
+    return compare_tables(study.tables(contigs), bisulfy.CompareOptions(adjust="none"), None)
 
 
 def test_windows_cover_each_run_of_cpgs_and_span_no_gap():
@@ -64,6 +64,14 @@ def test_the_cuts_between_stretches_change_nothing(studies, small_pieces):
     assert len(whole.regions) > 20
     assert cut.regions.equals(whole.regions)
     assert cut.comparison.equals(whole.comparison)
+
+
+def test_joining_windows_contig_by_contig_changes_nothing(studies, small_pieces):
+    study = studies.Genome(400, changed=0.8).study(studies.sheet(2, 2), np.random.default_rng(1))
+    whole = found(study, contigs=3).regions
+    small_pieces(rows=100)
+    assert whole.contig.nunique() == 3
+    assert found(study, contigs=3).regions.equals(whole)
 
 
 @pytest.fixture

@@ -24,6 +24,20 @@ def write_cov(path, rows):
     return path
 
 
+def test_a_sheet_names_bismarks_files_by_their_samples(tmp_path):
+    gene = between_primers(random_dna(200, 1))
+    reference, place = write_fasta(tmp_path / "ref.fa", x=gene), gene.index("CG", 50) + 1
+    names = "liver_S1_L001_R1_001_val_1_bismark_bt2_pe.deduplicated", "m_1_trimmed_bismark_bt2"
+    names += ("m_2_bismark_bt2",)
+    files = [
+        write_cov(tmp_path / f"{name}.bismark.cov", [("x", place, count, 9)])
+        for count, name in enumerate(names, 1)
+    ]
+    sheet = pd.DataFrame({"sample": ["m_2", "liver", "m_1"]})
+    sums = bisulfy.merge(reference, files, samples=sheet).sites.groupby("sample").methylated.sum()
+    assert sums.to_dict() == {"liver": 1, "m_1": 2, "m_2": 3}
+
+
 def test_exported_counts_come_back_as_they_were_called(tmp_path):
     genes = {name: between_primers(random_dna(200, seed)) for seed, name in enumerate("xy")}
     reference = write_fasta(tmp_path / "ref.fa", **genes)

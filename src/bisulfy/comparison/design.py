@@ -1,5 +1,6 @@
 """What is compared with what, and what is adjusted for."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -15,13 +16,18 @@ from bisulfy.comparison.variables import (
     DesignError,
     Variable,
     as_covariate,
+    read_covariates,
     read_variable,
     sheet_variables,
 )
 from bisulfy.core.arrays import Bools, Floats, Ints
 from bisulfy.core.messages import counted, name_some
+from bisulfy.formats.tables.sheets import spelt_alike
 from bisulfy.options.counts import CompareOptions
 from bisulfy.qc.verdicts import FAIL
+
+# A group and its baseline, or the name of a column and None for a slope along it.
+_Pair = tuple[str, str | None]
 
 _USUAL_BASELINES = ("normal", "healthy", "control", "ctrl", "untreated", "wt", "wild type")
 _MOST_GROUPS_IN_PAIRS = 8
@@ -36,7 +42,8 @@ class Contrast(NamedTuple):
 
     `samples` are indexes into the design's, in the order of the model. The model's upper side is
     the group, and `lower` is the baseline; any other samples only help to estimate covariates.
-    For a slope, the sides are the samples with the higher and the lower values.
+    For a slope, the sides are the samples with the higher and the lower values, and the model's
+    coefficient is the change over the whole `span` of values, so that no test depends on the unit.
     """
 
     group: str
@@ -44,6 +51,7 @@ class Contrast(NamedTuple):
     samples: Ints
     model: Model
     lower: Bools
+    span: float
 
     @property
     def sides(self) -> tuple[Bools, Bools]:
@@ -85,7 +93,7 @@ def plan_design(samples: pl.DataFrame, options: CompareOptions, *, unasked: bool
     is_sound = (pl.col("status") != FAIL).fill_null(True) & (pl.col("expected").fill_null("") == "")
     sound, unsound = samples.filter(is_sound), samples.filter(~is_sound)
     by = read_variable(sound, options.by, "--by", as_categories=options.baseline is not None)
-    asked = {v.name: v for v in (read_variable(sound, c, "--adjust") for c in options.covariates)}
+    asked = read_covariates(sound, options.covariates)
     if by.name in asked:
         raise DesignError(f"cannot both compare by {by.name} and adjust for it; drop one option")
 
@@ -95,7 +103,7 @@ def plan_design(samples: pl.DataFrame, options: CompareOptions, *, unasked: bool
         names = unsound[SAMPLE].filter(left_out).to_list()
         notes.append(f"Left out, as failed samples or controls: {name_some(names)}.")
     for variable in (by, *asked.values()):
-        notes += _name_empty(variable, sound[SAMPLE], kept)
+        notes += _name_empty(variable, sound[SAMPLE], kept) + _name_alike(variable)
         kept &= variable.known
     chosen = np.flatnonzero(kept)
     others = [v.of(chosen) for v in sheet_variables(sound) if v.name not in {by.name, *asked}]
@@ -112,7 +120,15 @@ def _name_empty(variable: Variable, names: pl.Series, among: Bools) -> list[str]
     return [f"Left out, as their {variable.name} is empty: {name_some(empty)}."] if empty else []
 
 
-def _pairs(by: Variable, baseline: str | None, notes: list[str]) -> list[tuple[str, str | None]]:
+def _name_alike(variable: Variable) -> list[str]:
+    return [
+        f"The column {variable.name} has both {one!r} and {other!r}; spell them alike if they "
+        "are one."
+        for one, other in spelt_alike(variable.categories if variable.numbers is None else ())
+    ]
+
+
+def _pairs(by: Variable, baseline: str | None, notes: list[str]) -> list[_Pair]:
     """Give each group with its baseline, or the name of a slope."""
     groups = by.categories
     found = name_some([repr(group) for group in groups]) or "none"
@@ -155,7 +171,7 @@ class _Planner:
 
     def add(
         self,
-        pair: tuple[str, str | None],
+        pair: _Pair,
         asked: Sequence[Variable],
         others: Sequence[Variable],
         unasked: bool,
@@ -167,7 +183,7 @@ class _Planner:
             if reading is None:
                 raise DesignError(
                     f"cannot adjust for {variable.name}: {self._obstacle(pair, used, variable)}; "
-                    f"leave out --adjust {variable.name}, or add samples"
+                    f"leave out {_option(variable)}, or add samples"
                 )
             used.append(reading)
         # Pairs come first, as they take out most.
@@ -177,9 +193,11 @@ class _Planner:
         contrast = self._contrast(pair, used)
         self._contrasts.append(contrast)
         for variable in used:
-            if len(variable.of(contrast.samples).categories) > 1:
-                self._adjusted.setdefault(variable.name, variable.of(contrast.samples))
-                self._notes += self._name_alone(variable, contrast)
+            if len((own := variable.of(contrast.samples)).categories) > 1:
+                self._adjusted.setdefault(variable.name, own)
+                self._notes += self._name_idle(variable, contrast.samples)
+            else:
+                self._notes.append(f"No need to adjust for {own.name}, which has only one value.")
 
     def finish(self, notes: list[str]) -> Design:
         """Give the design, with its own notes before these."""
@@ -196,7 +214,7 @@ class _Planner:
         return Design(self._names.to_list(), self.by, self._contrasts, [*self._adjusted], notes)
 
     def _consider(
-        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable, unasked: bool
+        self, pair: _Pair, used: list[Variable], variable: Variable, unasked: bool
     ) -> Variable | None:
         """Give a column that nobody asked for if it is to be adjusted for, or else say why not."""
         compared = np.flatnonzero(np.all([self._in_pair(pair), *(v.known for v in used)], axis=0))
@@ -204,42 +222,32 @@ class _Planner:
         own, name = variable.of(known), variable.name
         if len(own.categories) < 2 or (own.numbers is None and len(own.categories) == len(known)):
             return None
-        is_usual = variable.names_subjects or variable.names_batches
-        if not (is_usual or _explained(self._tested(pair)[known], own) >= _LEAST_EXPLAINED):
+        explained = _explained(self._tested(pair)[known], own)
+        if explained < _LEAST_EXPLAINED and not variable.is_label:
             return None
-        if _explained(self._tested(pair)[known], own) < 1 - 1e-9 and any(
-            _is_within(other.of(known), own) for other in used
-        ):
+        if explained < 1 - 1e-9 and any(_is_within(other.of(known), own) for other in used):
             return None
         reading = self._reading(pair, used, variable)
+        risk = _risk(variable) if explained >= _LEAST_EXPLAINED else ""
+        # A few pairs must not take all weight from the many samples that have no partner.
+        paired = np.count_nonzero(~self._is_idle(variable, known))
         if reading is None:
-            obstacle = self._obstacle(pair, used, variable)
-            self._notes.append(
-                f"Not adjusted for {name}: {obstacle}.{self._risk(pair, own, known)}"
+            why = f": {self._obstacle(pair, used, variable)}.{risk}"
+        elif variable.names_subjects and 2 * paired < len(compared):
+            why = (
+                f", as only {paired:,} of {len(compared):,} samples are paired; "
+                f"{_option(variable)} compares those alone.{risk}"
             )
-        elif is_usual and unasked and 2 * len(known) > len(compared):
+        elif variable.is_label and unasked and 2 * len(known) > len(compared):
             self._notes += _name_empty(variable, self._names, self._in_pair(pair))
             return reading
         else:
-            reason = "repeats among the samples" if is_usual else f"goes with {self.by.name}"
-            self._notes.append(
-                f"Not adjusted for {name}, which {reason}; --adjust {name} takes out its effect."
-            )
+            does = "repeats among the samples" if variable.is_label else f"goes with {self.by.name}"
+            why = f", which {does}; {_option(variable)} takes out its effect."
+        self._notes.append(f"Not adjusted for {name}{why}")
         return None
 
-    def _risk(self, pair: tuple[str, str | None], variable: Variable, samples: Ints) -> str:
-        if _explained(self._tested(pair)[samples], variable) < _LEAST_EXPLAINED:
-            return ""
-        if variable.names_subjects:
-            return (
-                f" Samples of one {variable.name} count as replicates, which makes p too small; "
-                "`merge` can add them up."
-            )
-        return f" A difference may be one of {variable.name}."
-
-    def _reading(
-        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable
-    ) -> Variable | None:
+    def _reading(self, pair: _Pair, used: list[Variable], variable: Variable) -> Variable | None:
         """Give a covariate in a form that leaves the contrast as testable as it was, or None."""
         needed = max(_estimable(self._contrast(pair, used)), 1)
         for reading in as_covariate(variable):
@@ -251,9 +259,7 @@ class _Planner:
                 return reading
         return None
 
-    def _obstacle(
-        self, pair: tuple[str, str | None], used: list[Variable], variable: Variable
-    ) -> str:
+    def _obstacle(self, pair: _Pair, used: list[Variable], variable: Variable) -> str:
         """Say why a covariate has no `_reading`."""
         name, (group, baseline) = variable.name, pair
         together = _listed([other.name for other in (*used, variable)])
@@ -275,24 +281,37 @@ class _Planner:
         ]
         return f"{group} has only {name} {values[0]}, and {baseline} only {values[1]}"
 
-    def _name_alone(self, variable: Variable, contrast: Contrast) -> Iterator[str]:
-        if variable.numbers is None:
-            cells = variable.of(contrast.samples).cells
-            if alone := self._names.gather(contrast.samples).filter(cells.is_unique()).to_list():
-                yield f"Alone in their {variable.name}, and so of no weight: {name_some(alone)}."
+    def _is_idle(self, factor: Variable, samples: Ints) -> Bools:
+        """Tell which samples have nothing in their batch or patient to be compared with."""
+        cells = pl.DataFrame({"by": self.by.cells, "factor": factor.cells})[samples]
+        return cells.select(pl.n_unique("by").over("factor") == 1).to_series().to_numpy()
 
-    def _tested(self, pair: tuple[str, str | None]) -> Floats:
+    def _name_idle(self, variable: Variable, samples: Ints) -> Iterator[str]:
+        if variable.numbers is not None:
+            return
+        alone = variable.of(samples).cells.is_unique().to_numpy()
+        reasons = {
+            f"Alone in their {variable.name}": alone,
+            f"Of the only {self.by.name} in their {variable.name}": (
+                self._is_idle(variable, samples) & ~alone
+            ),
+        }
+        for reason, idle in reasons.items():
+            if names := self._names.gather(samples[idle]).to_list():
+                yield f"{reason}, and so of no weight: {name_some(names)}."
+
+    def _tested(self, pair: _Pair) -> Floats:
         if self.by.numbers is not None:
             return np.asarray(self.by.numbers - self.by.numbers.mean())
         return np.asarray((self.by.cells == pair[0]).to_numpy(), float)
 
-    def _in_pair(self, pair: tuple[str, str | None]) -> Bools:
+    def _in_pair(self, pair: _Pair) -> Bools:
         if pair[1] is None:
             return np.ones(len(self._names), bool)
         return self.by.cells.is_in(pair).to_numpy()
 
     def _terms(
-        self, pair: tuple[str, str | None], covariates: Sequence[Variable]
+        self, pair: _Pair, covariates: Sequence[Variable]
     ) -> tuple[Ints, Variable | None, list[Variable]]:
         """Give a contrast's samples, the covariate of its blocks, and its other covariates."""
         in_pair = self._in_pair(pair)
@@ -308,11 +327,11 @@ class _Planner:
             terms.append(Variable(self.by.name, rest))
         return samples, blocks, terms
 
-    def _count_terms(self, pair: tuple[str, str | None], covariates: Sequence[Variable]) -> int:
+    def _count_terms(self, pair: _Pair, covariates: Sequence[Variable]) -> int:
         terms = self._terms(pair, covariates)[2]
         return sum(len(term.categories) - 1 if term.numbers is None else 1 for term in terms)
 
-    def _contrast(self, pair: tuple[str, str | None], covariates: Sequence[Variable]) -> Contrast:
+    def _contrast(self, pair: _Pair, covariates: Sequence[Variable]) -> Contrast:
         samples, factor, terms = self._terms(pair, covariates)
         blocks = np.zeros(len(samples), np.int64) if factor is None else factor.codes
         columns = np.vstack([np.zeros((0, len(samples))), *map(_columns, terms)])
@@ -320,8 +339,23 @@ class _Planner:
         samples = samples[order]
         tested = self._tested(pair)[samples]
         upper = _upper_half(tested) if pair[1] is None else tested > 0
-        model = Model(tested, columns[:, order], blocks[order], upper)
-        return Contrast(*pair, samples, model, self._in_pair(pair)[samples] & ~upper)
+        span = float(np.ptp(self._tested(pair)))
+        model = Model(tested / span, columns[:, order], blocks[order], upper)
+        return Contrast(*pair, samples, model, self._in_pair(pair)[samples] & ~upper, span)
+
+
+def _option(variable: Variable) -> str:
+    return f"--adjust {shlex.quote(variable.name)}"
+
+
+def _risk(variable: Variable) -> str:
+    """Say what may follow if a column that goes with the groups is not adjusted for."""
+    if variable.names_subjects:
+        return (
+            f" Samples of one {variable.name} count as replicates, which makes p too small; "
+            "`merge` can add them up."
+        )
+    return f" A difference may be one of {variable.name}."
 
 
 def _upper_half(values: Floats) -> Bools:
@@ -376,4 +410,5 @@ def _described(variable: Variable) -> str:
     if variable.numbers is not None:
         return f"{variable.name} (as a number)"
     sizes = variable.cells.unique_counts()
-    return f"{variable.name} ({len(sizes):,} {'pairs' if (sizes == 2).all() else 'categories'})"
+    are_pairs = variable.names_subjects and (sizes == 2).all()
+    return f"{variable.name} ({len(sizes):,} {'pairs' if are_pairs else 'categories'})"

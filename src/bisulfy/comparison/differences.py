@@ -133,7 +133,8 @@ class _Units:
             fit = Fit(*(piece[name].to_numpy() for name in Fit._fields))
             low, high, p = prior.test(fit)
             tests = {"ci_low": low.clip(min=-bound), "ci_high": high.clip(max=bound), "p": p}
-            yield piece.drop(Fit._fields[2:]).with_columns(**tests).fill_nan(None)
+            rows = piece.drop(Fit._fields[2:]).with_columns(**tests).fill_nan(None)
+            yield rows.with_columns(pl.col("difference", "ci_low", "ci_high") / self._contrast.span)
 
 
 class _ContrastTests:
@@ -222,15 +223,7 @@ class _ContrastTests:
 
     def found_regions(self) -> pl.DataFrame:
         """Give a row for each region that differs."""
-        shown = [
-            "key",
-            "weight",
-            "samples",
-            "baseline_samples",
-            "level",
-            "baseline_level",
-            "difference",
-        ]
+        shown = pl.col("key", "weight", "difference", "^(baseline_)?(samples|level)$")
         cpgs = (
             piece.filter("pooled", pl.col("difference").is_not_null()).select(shown)
             for piece in in_pieces(self._cpgs)

@@ -93,9 +93,9 @@ def _verb(baseline: str | None) -> str:
 
 
 def _ways(noun: str, differing: int, higher: int, group: str, baseline: str | None) -> str:
-    up, down = ("rises", "falls") if baseline is None else ("is higher", "lower")
-    ways = [(word, count) for word, count in ((up, higher), (down, differing - higher)) if count]
-    (word, count), *rest = ways
-    subject = "methylation" if baseline is None else f"methylation in {group}"
-    first = f"{'is lower' if word == 'lower' else word} at {counted(count, noun)}"
-    return " and ".join([f"{subject} {first}", *(f"{word} at {n:,}" for word, n in rest)])
+    up, down = ("rises", "falls") if baseline is None else ("higher", "lower")
+    subject = "methylation" if baseline is None else f"methylation in {group} is"
+    if not higher:
+        return f"{subject} {down} at {counted(differing, noun)}"
+    others = f" and {down} at {differing - higher:,}" if higher < differing else ""
+    return f"{subject} {up} at {counted(higher, noun)}{others}"

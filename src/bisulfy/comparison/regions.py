@@ -15,7 +15,7 @@ strong (Siegmund, Zhang and Yakir's rate for scans). Benjamini and Hochberg's ru
 set it against the windows, and so let one long true region pay for many false ones.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,8 @@ import polars as pl
 from bisulfy.comparison.counts import GRAIN
 from bisulfy.comparison.coverage import over_ranges
 from bisulfy.core.arrays import Ints
+from bisulfy.results import long_table
+from bisulfy.results.stretches import CONTIG_STRIDE
 
 # In CpGs. Each window overlaps the next by half.
 WINDOW_SIZES = (4, 12, 36)
@@ -64,13 +66,25 @@ def find_regions(
         candidates.append(pl.concat(rows for _, rows in parts))
     # Each size gets an equal part of the false regions that are allowed.
     sizes = sum(map(bool, tests))
-    candidates = [
-        rows.with_columns(expected=pl.col("p") * count * sizes)
-        for rows, count in zip(candidates, tests, strict=True)
-    ]
-    regions = _trimmed(_joined(_finest(candidates)), cpgs).sort("expected", "start")
+    expected = [pl.col("p") * count * sizes for count in tests]
+    joined = pl.concat(
+        _joined(
+            _finest([rows.with_columns(expected=e) for rows, e in zip(part, expected, strict=True)])
+        )
+        for part in _in_contigs(candidates)
+    )
+    regions = _trimmed(joined.with_row_index("region").rechunk(), cpgs).sort("expected", "start")
     q = (pl.col("expected") / pl.int_range(1, pl.len() + 1)).cum_min(reverse=True)
     return regions.with_columns(q=q).filter(pl.col("q") < most_q).sort("start")
+
+
+def _in_contigs(candidates: Sequence[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
+    """Give the windows of each size a few contigs at a time, as most of a genome's may differ."""
+    marks = pl.concat(rows["start"].gather_every(long_table.PIECE_ROWS) for rows in candidates)
+    cuts = np.unique(marks.to_numpy() // CONTIG_STRIDE)[1:] * CONTIG_STRIDE
+    edges = [[0, *rows["start"].to_numpy().searchsorted(cuts), len(rows)] for rows in candidates]
+    for at in range(len(cuts) + 1):
+        yield [rows[own[at] : own[at + 1]] for rows, own in zip(candidates, edges, strict=True)]
 
 
 def _finest(candidates: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -100,7 +114,7 @@ def _joined(windows: pl.DataFrame) -> pl.DataFrame:
         sign=sign.first(),
     )
     start = pl.max_horizontal("start", pl.col("end").cum_max().shift())
-    return regions.with_columns(start=start).filter(pl.col("start") < pl.col("end"))
+    return regions.with_columns(start=start).filter(pl.col("start") < pl.col("end")).drop("region")
 
 
 def _trimmed(regions: pl.DataFrame, cpgs: Iterable[pl.DataFrame]) -> pl.DataFrame:

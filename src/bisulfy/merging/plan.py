@@ -1,6 +1,7 @@
 """Which parts of the inputs make up each sample, and what the sheet says of them."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,13 @@ from bisulfy.results.tables import SAMPLES
 
 Plan = dict[str, list[Part]]
 _DESCRIPTIONS = ("group", "expected")
+# What the sequencer, Trim Galore and Bismark add to a sample's name, each in its turn.
+_FILE_ENDINGS = (
+    r"_bismark_.*|\.deduplicated",
+    "_val_1|_trimmed",
+    r"(_L\d{3})?_R?1(_001)?",
+    r"_S\d+",
+)
 
 
 def plan_samples(
@@ -110,15 +118,27 @@ def _by_name(sheet: MergeSheet, unclaimed: Plan, inputs: Sequence[StrPath]) -> P
     for sample, origin, line in sheet.rows:
         if origin is None:
             lines[sample].append(line)
+    longer = _by_shorter_name(name for name in unclaimed if name not in lines)
     for sample, own in lines.items():
         # A sheet may name a sample by its file, extension and all.
-        name = sample if sample in unclaimed else sample_name(sample)
+        name = sample if sample in unclaimed else longer.get(sample, sample_name(sample))
         if name not in unclaimed:
             remedy = f"add its input, or give the name that it has there in a column {MERGE_FROM}"
             raise row_error(sheet.source, own[0], f"{sample!r} is in none of the inputs; {remedy}")
         _check_count(unclaimed[name], len(own), name, inputs)
         plan[sample] = unclaimed.pop(name)
     return plan
+
+
+def _by_shorter_name(names: Iterable[str]) -> dict[str, str]:
+    """Let `liver` stand for `liver_R1_val_1_bismark_bt2_pe`, if it can stand for no other."""
+    found = defaultdict(set)
+    for name in names:
+        if re.search(_FILE_ENDINGS[0], short := name):
+            for ending in _FILE_ENDINGS:
+                short = re.sub(f"({ending})$", "", short)
+                found[short].add(name)
+    return {short: own.pop() for short, own in found.items() if len(own) == 1}
 
 
 def _check_count(parts: Sequence[Part], most: int, name: str, inputs: Sequence[StrPath]) -> None:

@@ -117,7 +117,7 @@ class Study:
         self._stacks[table].write(self._parts(table, self.plan), path, finish, changed)
 
     def _add_up(self, parts: pl.DataFrame) -> pl.DataFrame:
-        """Make one of each sample's parts., in every table. Give the samples."""
+        """Make one of each sample's parts, in every table. Give the samples."""
         is_added = pl.col("sample").is_in(self.added)
         sums = with_plain_text(sum_rows(SAMPLES, parts.filter(is_added), self._orders))
         backgrounds = sums.select("sample", pl.col("background").clip(0, MAX_BACKGROUND))

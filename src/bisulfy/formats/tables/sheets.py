@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -126,14 +126,19 @@ def joined(values: Iterable[str | None]) -> str | None:
     return _AND.join(sorted(distinct)) or None
 
 
-def _warn_of_like_groups(source: TableSource, samples: list[Sample]) -> None:
-    """Say so where two groups may be one. They are not joined, since AA and Aa are not."""
+def spelt_alike(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Give the pairs of names that may be one. They must not be joined, since AA and Aa are not."""
     spellings: dict[str, str] = {}
-    for group in dict.fromkeys(sample.group for sample in samples if sample.group):
-        key = unicodedata.normalize("NFKC", group).casefold().rstrip(".")
-        if (other := spellings.setdefault(key, group)) != group:
-            message = "Warning: %s has the groups %r and %r; spell them alike if they are one."
-            log.warning(message, source_name(source), other, group)
+    for name in dict.fromkeys(names):
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(key, name)) != name:
+            yield other, name
+
+
+def _warn_of_like_groups(source: TableSource, samples: list[Sample]) -> None:
+    for pair in spelt_alike(sample.group for sample in samples if sample.group):
+        message = "Warning: %s has the groups %r and %r; spell them alike if they are one."
+        log.warning(message, source_name(source), *pair)
 
 
 def _expected(level: str | None) -> float | Literal["blank"] | None:
@@ -216,8 +221,7 @@ def _members(
 
 def read_groups(sheet: TableSource, known_samples: list[str]) -> list[Sample]:
     """Read the groups and other columns that a sheet gives to samples that have results."""
-    optional = columns(str, "group expected reads reads2 barcode barcode2")
-    rows = read_table(sheet, {"sample": str}, optional, numbered=True, metadata=True)
+    rows = read_table(sheet, {"sample": str}, _INFO | _FILES, numbered=True, metadata=True)
     sample, group = pl.col("sample"), pl.col("group")
     cells = pl.selectors.starts_with(METADATA)
     if rows["group"].count():
