@@ -101,7 +101,12 @@ def test_given_regions_pool_the_cpgs_that_they_hold(cli, folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("bed", "message"),
-    [("chrZ\t0\t9\n", "contig 'chrZ' is not in the reference"), ("chr1\t9\t2\n", "line 1")],
+    [
+        ("chrZ\t0\t9\n", "contig 'chrZ' is not in the reference"),
+        ("chr1\t9\t2\n", "line 1"),
+        ("585\tchr1\t0\t30\tCpG: 3\n", "first three columns are contig, start and end"),
+        ('chr1\tx\tgene\t1\t30\t.\t+\t.\tgene_id "a";\n', "give a BED file"),
+    ],
 )
 def test_bad_regions_get_one_line_and_leave_nothing(cli, folder, tmp_path, bed, message):
     (tmp_path / "bad.bed").write_text(bed)

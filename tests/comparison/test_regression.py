@@ -88,15 +88,18 @@ def test_one_wild_site_among_calm_ones_keeps_its_own_variance():
     assert p[1] < 1e-4
 
 
-@pytest.mark.parametrize("size", [2, 3, 12])
-def test_null_p_values_are_not_too_small_in_any_design(studies, size):
-    """So few studies find gross faults only. scripts/comparisons.py gives the precise rates."""
+@pytest.mark.parametrize(("size", "least"), [(2, 0.015), (3, 0.025), (12, 0.025)])
+def test_null_p_values_are_not_too_small_in_any_design(studies, size, least):
+    """So few studies find gross faults only. scripts/comparisons.py gives the precise rates.
+
+    Two against two is cautious by design, at about 2%, so its power is tested too.
+    """
     shares = {}
     for name, panel in studies.NULL_PANELS.items():
         if panel.amplicons > 1 and not panel.shared:
             shares[name] = panel.small_p_shares(size, size, 8)[1]
     assert max(shares.values()) < 0.085, shares
-    assert 0.025 < np.mean(list(shares.values())) < 0.055
+    assert least < np.mean(list(shares.values())) < 0.055
 
 
 def test_a_thousand_units_that_rise_and_fall_together_know_no_more_than_one():
@@ -108,12 +111,13 @@ def test_a_thousand_units_that_rise_and_fall_together_know_no_more_than_one():
         assert np.median(moderated(model, levels, 1e6)[1].p) == pytest.approx(alone, rel=0.5)
 
 
-def test_three_against_three_has_more_power_than_students_test(studies):
+@pytest.mark.parametrize("size", [2, 3])
+def test_small_groups_have_more_power_than_in_students_test(studies, size):
     panel, rng = studies.Panel(shift=0.2), np.random.default_rng(1)
-    drawn = [panel.study(studies.sheet(3, 3), rng) for _ in range(10)]
+    drawn = [panel.study(studies.sheet(size, size), rng) for _ in range(10)]
     levels = np.hstack([study.methylated / study.depths for study in drawn])
-    plain = np.mean(stats.ttest_ind(levels[:3], levels[3:]).pvalue < 0.05)
-    assert panel.small_p_shares(3, 3, 10)[1] > plain + 0.1
+    plain = np.mean(stats.ttest_ind(levels[:size], levels[size:]).pvalue < 0.05)
+    assert panel.small_p_shares(size, size, 10)[1] > plain + 0.1
 
 
 def test_q_values_are_scipys():

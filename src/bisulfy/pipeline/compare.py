@@ -110,7 +110,13 @@ def check_design(samples: Sequence[Sample], options: CompareOptions) -> None:
 
 def _read_regions(path: StrPath) -> pl.DataFrame:
     """Read the file of `--regions`. A region without a start and an end is its whole contig."""
-    regions = read_amplicons(path)
+    try:
+        regions = read_amplicons(path)
+    except InputError as error:
+        if error.place or "amplicon" not in error.problem:
+            raise
+        remedy = "give a BED file, whose first three columns are contig, start and end"
+        raise InputError(path, f"lists no region; {remedy}") from None
     for region in regions:
         if region.contig is None:
             raise row_error(path, region.line, "has no contig; give a contig, a start and an end")
