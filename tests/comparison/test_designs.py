@@ -149,7 +149,7 @@ def test_the_unit_of_a_slope_changes_no_p_value():
         ("donor", "P1 P2 P3 P4 p1 p2 P3 p4", "Adjusted for donor (4 pairs)."),
         ("sex", "m M f f m M f f", "has both 'm' and 'M'"),
         ("batch", "1 1 1 1 1 1 1 1", "No need to adjust for batch"),
-        ("batch", "1 1 2 2 2 2 2 2", "only group in their batch, and so of no weight: s0, s1."),
+        ("batch", "1 1 2 2 2 2 2 2", "with no other group, and so of no weight: s0, s1."),
     ],
 )
 def test_what_became_of_a_covariate_is_said(name, cells, said):

@@ -292,7 +292,7 @@ class _Planner:
         alone = variable.of(samples).cells.is_unique().to_numpy()
         reasons = {
             f"Alone in their {variable.name}": alone,
-            f"Of the only {self.by.name} in their {variable.name}": (
+            f"Sharing their {variable.name} with no other {self.by.name}": (
                 self._is_idle(variable, samples) & ~alone
             ),
         }
