@@ -1,5 +1,6 @@
 """The cache of kernels, tried on a small kernel in a copy of the package."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -67,3 +68,18 @@ def test_a_damaged_cache_is_rebuilt(package):
         path.write_bytes(damaged)
         assert run(package) == (20, True)
     assert run(package) == (20, False)
+
+
+def test_no_compiled_function_calls_a_kernel():
+    """A kernel is cached without what another would need to link it."""
+    kernels, calls = set(), set()
+    for path in Path(bisulfy.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            marks = {ast.unparse(mark) for mark in getattr(node, "decorator_list", ())}
+            if marks & {"kernel", "step", "inlined_step"}:
+                names = [ast.unparse(c.func) for c in ast.walk(node) if isinstance(c, ast.Call)]
+                calls |= {(name, name.startswith("_") and path) for name in names}
+            if "kernel" in marks:
+                kernels.add((node.name, node.name.startswith("_") and path))
+    assert len(kernels) > 50
+    assert not kernels & calls

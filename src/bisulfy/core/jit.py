@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding, ir
 from numba.core import serialize
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.runtime import rtsys
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It runs without the GIL and is cached on disk.
+    """Compile a function that only Python calls. It runs without the GIL and is cached on disk.
 
     Kernels allocate nothing: the caller passes every array. That spares them reference
     counting, which would otherwise cost more than the work itself.
@@ -100,7 +101,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             for other in path.parent.glob(f"{self._module.stem}-*.kernel*"):
                 if not other.name.startswith(self._prefix):
                     other.unlink(missing_ok=True)
-            write_checked(path, serialize.dumps(self._storage.reduce(compiled)))
+            write_checked(path, serialize.dumps(_without_bitcode(self._storage.reduce(compiled))))
 
     def _path(self, signature: Any, target_context: Any) -> Path:
         processor = target_context.codegen().magic_tuple()
@@ -108,6 +109,20 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         variant = _digest(repr((list(map(str, signature)), processor, versions)))
         name = f"{self._prefix}{self._function.__qualname__}-{variant}.kernel"
         return Path(self._storage.locator.get_cache_path(), name)
+
+
+def _without_bitcode(reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Drop what serves only to inline a kernel into another, and takes most of the time to load.
+
+    numba still looks there for the name of the function that Python calls, so a stub keeps that.
+    """
+    (name, kind, (machine_code, _)), description, *others = reduced
+    stub = ir.Module()
+    entry = ir.FunctionType(ir.VoidType(), [])
+    function = ir.Function(stub, entry, description.llvm_cpython_wrapper_name)
+    ir.IRBuilder(function.append_basic_block()).ret_void()
+    bitcode = binding.parse_assembly(str(stub)).as_bitcode()
+    return (name, kind, (machine_code, bitcode)), description, *others
 
 
 @functools.cache
