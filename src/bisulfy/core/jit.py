@@ -39,7 +39,7 @@ _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _PACKAGE = Path(__file__).parents[1]
 _STARTED = time.time()
 # Parsing the sources would slow every start. ruff forbids relative imports, which this would miss.
-_IMPORT = re.compile(r"(?:from|import) bisulfy\.([\w.]+)(?: import (\([^)]*\)|.*))?")
+_IMPORT = re.compile(r" bisulfy\.([\w.]+)(?: import (\([^)]*\)|.*))?")
 
 trailing_zeros: Callable[[Any], int] = _trailing_zeros
 
@@ -74,7 +74,10 @@ class _KernelCache(NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._module = Path(inspect.getfile(function))
-        self._prefix = f"{self._module.stem}-{_sources_digest(self._module)}-"
+
+    @functools.cached_property
+    def _prefix(self) -> str:
+        return f"{self._module.stem}-{_sources_digest(str(self._module))}-"
 
     @functools.cached_property
     def _storage(self) -> Any:
@@ -87,7 +90,8 @@ class _KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         if self._storage and (code := read_checked(self._path(signature, target_context))):
             # numba's cache would now import the whole compiler: a third of the time of a small run.
-            rtsys.initialize(target_context)
+            if b"NRT_" in code:
+                rtsys.initialize(target_context)
             return self._storage.rebuild(target_context, pickle.loads(code))
         _announce_compiling(is_kept=self._storage is not None)
         return None
@@ -134,7 +138,7 @@ def _announce_compiling(*, is_kept: bool) -> None:
 
 
 @functools.cache
-def _sources_digest(module: Path) -> str:
+def _sources_digest(module: str) -> str:
     reached, pending = set(), {module}
     while pending:
         reached |= pending
@@ -143,19 +147,25 @@ def _sources_digest(module: Path) -> str:
 
 
 @functools.cache
-def _scan(source: Path) -> tuple[str, list[Path]]:
+def _scan(source: str) -> tuple[str, list[str]]:
     """Give the digest of a source file, and the files of bisulfy that it imports."""
-    text, edited = source.read_text(encoding="utf-8"), source.stat().st_mtime
-    imported = []
-    for module, names in _IMPORT.findall(text):
-        path = _PACKAGE / module.replace(".", "/")
-        if path.is_dir():
-            members = ["__init__", *re.findall(r"\w+", names)]
-            imported += [path / f"{member}.py" for member in members]
-        else:
-            imported.append(path.with_suffix(".py"))
+    text, edited = Path(source).read_text(encoding="utf-8"), Path(source).stat().st_mtime
+    imported = [path for statement in _IMPORT.findall(text) for path in _files_of(*statement)]
     # We may have imported a file before its last edit, so that code must not pass for the new.
-    return _digest(f"{text}{edited > _STARTED}"), [path for path in imported if path.exists()]
+    return _digest(f"{text}{edited > _STARTED}"), imported
+
+
+def _files_of(module: str, names: str) -> list[str]:
+    if file := _file_of(module):
+        return [file]
+    members = ["__init__", *re.findall(r"\w+", names)]
+    return [file for member in members if (file := _file_of(f"{module}.{member}"))]
+
+
+@functools.cache
+def _file_of(module: str) -> str | None:
+    path = _PACKAGE / f"{module.replace('.', '/')}.py"
+    return str(path) if path.exists() else None
 
 
 def _digest(text: str) -> str:
