@@ -45,7 +45,8 @@ def test_earlier_results_go_only_with_force_and_take_what_derived_from_them(cli,
 
     assert cli(*replace).status == 0
     assert b"second" in contents(out)["sites.tsv"]
-    assert set(before) - set(contents(out)) == {"labels.tsv", "flanks.tsv"}
+    of_small_runs = {"molecules.tsv", "alignments.txt"}
+    assert set(before) - set(contents(out)) == {"labels.tsv", "flanks.tsv", *of_small_runs}
     assert not (out / "export").exists()
 
 

@@ -108,10 +108,19 @@ def test_near_identical_constructs_are_mostly_told_apart(reads):
 
 
 def filled_in_calls(result, folder):
+    """The calls at filled-in CpGs, but for those of molecules that go on, as the next one does."""
     filled = pd.read_table(folder / "rrbs_filled_in.tsv", dtype={"contig": str})
     sites = result.sites.merge(filled)
     minus = sites.methylated_minus + sites.unmethylated_minus
-    return minus.where(sites.strand == "-", sites.methylated + sites.unmethylated - minus).sum()
+    sites["calls"] = minus.where(sites.strand == "-", sites.methylated + sites.unmethylated - minus)
+    used, excess = result.molecules.query("fate == 'used'"), 0
+    for site in sites[sites.calls > 0].itertuples():
+        goes_on = {
+            "+": (used.strand == "top") & (used.start <= site.pos) & (used.end > site.pos + 10),
+            "-": (used.strand == "bottom") & (used.start < site.pos - 10) & (used.end > site.pos),
+        }[site.strand]
+        excess += max(site.calls - (goes_on & (used.contig == site.contig)).sum(), 0)
+    return excess
 
 
 @pytest.mark.parametrize("trimmed", [False, True])
@@ -134,8 +143,8 @@ def test_mouse_rrbs_gives_no_call_that_its_making_decided(reads, tmp_path, trimm
     methylated, unmethylated = rows.methylated.sum(), rows.unmethylated.sum()
     assert len(rows) > 6_400
     assert methylated / (methylated + unmethylated) == pytest.approx(0.345, abs=0.003)
-    # Taken for sheared DNA, the raw reads give over 3,000 calls there. A few run through the site.
-    assert filled_in_calls(result, folder) < 15
+    # Taken for sheared DNA, the raw reads give over 3,000 calls there.
+    assert filled_in_calls(result, folder) == 0
 
 
 def test_mouse_rrbs_with_inline_umis_loses_no_molecule(reads):
