@@ -43,7 +43,7 @@ CASES = {
         *exports.CASES,
     )
 }
-_CASE_LIST = "\n".join(f"  {name:<16}{inspect.getdoc(case)}" for name, case in CASES.items())
+_CASE_LIST = "\n".join(f"  {name:<19}{inspect.getdoc(case)}" for name, case in CASES.items())
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
