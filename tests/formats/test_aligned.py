@@ -9,7 +9,6 @@ import pytest
 
 from bisulfy import CallOptions
 from bisulfy.align.foreign import read_alignments
-from bisulfy.core import arrays
 from bisulfy.core.batches import NO_QUALITY, Fate
 from bisulfy.core.dna import Strand
 from bisulfy.core.errors import InputError
@@ -18,7 +17,7 @@ from bisulfy.formats.bam import collate, records
 from bisulfy.formats.bam.header import read_provenance
 from bisulfy.formats.reads.sources import is_aligned
 from bisulfy.molecules.fates import decide_fates
-from bisulfy.molecules.records import NO_AMPLICON
+from bisulfy.molecules.records import MOLECULE, NO_AMPLICON
 from bisulfy.targets.panel import Locus, Panel, Targets
 from bisulfy.targets.reference import read_contigs
 
@@ -69,7 +68,7 @@ def fragments(path, scratch, targets=TARGETS, reference=None, min_mapq=10, batch
 
 def fates_of(batch):
     """The fates if each locus were an amplicon, and every read were converted."""
-    molecules = arrays.records(len(batch.loci), "amplicon only_primer unconverted controls")
+    molecules = np.zeros(len(batch.loci), MOLECULE)
     molecules["amplicon"][np.diff(batch.first_block[:: batch.mates]) == 0] = NO_AMPLICON
     return decide_fates(batch, molecules, Profile(), CallOptions())
 

@@ -84,7 +84,7 @@ def count_sites(
         * ~misled
         for name in ("methylated", "unmethylated")
     )
-    flags = Flag.VARIANT * (destroyed | resized).any(axis=0)
+    flags = Flag.VARIANT * (destroyed | transition | resized).any(axis=0)
     if sides["converted"].any():
         molecules = depth + variants["transition"].sum(axis=0)
         flags |= Flag.VARIANT * are_one_sided(sides["converted"], molecules, samples)
