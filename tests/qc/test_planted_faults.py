@@ -108,7 +108,9 @@ def test_real_clones_with_one_unconverted_get_a_warning(public_data):
     folder = public_data / "reads/quma_sanger_gm9"
     clones = sorted(folder.glob("*_multi_fasta.txt.gz"))
     samples = bisulfy.call(folder / "sample_genome_fasta.txt.gz", clones).samples
-    assert samples.status.tolist() == ["pass", "warn"]
+    assert samples.status.tolist() == ["warn", "warn"]
+    # In 16aabb, 4 of the 16 clones are off target, and one is a by-product.
+    assert samples.reasons.str.contains("only 68.8% of the reads").tolist() == [True, False]
     assert samples.reasons.str.contains("largely unconverted").tolist() == [False, True]
 
 

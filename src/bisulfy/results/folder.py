@@ -218,6 +218,10 @@ def _settle(path: Path) -> None:
     for part in (path / STAGING_NAME).glob("*/*.part"):
         if _is_link_to_hidden(part):
             part.resolve().unlink(missing_ok=True)
+    # The workers of a cluster that we have lost may still be adding files under the old name.
+    for staging in list((path / STAGING_NAME).glob("*")):
+        with suppress(OSError):
+            staging.rename(staging.with_name(uuid.uuid4().hex))
     shutil.rmtree(path / STAGING_NAME, ignore_errors=True)
 
 
