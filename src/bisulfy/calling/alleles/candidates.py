@@ -255,7 +255,9 @@ def _commonest_gaps(seen: Records, reference: Bytes, miscounts: bool) -> Iterato
     seen = seen[(seen["kind"] == GAP) & (seen["growth"] != 0) & (abs(seen["growth"]) < MAX_GROWTH)]
     seen = seen[np.argsort(-seen["count"], kind="stable")]
     _, commonest = np.unique(seen["column"] * 2 + seen["strand"], return_index=True)
-    for column, _, strand, growth, bases, _ in seen[commonest].tolist():
+    seen = seen[commonest]
+    # Such an instrument's gaps of one base are all slippery, and so many that it pays to skip them.
+    for column, _, strand, growth, bases, _ in seen[abs(seen["growth"]) > miscounts].tolist():
         yield _Indel.at(
             strand, column, growth, unpack_bases(bases, growth).encode(), reference, miscounts
         )

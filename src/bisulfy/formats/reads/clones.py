@@ -14,6 +14,7 @@ from bisulfy.formats.reads.records import MixedTrace, renamed
 
 # More reads than this come from no plates of clones.
 MOST_CLONE_READS = 10_000
+_JUDGED_NAMES = 32
 
 _FORWARD = r"(?:m13|puc)?[_-]?(?:f|fw|fwd|for|forward|uni)p?|t7(?:p|pro|prom|promoter)?"
 _REVERSE = r"(?:m13|puc)?[_-]?(?:r|rv|rev|reverse)p?|sp6|t3|t7[_-]?(?:t|ter|term)|bghr?"
@@ -43,7 +44,8 @@ class _Name(NamedTuple):
 
 def name_primers(records: Sequence[SequenceRecord]) -> bool:
     """Tell whether most reads are named after a primer, as names that only look so are few."""
-    return 2 * sum(_find_primer(record.name) is not None for record in records) > len(records)
+    some = records[:: len(records) // _JUDGED_NAMES + 1]
+    return 2 * sum(_find_primer(record.name) is not None for record in some) > len(some)
 
 
 def join_clone_reads(records: Sequence[SequenceRecord]) -> list[SequenceRecord] | None:
